@@ -1,0 +1,6 @@
+"""Stubs generated from protos/ by `make stubs`, and the methods' names."""
+
+LIST = "/v1.PodResourcesLister/List"
+GET = "/v1.PodResourcesLister/Get"
+ALLOCATABLE = "/v1.PodResourcesLister/GetAllocatableResources"
+LIST_V1ALPHA1 = "/v1alpha1.PodResourcesLister/List"
