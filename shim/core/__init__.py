@@ -1,0 +1,1 @@
+"""The corrections and diagnoses, as pure functions: no I/O, no clock."""

@@ -1,0 +1,49 @@
+"""The corrections in their order. `serve` and the commands that inspect a node both end here."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from shim.core import hidden, terminated
+from shim.core.checkpoints import Books
+from shim.core.pods import PodKey, Pods
+from shim.core.reply import Entry, Reply
+from shim.core.split import split_memory
+from shim.core.terminated import Mode
+
+
+@dataclass(frozen=True, slots=True)
+class Correction:
+    reply: Reply
+    dead: dict[PodKey, Entry]
+    additions: hidden.Additions
+    entries: list[Entry]
+    data: bytes
+
+
+def correct(
+    reply: Reply, *, dead: Iterable[PodKey], pods: Pods, books: Books, mode: Mode, split: bool
+) -> Correction:
+    dead_entries = {key: reply.by_key[key] for key in dead}
+    entries = terminated.remove(reply.entries, set(dead_entries.values()), mode)
+    additions: hidden.Additions = {}
+    if books.held:
+        ambiguous = reply.listed_twice.union(dead_entries)
+        additions = hidden.find(entries, pods, books, ambiguous=ambiguous)
+        entries = hidden.add(entries, additions)
+    if split:
+        entries = split_memory(entries, books)
+    return Correction(reply, dead_entries, additions, entries, reply.encode(entries))
+
+
+def follow(alpha: Reply, later: Correction, *, ended: Pods, mode: Mode) -> bytes:
+    """Correct a v1alpha1 reply as a later v1 reply was corrected.
+
+    Its own entries show no CPUs or memory, so they cannot tell a pod from its namesake.
+    """
+    dead = {
+        alpha.by_key[key]
+        for key in terminated.suspects(alpha, ended, frozenset())
+        if key in later.dead or key not in later.reply.by_key
+    }
+    entries = terminated.remove(alpha.entries, dead, mode)
+    return alpha.encode(hidden.add(entries, hidden.devices_only(later.additions)))

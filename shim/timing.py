@@ -1,0 +1,22 @@
+"""Every interval that the guarantees name, in seconds. Tests shorten them; users cannot."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    call: float = 8.0  # Under the exporters' 10 s, so that they hear why a call failed.
+    kubelet_gap: float = 1 / 48  # Under 50 calls a second even when two arrive bunched.
+    kubelet_doubt: float = 30.0
+    confirmation: float = 1.0
+    confirmation_pause: tuple[float, float] = (1.0, 10.0)
+
+    request: float = 30.0
+    watch_length: tuple[int, int] = (30, 50)
+    watch_overdue: float = 5.0
+    watch_probation: float = 1.0
+    backoff: tuple[float, float] = (1.0, 30.0)
+
+    socket_check: float = 1.0
+    connection_age: float = 2.0
+    wake_gap: float = 0.5
