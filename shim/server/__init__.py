@@ -1,0 +1,1 @@
+"""What callers, exporters and Prometheus see."""

@@ -1,0 +1,119 @@
+"""The gRPC face of the view. Messages stay bytes, and unknown methods go to the kubelet."""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from time import monotonic
+from typing import Any
+
+import grpc
+from grpc_reflection.v1alpha import reflection
+
+from shim import api
+from shim.api import v1_pb2, v1alpha1_pb2
+from shim.server.flights import Flights
+from shim.server.view import View
+from shim.sources.kubelet import CallError, Kubelet
+from shim.timing import Timing
+
+log = logging.getLogger(__name__)
+
+Observer = Callable[[str, grpc.StatusCode, float], None]
+_Answer = Callable[[bytes, float], Awaitable[bytes]]
+_Context = grpc.aio.ServicerContext[bytes, bytes]
+
+_OTHER = "other"  # Callers choose method names, so unknown ones share a label.
+_MAX_REQUEST_BYTES = 2**20
+
+
+class Handlers(grpc.GenericRpcHandler):
+    def __init__(
+        self, *, view: View, kubelet: Kubelet, flights: Flights, observe: Observer, timing: Timing
+    ) -> None:
+        self._kubelet = kubelet
+        self._flights = flights
+        self._observe = observe
+        self._timing = timing
+        answers: dict[str, tuple[str, _Answer]] = {
+            api.LIST: ("List", view.list),
+            api.GET: ("Get", view.get),
+            api.ALLOCATABLE: ("GetAllocatableResources", view.allocatable),
+            api.LIST_V1ALPHA1: ("v1alpha1.List", view.list_v1alpha1),
+        }
+        self._known: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
+            method: grpc.unary_unary_rpc_method_handler(partial(self._answer, *answer))
+            for method, answer in answers.items()
+        }
+
+    def new_server(self) -> grpc.aio.Server:
+        server = grpc.aio.server(
+            handlers=[self],
+            options=[
+                ("grpc.max_receive_message_length", _MAX_REQUEST_BYTES),
+                # Clients reconnect this often, and so find a successor before this server stops.
+                ("grpc.max_connection_age_ms", int(1000 * self._timing.connection_age)),
+            ],
+        )
+        services = [
+            service.full_name
+            for module in (v1_pb2, v1alpha1_pb2)
+            for service in module.DESCRIPTOR.services_by_name.values()
+        ]
+        reflection.enable_server_reflection([*services, reflection.SERVICE_NAME], server)
+        return server
+
+    def service(
+        self, handler_call_details: grpc.HandlerCallDetails
+    ) -> "grpc.RpcMethodHandler[Any, Any] | None":
+        method = handler_call_details.method
+        if method.startswith("/grpc.reflection."):
+            return None
+        return self._known.get(method) or grpc.stream_stream_rpc_method_handler(
+            partial(self._pass_through, method)
+        )
+
+    async def _answer(
+        self, label: str, answer: _Answer, request: bytes, context: _Context
+    ) -> bytes:
+        started = monotonic()
+        patience = self._timing.call
+        if (remaining := context.time_remaining()) is not None:
+            # Give up a little before the caller does, so that it hears why.
+            patience = min(patience, remaining - min(0.1, remaining / 5))
+        code = grpc.StatusCode.CANCELLED
+        try:
+            reply = await answer(request, started + patience)
+            code = grpc.StatusCode.OK
+            return reply
+        except CallError as error:
+            code, details = error.code, error.details
+        except Exception:
+            log.exception("%s failed", label)
+            code, details = grpc.StatusCode.INTERNAL, "the shim failed; its log says why"
+        finally:
+            self._observe(label, code, monotonic() - started)
+        await context.abort(code, details)
+
+    async def _pass_through(
+        self, method: str, requests: AsyncIterator[bytes], context: _Context
+    ) -> None:
+        started = monotonic()
+        code = grpc.StatusCode.CANCELLED
+        await self._flights.turn(_OTHER)
+        call = self._kubelet.stream(method)(
+            requests, timeout=context.time_remaining(), metadata=context.invocation_metadata()
+        )
+        try:
+            if headers := tuple(await call.initial_metadata() or ()):
+                await context.send_initial_metadata(headers)
+            async for reply in call:
+                await context.write(reply)
+            context.set_trailing_metadata(tuple(await call.trailing_metadata()))
+            code = grpc.StatusCode.OK
+        except grpc.aio.AioRpcError as error:
+            code = error.code()
+            trailers = tuple(error.trailing_metadata() or ())
+            await context.abort(code, self._kubelet.explain(error).details, trailers)
+        finally:
+            call.cancel()
+            self._observe(_OTHER, code, monotonic() - started)

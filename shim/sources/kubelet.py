@@ -1,0 +1,118 @@
+"""The kubelet's podresources socket, in raw bytes."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+from urllib.parse import quote
+
+import grpc
+
+log = logging.getLogger(__name__)
+
+MAX_REPLY_BYTES = 64 * 2**20
+_OPTIONS = (
+    ("grpc.max_receive_message_length", MAX_REPLY_BYTES),
+    ("grpc.default_authority", "localhost"),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 100),
+    # A connection must begin and end where we can see it, and for no reason but the kubelet's.
+    ("grpc.enable_retries", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.client_idle_timeout_ms", 2**31 - 1),
+)
+
+
+class CallError(Exception):
+    """A status for the caller: the kubelet's own, or the shim's account of a fault."""
+
+    def __init__(self, code: grpc.StatusCode, details: str) -> None:
+        super().__init__(details)
+        self.code = code
+        self.details = details
+
+    @property
+    def rate_limited(self) -> bool:
+        return self.code is grpc.StatusCode.RESOURCE_EXHAUSTED and "rate limit" in self.details
+
+
+@dataclass(slots=True, eq=False)
+class Connection:
+    """One connection, and so at most one life of the kubelet."""
+
+    first_answer: float | None = None
+    lacks_get: bool = False
+
+    @property
+    def age(self) -> float:
+        return 0.0 if self.first_answer is None else monotonic() - self.first_answer
+
+
+class Kubelet:
+    def __init__(self, socket: Path) -> None:
+        self._socket = socket
+        self._channel = grpc.aio.insecure_channel(f"unix:{quote(bytes(socket))}", _OPTIONS)
+        self._connection = Connection()
+        self._away = False
+
+    async def __aenter__(self) -> "Kubelet":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._channel.close()
+
+    def connection(self) -> Connection:
+        """The connection that a call made now will use.
+
+        A channel that loses its connection stays idle until the next call, so looking before each
+        call misses no restart. The socket's inode would: there may be a relay in between.
+        """
+        if not self._ready() and self._connection.first_answer is not None:
+            self._connection = Connection()
+        return self._connection
+
+    async def call(
+        self, method: str, request: bytes, *, timeout: float
+    ) -> tuple[bytes, Connection]:
+        connection = self.connection()
+        send: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(method)
+        try:
+            reply = await send(request, timeout=timeout)
+        except grpc.aio.AioRpcError as error:
+            if self._ready():
+                self._note_answer(connection)
+            raise self.explain(error) from None
+        self._note_answer(connection)
+        return reply, connection
+
+    def stream(self, method: str) -> "grpc.aio.StreamStreamMultiCallable[bytes, bytes]":
+        """On the wire, every kind of method is a stream in both directions."""
+        self.connection()
+        return self._channel.stream_stream(method)
+
+    def explain(self, error: grpc.aio.AioRpcError) -> CallError:
+        """Keep the kubelet's own errors, and reword those that grpc made up on this side."""
+        code, details = error.code(), error.details() or ""
+        if code is grpc.StatusCode.UNAVAILABLE and not self._ready():
+            details = f"nothing answers at {self._socket}: {details.rpartition('last error: ')[2]}"
+            if not self._away:
+                self._away = True
+                log.warning("%s; waiting for the kubelet", details)
+        elif code is grpc.StatusCode.DEADLINE_EXCEEDED and details == "Deadline Exceeded":
+            details = f"no answer came from {self._socket} in time"
+        elif code is grpc.StatusCode.RESOURCE_EXHAUSTED and f"vs. {MAX_REPLY_BYTES}" in details:
+            details = (
+                f"the kubelet's reply is larger than the limit of {MAX_REPLY_BYTES >> 20} MiB;"
+                " delete finished pods from this node"
+            )
+        return CallError(code, details)
+
+    def _ready(self) -> bool:
+        return self._channel.get_state() is grpc.ChannelConnectivity.READY
+
+    def _note_answer(self, connection: Connection) -> None:
+        if connection.first_answer is None:
+            connection.first_answer = monotonic()
+        if self._away:
+            self._away = False
+            log.info("the kubelet answers")

@@ -1,0 +1,163 @@
+"""One list and one watch of this node's pods, kept going for ever.
+
+The cache is fresh while a watch is open and not overdue. After that it is usable for
+`max_staleness` more. A watch counts as open only once it has delivered an event or lasted a
+moment, so a server that accepts each watch and then breaks it does not keep the cache fresh.
+"""
+
+import asyncio
+import logging
+import math
+import random
+from collections import Counter
+from collections.abc import Callable
+from http import HTTPStatus
+from time import monotonic
+from typing import NoReturn
+
+from shim.core.cache import PodCache
+from shim.core.documents import Document, ShapeError, optional, required
+from shim.core.pods import PodKey, parse_pod
+from shim.sources.apiserver import ApiError, ApiServer, GarbledError
+from shim.sources.backoff import Backoff
+from shim.timing import Timing
+
+log = logging.getLogger(__name__)
+
+_ANY_VERSION = "0"
+# A watch cannot go on from its version: that is too old, too new, or may have missed events.
+_NEEDS_LIST = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT, HTTPStatus.REQUEST_TIMEOUT)
+
+
+class PodWatch:
+    def __init__(self, api: ApiServer, *, max_staleness: float, timing: Timing) -> None:
+        self.cache = PodCache()
+        self.synced = asyncio.Event()
+        self.on_change: Callable[[PodKey], None] = lambda key: None
+        self.restarts = Counter(renewed=0, expired=0, failed=0)
+        self._api = api
+        self._max_staleness = max_staleness
+        self._timing = timing
+        self._backoff = Backoff(*timing.backoff)
+        self._version: str | None = _ANY_VERSION
+        self._needs_list = True
+        self._started = monotonic()
+        self._fresh_until = -math.inf
+        self._expiry: asyncio.TimerHandle | None = None
+        self._reported: set[int] = set()
+        self._expired = False
+
+    @property
+    def age(self) -> float:
+        """Seconds since the cache was last fresh or, if it never was, since the start."""
+        return max(0.0, monotonic() - max(self._fresh_until, self._started))
+
+    @property
+    def fresh(self) -> bool:
+        return monotonic() < self._fresh_until
+
+    @property
+    def usable(self) -> bool:
+        return monotonic() < self._fresh_until + self._max_staleness
+
+    async def run(self) -> NoReturn:
+        try:
+            while True:
+                try:
+                    if self._needs_list:
+                        await self._list()
+                    await self._watch()
+                    self.restarts["renewed"] += 1
+                except ApiError as error:
+                    self._note_failure(error)
+                    await asyncio.sleep(self._backoff.next(error.retry_after))
+        finally:
+            if self._expiry:
+                self._expiry.cancel()
+
+    async def _list(self) -> None:
+        try:
+            pods, self._version = await self._api.list_pods(
+                not_older_than=self._version, timeout=self._timing.request
+            )
+        except ApiError as error:
+            if error.status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT):
+                self._version = None  # etcd was restored, perhaps: only its latest state is safe.
+            raise
+        self._needs_list = False
+        changed = self.cache.replace(pods, monotonic())
+        self._set_fresh_until(monotonic() + self._timing.watch_overdue)
+        self.synced.set()
+        for key in changed:
+            self.on_change(key)
+
+    async def _watch(self) -> None:
+        seconds = random.randint(*self._timing.watch_length)
+        timeout = seconds + self._timing.watch_overdue
+        overdue = monotonic() + timeout
+        async with self._api.watch_pods(
+            since=self._version or _ANY_VERSION, seconds=seconds, timeout=timeout
+        ) as events:
+            probation = asyncio.get_running_loop().call_later(
+                self._timing.watch_probation, self._note_success, overdue
+            )
+            try:
+                async for event in events:
+                    self._apply(event)
+                    self._set_fresh_until(overdue)
+            finally:
+                probation.cancel()
+        if monotonic() < probation.when():
+            raise ApiError("the API server ended the pod watch at once")
+
+    def _apply(self, event: Document) -> None:
+        kind, body = required(event, "type", str), required(event, "object", dict)
+        if kind == "ERROR":
+            message = f"the API server ended the pod watch: {optional(body, 'message', str)[:200]}"
+            raise ApiError(message, optional(body, "code", int))
+        version = required(required(body, "metadata", dict), "resourceVersion", str)
+        if kind in ("ADDED", "MODIFIED"):
+            if self.cache.put(pod := parse_pod(body)):
+                self.on_change(pod.key)
+        elif kind == "DELETED":
+            self.cache.delete(pod := parse_pod(body), monotonic())
+            self.on_change(pod.key)
+        elif kind != "BOOKMARK":
+            raise ShapeError(f"{kind[:40]!r} is not a type of event")
+        self._version = version
+
+    def _note_success(self, overdue: float) -> None:
+        self._backoff.reset()
+        self._set_fresh_until(overdue)
+        if self._reported:
+            self._reported.clear()
+            log.info("the pod watch works again")
+
+    def _note_failure(self, error: ApiError) -> None:
+        self._needs_list |= error.status in _NEEDS_LIST or isinstance(error, GarbledError)
+        routine = error.status == HTTPStatus.GONE
+        self.restarts["expired" if routine else "failed"] += 1
+        if self.fresh:
+            grace = self._timing.watch_overdue if routine else 0.0
+            self._set_fresh_until(min(self._fresh_until, monotonic() + grace))
+        if not routine and error.status not in self._reported:
+            self._reported.add(error.status)
+            log.warning("%s; retrying", error)
+
+    def _set_fresh_until(self, moment: float) -> None:
+        if moment == self._fresh_until:
+            return
+        self._fresh_until = moment
+        if self._expired and self.usable:
+            self._expired = False
+            log.info("pod phases are known again; filtering")
+        if self._expiry:
+            self._expiry.cancel()
+        self._expiry = asyncio.get_running_loop().call_at(
+            moment + self._max_staleness, self.report_unusable, "are older than --max-staleness"
+        )
+
+    def report_unusable(self, why: str) -> None:
+        if not self._expired:
+            self._expired = True
+            log.warning("pod phases %s; not filtering until the API server answers", why)
