@@ -1,0 +1,99 @@
+"""`demo`: the real shim on a simulated node, beside the kubelet that it corrects."""
+
+import argparse
+import asyncio
+import shlex
+
+from rich.table import Column, Table
+from rich.text import Text
+
+from shim import api
+from shim.cli import inputs, logs, output, signals, zones
+from shim.cli.serve import serve
+from shim.cli.settings import Settings, resolve
+from shim.core import snapshot
+from shim.core.explain import describe
+from shim.core.reply import Entry, Reply, ReplyReader
+from shim.core.zones import Topology, tally
+from shim.sim.books import MI, Container, Pod
+from shim.sim.node import Node, simulate
+from shim.sources.survey import call
+from shim.timing import Timing
+
+
+def run(arguments: argparse.Namespace) -> int:
+    logs.configure("warning", "text")
+    asyncio.run(signals.until_stopped(lambda stop: _demo(stop, once=arguments.once)))
+    return 0
+
+
+async def _demo(stop: asyncio.Event, *, once: bool) -> None:
+    async with simulate() as node:
+        settings = resolve({**node.flags, "kubelet_dir": node.root}, environ={})
+        job = _start_pods(node)
+        shim = asyncio.create_task(serve(settings, stop, Timing()))
+        try:
+            while not settings.listen.exists():
+                if (await asyncio.wait([shim], timeout=0.02))[0]:
+                    return
+            for pod in job:
+                node.finish(pod)
+            await _compare(settings, finished=len(job))
+            if not once:
+                _invite(node, settings)
+                await asyncio.wait([shim])
+        finally:
+            stop.set()
+            await shim
+
+
+def _start_pods(node: Node) -> list[Pod]:
+    node.run(Pod("web", (Container(cpus=2, memory=256 * MI),)))
+    fetch = Container("fetch", cpus=6, memory=256 * MI, role="init")
+    node.run(Pod("loader", (fetch, Container(cpus=2, memory=256 * MI)), zones=(1,)))
+    work = (Container("work", memory=768 * MI),)
+    return [node.run(Pod(name, work)) for name in ("job-1", "job-2")]
+
+
+async def _compare(settings: Settings, *, finished: int) -> None:
+    kubelet = ReplyReader().read(await call(settings.kubelet_socket, api.LIST))
+    for _ in range(100):  # The news of the Job's end is still on its way to the shim.
+        shim = ReplyReader().read(await call(settings.listen, api.LIST))
+        if len(shim.entries) == len(kubelet.entries) - finished:
+            break
+    node = snapshot.parse(await inputs.read_live(settings))
+    output.show(
+        Text(
+            "A simulated node with two NUMA zones. A Job's two pods have just finished, and the "
+            "init container of 'loader' took six CPUs, of which its app reuses two.\n"
+        ),
+        _side_by_side(kubelet, shim, node.topology or {}),
+        Text("\nWhat an exporter makes of that:\n"),
+        zones.picture(node),
+    )
+
+
+def _side_by_side(kubelet: Reply, shim: Reply, topology: Topology) -> Table:
+    def holdings(entry: Entry | None) -> Text:
+        return output.lines(
+            describe(tally([entry.holdings], topology)) if entry else ["not listed"]
+        )
+
+    table = output.table(Column("POD"), Column("THE KUBELET SAYS"), Column("THE SHIM SAYS"))
+    for key, entry in sorted(kubelet.by_key.items()):
+        table.add_row(output.plain(key.name), holdings(entry), holdings(shim.by_key.get(key)))
+    return table
+
+
+def _invite(node: Node, settings: Settings) -> None:
+    shim, kubelet = (shlex.quote(f"unix://{s}") for s in (settings.listen, settings.kubelet_socket))
+    flags = [f"--{name.replace('_', '-')}={shlex.quote(v)}" for name, v in node.flags.items()]
+    print(
+        "\nBoth sockets are open until you press Ctrl-C. In another terminal, try:\n",
+        f"  knit podres -R {kubelet} list",
+        f"  knit podres -R {shim} list",
+        f"  grpcurl -plaintext {shim} v1.PodResourcesLister/List",
+        " \\\n    ".join(["  podresources-shim pods", *flags]),
+        sep="\n",
+        flush=True,
+    )

@@ -1,0 +1,55 @@
+"""Tables and JSON on standard output. Text from the node gets in only through `plain`."""
+
+import json
+import shutil
+from collections.abc import Iterable
+
+from rich.console import Console, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from shim.cli.text import printable
+from shim.core import zones
+from shim.core.documents import Document
+
+WIDTH = 80
+
+
+def console() -> Console:
+    width = min(WIDTH, max(40, shutil.get_terminal_size((WIDTH, 24)).columns))
+    return Console(width=width, highlight=False, markup=False, emoji=False)
+
+
+def plain(value: object, style: str = "") -> Text:
+    return Text(printable(value), style)
+
+
+def lines(values: Iterable[object], style: str = "") -> Text:
+    return Text("\n").join(plain(value, style) for value in values)
+
+
+def table(*columns: Column, header: bool = True) -> Table:
+    for column in columns:
+        column.overflow = "fold"  # A name with its end cut off may be another's.
+    return Table(*columns, box=None, pad_edge=False, padding=(0, 1), show_header=header)
+
+
+def show(*parts: RenderableType) -> None:
+    """Print without the padding that rich leaves at the ends of lines."""
+    terminal = console()
+    for part in parts:
+        for segments in terminal.render_lines(part, pad=False):
+            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+            line.rstrip()
+            terminal.print(line, soft_wrap=True)
+
+
+def show_json(document: Document, *, indent: int | None = 2) -> None:
+    print(json.dumps(document, indent=indent), flush=True)
+
+
+def amounts(tally: zones.Tally) -> list[Document]:
+    return [
+        {"zone": zone, "resource": resource, "amount": tally[zone, resource]}
+        for zone, resource in zones.in_order(+tally)
+    ]

@@ -1,0 +1,57 @@
+"""`snapshot`: saves what the other commands read, and nothing more."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from shim.cli import inputs, output, values
+from shim.cli.text import printable
+from shim.core import snapshot
+from shim.core.node import LIST, PODS
+from shim.errors import FaultError, UsageError
+from shim.sources import archive
+
+
+def run(arguments: argparse.Namespace) -> int:
+    target = _check_target(arguments.target)
+    found, node = inputs.read_files(arguments, check_setup=True)
+    if node.reply is None and node.pods is None:
+        raise UsageError(f"nothing to save: {node.why_missing(LIST)}; {node.why_missing(PODS)}")
+    files = snapshot.for_sharing(found)
+    try:
+        if target:
+            archive.write_directory(files, target)
+        else:
+            sys.stdout.buffer.write(archive.as_tar(files))
+            sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise FaultError(
+            f"cannot write {arguments.target}: {error.strerror}; choose another place, or pass -"
+            " for a tar stream"
+        ) from None
+    for name, why in node.missing.items():
+        print(printable(f"left out {name}: {why}"), file=sys.stderr)
+    if target and arguments.output == "json":
+        output.show_json({"path": str(target), "files": list(files), "missing": node.missing})
+    elif target:
+        output.show(output.plain(f"Saved {len(files)} files in {target}"))
+    return 0
+
+
+def _check_target(text: str) -> Path | None:
+    if text == "-":
+        if sys.stdout.isatty():
+            raise UsageError("a tar stream is not for a terminal; redirect it, and drop exec's -t")
+        return None
+    try:
+        target = values.path(text)
+        if os.path.lexists(target) and (
+            target.is_symlink() or not target.is_dir() or any(target.iterdir())
+        ):
+            raise ValueError("it exists, and snapshots never overwrite; name a new directory")
+    except (ValueError, OSError) as error:
+        raise UsageError(f"cannot save to {text[:120]!r}: {error}") from None
+    return target

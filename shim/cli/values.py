@@ -1,0 +1,79 @@
+"""Readers for the values of flags. Each raises ValueError with what it expected."""
+
+import grp
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+_MAX_SOCKET_PATH = 107
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_SPAN = r"([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)"
+
+
+def duration(text: str) -> float:
+    if text != "0" and not re.fullmatch(f"(?:{_SPAN}){{1,4}}", text):
+        raise ValueError("write a duration such as 500ms, 30s or 5m")
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_SPAN, text))
+
+
+def path(text: str) -> Path:
+    if not text or len(os.fsencode(text)) > 1024:
+        raise ValueError("give a path of 1 to 1024 bytes")
+    if any(len(os.fsencode(part)) > 255 for part in text.split("/")):
+        raise ValueError("no part of a path can be longer than 255 bytes")
+    return Path(text).absolute()
+
+
+def socket_path(text: str) -> Path:
+    if "://" in text and not text.startswith("unix://"):
+        raise ValueError("give a path or a unix:// URL")
+    if text.endswith("/"):
+        raise ValueError("name the socket, not its directory")
+    result = path(re.sub(r"^unix:(//)?", "", text))
+    if (length := len(bytes(result))) > _MAX_SOCKET_PATH:
+        raise ValueError(
+            f"{length} bytes is too long for a socket; use a path of at most {_MAX_SOCKET_PATH}"
+        )
+    return result
+
+
+def mode(text: str) -> int:
+    if not re.fullmatch(r"(0o?)?[0-7]{3}", text):
+        raise ValueError("write octal permissions such as 0600 or 0660")
+    return int(text, 8)
+
+
+def group(text: str) -> int:
+    if re.fullmatch(r"[0-9]{1,10}", text) and int(text) < 2**32 - 1:
+        return int(text)
+    try:
+        return grp.getgrnam(text).gr_gid
+    except KeyError:
+        raise ValueError("there is no such group; give its name or its number") from None
+
+
+def node_name(text: str) -> str:
+    if len(text) > 253 or not re.fullmatch(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?", text):
+        raise ValueError("give the name that 'kubectl get nodes' shows: a-z, 0-9, - and .")
+    return text
+
+
+def host_port(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:\[(.+)\]|([^:]*)):([0-9]{1,5})", text)
+    if not match or not 0 < int(match[3]) < 2**16:
+        raise ValueError("write HOST:PORT, such as 127.0.0.1:9440, or :9440 for every address")
+    return match[1] or match[2], int(match[3])
+
+
+def switch(text: str) -> bool:
+    return one_of("true", "false", "1", "0", "yes", "no")(text.lower()) in ("true", "1", "yes")
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        if text not in choices:
+            raise ValueError(f"choose from {', '.join(choices)}")
+        return text
+
+    return read

@@ -1,0 +1,126 @@
+"""`zones`: what each zone has free by the kubelet's word, and what it really has."""
+
+import argparse
+import time
+from dataclasses import asdict
+from typing import NoReturn
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.table import Column
+from rich.text import Text
+
+from shim.cli import inputs, output
+from shim.core import zones
+from shim.core.documents import Document
+from shim.core.node import ALLOCATABLE, Node
+from shim.core.units import format_amount
+from shim.core.zones import Balance
+from shim.errors import UsageError
+
+_BAR_WIDTH = 24
+_REDRAW_SECONDS = 2
+_PARTS = (  # Each has a glyph of its own, so that no meaning rests on colour.
+    ("used", "█", "#", "blue"),
+    ("hidden", "▓", "H", "red"),
+    ("wrongly held", "░", "x", "yellow"),
+    ("free", "·", ".", "green"),
+)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.watch and arguments.source is not None:
+        raise UsageError("a snapshot does not change; drop --watch or --from")
+    node = inputs.read_node(arguments)
+    if arguments.watch:
+        _watch(arguments, node)
+    if arguments.output == "json":
+        output.show_json(_document(node))
+    else:
+        output.show(picture(node))
+    return 0
+
+
+def _watch(arguments: argparse.Namespace, node: Node) -> NoReturn:
+    """Redraw a terminal in place. A pipe gets one table, or one line of JSON, after another."""
+    terminal = output.console()
+    in_place = terminal.is_terminal and arguments.output == "table"
+    draw = _document if arguments.output == "json" else picture
+    frame = draw(node)
+    live = Live(console=terminal, auto_refresh=False)
+    try:
+        if in_place:
+            live.start()
+        while True:
+            if isinstance(frame, dict):
+                output.show_json(frame, indent=None)
+            elif in_place:
+                live.update(frame, refresh=True)
+            else:
+                output.show(frame, Text("\n"))
+            time.sleep(_REDRAW_SECONDS)
+            try:
+                frame = draw(inputs.read_node(arguments))
+            except UsageError as error:  # The kubelet may be restarting.
+                frame = {"error": str(error)} if draw is _document else output.plain(error, "red")
+    finally:
+        live.stop()
+
+
+def _balances(node: Node) -> list[Balance]:
+    if node.allocatable is None:
+        raise UsageError(f"nothing to show: {node.why_missing(ALLOCATABLE)}")
+    return zones.balances(node.allocatable, node.correction, node.topology or {})
+
+
+def _document(node: Node) -> Document:
+    return {"node": node.name, "zones": [*map(asdict, _balances(node))], "caveats": node.caveats()}
+
+
+def picture(node: Node) -> RenderableType:
+    balances = _balances(node)
+    if not balances:
+        return Text("This kubelet assigns no CPUs, memory or devices: its policies are 'none'.")
+    ascii_only = output.console().options.ascii_only
+    glyphs = [Text(plain if ascii_only else fancy, style) for _, fancy, plain, style in _PARTS]
+    table = output.table(
+        Column("ZONE", no_wrap=True),
+        Column("RESOURCE", max_width=18),
+        Column("", width=_BAR_WIDTH),
+        Column("TOTAL", justify="right", no_wrap=True),
+        Column("KUBELET\nFREE", justify="right", no_wrap=True),
+        Column("REALLY\nFREE", justify="right", no_wrap=True),
+    )
+    for previous, row in zip([None, *balances], balances, strict=False):
+        zone = "none" if row.zone is None else row.zone
+        total, claimed, free = (
+            format_amount(row.resource, amount)
+            for amount in (row.allocatable, row.kubelet_free, row.free)
+        )
+        wrong = "" if row.free == row.kubelet_free else "bold"
+        table.add_row(
+            output.plain("" if previous and previous.zone == row.zone else zone),
+            output.plain(row.resource),
+            Text().join(
+                glyph for glyph, n in zip(glyphs, _cells(row), strict=True) for _ in range(n)
+            ),
+            output.plain(total),
+            output.plain(claimed, wrong and "bold red"),
+            output.plain(free, wrong and "bold green"),
+        )
+    legend = Text("   ").join(
+        Text.assemble(glyph, f" {name}") for glyph, (name, *_) in zip(glyphs, _PARTS, strict=True)
+    )
+    notes = [output.plain(note, "yellow") for note in node.caveats()]
+    return Group(table, Text(), legend, *notes)
+
+
+def _cells(row: Balance) -> list[int]:
+    """Share out the bar so that every part above zero is seen."""
+    wrongly_held = min(row.wrongly_held, row.free)
+    parts = [row.used, row.hidden, wrongly_held, row.free - wrongly_held]
+    if not any(parts):
+        return parts
+    cells = [part and max(1, round(_BAR_WIDTH * part / sum(parts))) for part in parts]
+    cells[cells.index(max(cells))] += _BAR_WIDTH - sum(cells)
+    return cells

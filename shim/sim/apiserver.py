@@ -1,0 +1,190 @@
+"""An API server for pods and nodes, as strict as the real one about selectors and versions."""
+
+import asyncio
+import json
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from aiohttp import web
+
+from shim.sim.render import Document
+
+Interceptor = Callable[[str, web.Request], Awaitable[web.StreamResponse | None]]
+
+
+class _Event(NamedTuple):
+    version: int
+    node: str
+    line: bytes
+
+
+def _line(kind: str, body: Document) -> bytes:
+    return json.dumps({"type": kind, "object": body}).encode() + b"\n"
+
+
+def _status(code: int, reason: str, message: str = "") -> Document:
+    return {"kind": "Status", "code": code, "reason": reason, "message": message or reason}
+
+
+def refusal(code: int, reason: str, message: str = "") -> web.Response:
+    return web.json_response(_status(code, reason, message), status=code)
+
+
+class ApiServer:
+    """`intercept` may answer a request first or hold it up; None lets it go on."""
+
+    def __init__(self, *, history: int = 10_000) -> None:
+        self.port = 0
+        self.token = "simulated"
+        self.allowed = {"get", "list", "watch", "get nodes"}
+        self.intercept: Interceptor | None = None
+        self.requests: Counter[str] = Counter()
+        self.nodes: dict[str, Document] = {}
+        self.version = 1
+        self._pods: dict[tuple[str, str], Document] = {}
+        self._events: deque[_Event] = deque(maxlen=history)
+        self._oldest = 1
+        self._watches: dict[asyncio.Queue[_Event], web.Request] = {}
+        self._flowing = asyncio.Event()
+        self._flowing.set()
+        self._runner: web.AppRunner | None = None
+
+    async def start(self) -> None:
+        app = web.Application(middlewares=[self._gate])
+        app.router.add_get("/api/v1/pods", self._list_or_watch)
+        app.router.add_get("/api/v1/namespaces/{namespace}/pods/{name}", self._get_pod)
+        app.router.add_get("/api/v1/nodes/{node}", self._get_node)
+        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", self.port).start()
+        self.port = self._runner.addresses[0][1]
+
+    async def stop(self) -> None:
+        if self._runner:
+            await self._runner.cleanup()
+            self._runner = None
+
+    def kubeconfig(self, user: Document | None = None) -> str:
+        return json.dumps(
+            {
+                "current-context": "sim",
+                "contexts": [{"name": "sim", "context": {"cluster": "sim", "user": "sim"}}],
+                "clusters": [
+                    {"name": "sim", "cluster": {"server": f"http://127.0.0.1:{self.port}"}}
+                ],
+                "users": [{"name": "sim", "user": user or {"token": self.token}}],
+            }
+        )
+
+    def put(self, pod: Document) -> None:
+        key = pod["metadata"]["namespace"], pod["metadata"]["name"]
+        self._pods[key] = self._publish("MODIFIED" if key in self._pods else "ADDED", pod)
+
+    def delete(self, namespace: str, name: str) -> None:
+        self._publish("DELETED", self._pods.pop((namespace, name)))
+
+    def stall(self) -> None:
+        """Watches stay open and say nothing, not even that their time is up."""
+        self._flowing.clear()
+
+    def resume(self) -> None:
+        self._flowing.set()
+
+    def drop_watches(self) -> None:
+        for request in self._watches.values():
+            if request.transport:
+                request.transport.abort()
+
+    def compact(self) -> None:
+        self.version += 1
+        self._oldest = self.version
+        self._events.clear()
+
+    @property
+    def watching(self) -> bool:
+        return bool(self._watches)
+
+    def _publish(self, kind: str, pod: Document) -> Document:
+        self.version += 1
+        pod = {**pod, "metadata": {**pod["metadata"], "resourceVersion": str(self.version)}}
+        event = _Event(self.version, pod["spec"]["nodeName"], _line(kind, pod))
+        if len(self._events) == self._events.maxlen:
+            self._oldest = self._events[0].version
+        self._events.append(event)
+        for queue in self._watches:
+            queue.put_nowait(event)
+        return pod
+
+    @web.middleware
+    async def _gate(
+        self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+    ) -> web.StreamResponse:
+        verb = "watch" if request.query.get("watch") == "true" else "list"
+        verb = (
+            "get nodes" if "node" in request.match_info else "get" if request.match_info else verb
+        )
+        self.requests[verb] += 1
+        if self.intercept and (response := await self.intercept(verb, request)) is not None:
+            return response
+        if request.headers.get("Authorization") != f"Bearer {self.token}":
+            return refusal(401, "Unauthorized")
+        return await handler(request) if verb in self.allowed else refusal(403, "Forbidden")
+
+    async def _get_pod(self, request: web.Request) -> web.Response:
+        pod = self._pods.get((request.match_info["namespace"], request.match_info["name"]))
+        return web.json_response(pod) if pod else refusal(404, "NotFound")
+
+    async def _get_node(self, request: web.Request) -> web.Response:
+        node = self.nodes.get(request.match_info["node"])
+        return web.json_response(node) if node else refusal(404, "NotFound")
+
+    async def _list_or_watch(self, request: web.Request) -> web.StreamResponse:
+        query = request.query
+        field, _, node = query.get("fieldSelector", "").partition("=")
+        since, watch = query.get("resourceVersion", ""), query.get("watch") == "true"
+        if field != "spec.nodeName" or "," in node:
+            return refusal(400, "BadRequest", "select by spec.nodeName alone")
+        if "resourceVersionMatch" in query and (watch or not since):
+            return refusal(422, "Invalid", "resourceVersionMatch needs a list with a version")
+        if (since or watch) and not since.isdecimal():
+            return refusal(400, "BadRequest", "invalid resource version")
+        if since and int(since) > self.version:
+            return refusal(504, "Timeout", "Too large resource version")
+        if watch:
+            return await self._watch(request, node, int(since))
+        items = [pod for pod in self._pods.values() if pod["spec"]["nodeName"] == node]
+        metadata = {"resourceVersion": str(self.version)}
+        return web.json_response({"kind": "PodList", "metadata": metadata, "items": items})
+
+    async def _watch(self, request: web.Request, node: str, since: int) -> web.StreamResponse:
+        response = web.StreamResponse()
+        await response.prepare(request)
+        if since < self._oldest:
+            await response.write(
+                _line("ERROR", _status(410, "Expired", "too old resource version"))
+            )
+            return response
+        queue: asyncio.Queue[_Event] = asyncio.Queue()
+        for event in self._events:
+            if event.version > since:
+                queue.put_nowait(event)
+        self._watches[queue] = request
+        try:
+            with suppress(TimeoutError, ConnectionError):
+                async with asyncio.timeout(int(request.query.get("timeoutSeconds", 1800))):
+                    while True:
+                        event = await queue.get()
+                        await self._flowing.wait()
+                        if event.node == node:
+                            await response.write(event.line)
+                        since = event.version
+            await self._flowing.wait()
+            if request.query.get("allowWatchBookmarks") == "true":
+                with suppress(ConnectionError):
+                    bookmark = {"metadata": {"resourceVersion": str(since)}}
+                    await response.write(_line("BOOKMARK", bookmark))
+        finally:
+            del self._watches[queue]
+        return response

@@ -1,0 +1,109 @@
+"""A two-zone node: its books, its kubelet, its files and its API server, kept in step."""
+
+import random
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from shim.api import v1_pb2 as v1
+from shim.sim import render
+from shim.sim.apiserver import ApiServer
+from shim.sim.books import Books, Pod
+from shim.sim.kubelet import Kubelet
+
+NAME = "sim-node"
+
+
+class Node:
+    def __init__(self, directory: Path, books: Books) -> None:
+        self.directory = directory
+        self.root = directory / "kubelet"
+        self.books = books
+        self.listed: dict[tuple[str, str], Pod] = {}
+        self.lists_terminated = True
+        self.lists_sidecars = True
+        self.api = ApiServer()
+        self.api.nodes[NAME] = {
+            "metadata": {"name": NAME},
+            "status": {"capacity": {"memory": "5Gi"}, "nodeInfo": {"kubeletVersion": "v1.31.4"}},
+        }
+        self.kubelet = Kubelet(
+            self.root / "pod-resources/kubelet.sock",
+            listing=self.listing,
+            allocatable=render.allocatable(books).SerializeToString(),
+        )
+
+    @property
+    def flags(self) -> dict[str, str]:
+        """What a command needs to find this node, by the names of its settings."""
+        return {
+            "node_name": NAME,
+            "kubeconfig": str(self.directory / "kubeconfig"),
+            "kubelet_socket": str(self.kubelet.socket),
+            "listen": str(self.directory / "shim/kubelet.sock"),
+            "sysfs": str(self.directory / "sys"),
+        }
+
+    def admit(self, pod: Pod, *, reuse: bool = True) -> Pod:
+        self.books.admit(pod, reuse=reuse)
+        self.listed[pod.namespace, pod.name] = pod
+        return self._publish(pod)
+
+    def start(self, pod: Pod) -> Pod:
+        self.books.start(pod)
+        return self._publish(pod)
+
+    def run(self, pod: Pod, *, reuse: bool = True) -> Pod:
+        return self.start(self.admit(pod, reuse=reuse))
+
+    def finish(self, pod: Pod, phase: str = "Succeeded") -> Pod:
+        pod.phase = phase
+        return self._publish(pod)
+
+    def delete(self, pod: Pod) -> None:
+        pod.phase = pod.phase if pod.ended else "Failed"
+        del self.listed[pod.namespace, pod.name]
+        self.api.delete(pod.namespace, pod.name)
+
+    def listing(self) -> bytes:
+        pods = [pod for pod in self.listed.values() if self.lists_terminated or not pod.ended]
+        random.shuffle(pods)
+        entries = [render.entry(self.books, pod, sidecars=self.lists_sidecars) for pod in pods]
+        return v1.ListPodResourcesResponse(pod_resources=entries).SerializeToString()
+
+    def write_checkpoints(self) -> None:
+        for path, content in render.checkpoints(self.books).items():
+            _replace(self.root / path, content)
+
+    def _publish(self, pod: Pod) -> Pod:
+        self.write_checkpoints()
+        self.api.put(render.pod_object(pod, NAME))
+        return pod
+
+
+@asynccontextmanager
+async def simulate(books: Books | None = None) -> AsyncIterator[Node]:
+    # A socket's path has to be short, and TMPDIR need not be.
+    parent = None if len(tempfile.gettempdir()) < 40 else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="shim-", dir=parent) as directory:
+        node = Node(Path(directory), books or Books())
+        for zone, cpus in node.books.cpus.items():
+            cpulist = node.directory / f"sys/devices/system/node/node{zone}/cpulist"
+            _replace(cpulist, f"{cpus[0]}-{cpus[-1]}\n".encode())
+        node.write_checkpoints()
+        try:
+            await node.api.start()
+            await node.kubelet.start()
+            _replace(node.directory / "kubeconfig", node.api.kubeconfig().encode())
+            yield node
+        finally:
+            await node.kubelet.stop()
+            await node.api.stop()
+
+
+def _replace(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}")
+    temporary.write_bytes(content)
+    temporary.replace(path)

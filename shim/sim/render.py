@@ -1,0 +1,120 @@
+"""The books as others see them: podresources messages, checkpoints and API objects."""
+
+import json
+import random
+from collections.abc import Iterable
+from typing import Any
+
+from shim.api import v1_pb2 as v1
+from shim.api import v1alpha1_pb2 as v1alpha1
+from shim.sim.books import DEVICE, ZONES, Books, Container, Grant, Pod
+
+Document = dict[str, Any]
+
+
+def entry(books: Books, pod: Pod, *, sidecars: bool = True) -> v1.PodResources:
+    message = v1.PodResources(name=pod.name, namespace=pod.namespace)
+    for container in pod.containers:
+        if container.role == "app" or (container.role == "sidecar" and sidecars):
+            grant = pod.grants.get(container.name, Grant())
+            message.containers.add(
+                name=container.name,
+                cpu_ids=random.sample(grant.cpus, len(grant.cpus)),  # Go's maps have no order.
+                devices=[_device(books, id_) for id_ in grant.devices],
+                memory=[_block(name, size, pod.zones) for name, size in grant.memory.items()],
+            )
+    return message
+
+
+def as_v1alpha1(reply: v1.ListPodResourcesResponse) -> v1alpha1.ListPodResourcesResponse:
+    message = v1alpha1.ListPodResourcesResponse.FromString(reply.SerializeToString())
+    message.DiscardUnknownFields()
+    return message
+
+
+def allocatable(books: Books) -> v1.AllocatableResourcesResponse:
+    return v1.AllocatableResourcesResponse(
+        cpu_ids=[cpu for zone in ZONES for cpu in books.cpus[zone] if cpu],
+        devices=[_device(books, id_) for zone in ZONES for id_ in books.devices[zone]],
+        memory=[_block(name, size, [z]) for z in ZONES for name, size in books.capacity.items()],
+    )
+
+
+def checkpoints(books: Books) -> dict[str, bytes]:
+    cpus: Document = {}
+    memory: Document = {}
+    devices = []
+    for pod in books.pods:
+        uid = pod.kubelet_uid
+        for name, grant in pod.grants.items():
+            if grant.cpus:
+                cpus.setdefault(uid, {})[name] = ",".join(map(str, grant.cpus))
+            if grant.memory:
+                memory.setdefault(uid, {})[name] = [
+                    {"numaAffinity": pod.zones, "type": resource, "size": size}
+                    for resource, size in grant.memory.items()
+                ]
+            if grant.devices:
+                ids = {z: [i for i in grant.devices if i in books.devices[z]] for z in pod.zones}
+                owner = {"PodUID": uid, "ContainerName": name, "ResourceName": DEVICE}
+                devices.append({**owner, "DeviceIDs": ids, "AllocResp": "c2VjcmV0"})
+    machine = {
+        zone: {"memoryMap": {name: {"reserved": size} for name, size in sizes.items()}}
+        for zone, sizes in books.reserved.items()
+    }
+    files = {
+        "cpu_manager_state": {"policyName": "static", "entries": cpus},
+        "memory_manager_state": {
+            "policyName": "Static",
+            "machineState": machine,
+            "entries": memory,
+        },
+        "device-plugins/kubelet_internal_checkpoint": {
+            "Data": {"PodDeviceEntries": devices or None}
+        },
+    }
+    return {path: json.dumps(content).encode() for path, content in files.items()}
+
+
+def pod_object(pod: Pod, node: str) -> Document:
+    metadata: Document = {"name": pod.name, "namespace": pod.namespace, "uid": pod.uid}
+    if pod.static:
+        keys = ("kubernetes.io/config.hash", "kubernetes.io/config.mirror")
+        metadata["annotations"] = dict.fromkeys(keys, pod.kubelet_uid)
+    apps = [container for container in pod.containers if container.role == "app"]
+    inits = [container for container in pod.containers if container.role != "app"]
+    return {
+        "kind": "Pod",
+        "metadata": metadata,
+        "spec": {
+            "nodeName": node,
+            "containers": [{"name": container.name} for container in apps],
+            "initContainers": [{"name": container.name} for container in inits],
+        },
+        "status": {
+            "phase": pod.phase,
+            "containerStatuses": [_status(pod, container) for container in apps],
+            "initContainerStatuses": [_status(pod, container) for container in inits],
+        },
+    }
+
+
+def _status(pod: Pod, container: Container) -> Document:
+    if pod.phase == "Pending":
+        state = "waiting" if container.role == "app" else "running"
+    else:
+        state = "terminated" if pod.ended or container.role == "init" else "running"
+    return {"name": container.name, "state": {state: {}}}
+
+
+def _device(books: Books, id_: str) -> v1.ContainerDevices:
+    zones = [zone for zone in ZONES if id_ in books.devices[zone]]
+    return v1.ContainerDevices(resource_name=DEVICE, device_ids=[id_], topology=_topology(zones))
+
+
+def _block(resource: str, size: int, zones: Iterable[int]) -> v1.ContainerMemory:
+    return v1.ContainerMemory(memory_type=resource, size=size, topology=_topology(zones))
+
+
+def _topology(zones: Iterable[int]) -> v1.TopologyInfo:
+    return v1.TopologyInfo(nodes=[v1.NUMANode(ID=zone) for zone in zones])
