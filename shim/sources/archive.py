@@ -49,6 +49,9 @@ def read_tar(stream: IO[bytes]) -> Files:
                     raise DamagedError(name, "the archive has it twice")
                 if name in FILE_NAMES and member.isfile() and (file := archive.extractfile(member)):
                     files[name] = file.read()
+            # tarfile takes a cut between two files for the end.
+            if not archive.fileobj or archive.fileobj.tell() < archive.offset + tarfile.BLOCKSIZE:
+                raise EOFError("the end marker is missing")
     except (tarfile.TarError, zlib.error, EOFError, ValueError) as error:
         raise DamagedError(name, f"it is cut short, or not tar ({error})") from None
     return files

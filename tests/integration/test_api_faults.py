@@ -1,0 +1,243 @@
+import asyncio
+import json
+import sys
+import time
+
+import pytest
+from aiohttp import web
+
+from shim.sim import render
+from shim.sim.apiserver import refusal
+from shim.sim.node import NAME
+from shim.sources.apiserver import MAX_LIST_BYTES, MAX_OBJECT_BYTES
+from tests.harness import eventually, pod, quick, running
+
+SHORT_WATCHES = quick(watch_length=(1, 1), watch_overdue=0.3, request=0.3)
+
+
+async def hang(*_):
+    await asyncio.Event().wait()
+
+
+async def half_open(_, request):
+    await web.StreamResponse().prepare(request)
+    await hang()
+
+
+def answer(make):
+    return lambda *_: asyncio.sleep(0, make())
+
+
+FAULTS = {
+    "down": None,
+    "slow": hang,
+    "half-open": half_open,
+    "401": answer(lambda: refusal(401, "Unauthorized")),
+    "403": answer(lambda: refusal(403, "Forbidden")),
+    "410": answer(lambda: refusal(410, "Gone")),
+    "429": answer(lambda: refusal(429, "TooManyRequests")),
+    "503": answer(lambda: web.Response(status=503, text="<html>")),
+    "garbage": answer(lambda: web.Response(body=b"\xff\x00<html>\n")),
+    "wrong-shape": answer(lambda: web.json_response({"items": 3, "type": []})),
+    "empty": answer(web.Response),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+async def test_last_known_phases_then_unfiltered_then_healed(node, logged, fault):
+    async with running(node.flags, SHORT_WATCHES, max_staleness="1s") as shim:
+        await eventually(lambda: node.api.watching)
+        node.api.intercept = FAULTS[fault]
+        node.api.drop_watches()
+        if fault == "down":
+            await node.api.stop()
+        await eventually(lambda: shim.metric("cache_age_seconds"))
+        assert await shim.names() == ["web"]
+
+        await eventually(lambda: shim.metric("filtering"), 0)
+        assert await shim.names() == ["job", "web"]
+        assert (await shim.http("/livez"))[0] == (await shim.http("/readyz"))[0] == 200
+        assert await shim.metric("watch_restarts_total", result="failed")
+
+        node.finish(node.web)
+        node.api.intercept = None
+        if fault == "down":
+            await node.api.start()
+        await eventually(shim.names, [])
+    assert logged("not filtering") == logged("known again") == 1
+
+
+async def test_no_call_asks_an_api_server_that_is_known_to_be_down(node, shim):
+    node.finish(node.web)
+    await eventually(lambda: shim.metric("terminated_pods"), 2)
+    node.api.allowed.clear()
+    node.api.drop_watches()
+    await eventually(lambda: shim.metric("cache_age_seconds"))
+    gets = node.api.requests["get"]
+    assert await shim.names() == ["web"]
+    assert node.api.requests["get"] == gets
+
+
+async def test_retry_after_is_obeyed(node):
+    asked = []
+
+    async def throttle(verb, _):
+        asked.append(time.monotonic())
+        return web.Response(status=429, headers={"Retry-After": "1"}) if len(asked) == 1 else None
+
+    node.api.intercept = throttle
+    async with running(node.flags) as shim:
+        assert await shim.names() == ["web"]
+    assert asked[1] - asked[0] >= 1
+
+
+async def test_a_403_names_the_verbs_once(node, logged):
+    node.api.allowed = set()
+    async with running(node.flags, sync_timeout="100ms") as shim:
+        await eventually(lambda: node.api.requests["list"] > 3)
+        assert await shim.names() == ["job", "web"]
+    assert logged("403 to 'list pods'; grant get, list and watch on pods") == 1
+    assert logged("not filtering") == 1
+
+
+async def test_the_socket_waits_for_the_first_pod_list(node):
+    await node.api.stop()
+    async with running(node.flags, wait=False) as shim:
+        await asyncio.sleep(0.5)
+        assert not shim.path.exists()
+        assert (await shim.http("/readyz"))[0] == 503
+        await node.api.start()
+        await eventually(shim.path.exists)
+        assert await shim.names() == ["web"]
+
+
+async def test_watches_resume_from_bookmarks_and_relists_never_go_back(node):
+    seen = []
+
+    async def record(verb, request):
+        if verb != "get":
+            seen.append((verb, int(request.query["resourceVersion"])))
+
+    node.api.intercept = record
+    async with running(node.flags, quick(watch_length=(1, 1))) as shim:
+        await eventually(lambda: node.api.watching)
+        node.api.put(render.pod_object(pod("elsewhere"), "other-node"))
+        bookmark = node.api.version
+        await eventually(lambda: ("watch", bookmark) in seen)
+        assert node.api.requests["list"] == 1
+
+        node.api.stall()
+        node.finish(node.web)
+        node.api.compact()
+        node.api.drop_watches()
+        await eventually(shim.names, [])
+        assert [version for verb, version in seen if verb == "list"] == [0, bookmark]
+        assert await shim.metric("watch_restarts_total", result="expired") == 1
+
+
+async def test_an_api_server_restored_from_backup_is_listed_afresh(node, shim):
+    await eventually(lambda: node.api.watching)
+    node.api.stall()
+    node.api.version = 1
+    node.finish(node.web)
+    node.api.drop_watches()
+    await eventually(shim.names, [])
+
+
+PLUGIN = """
+import json, sys
+status = {"token": open(sys.argv[1]).read().strip(), "expirationTimestamp": "2999-01-01T00:00:00Z"}
+print(json.dumps({"apiVersion": "client.authentication.k8s.io/v1", "kind": "x", "status": status}))
+"""
+
+
+@pytest.mark.parametrize("kind", ["tokenFile", "exec"])
+async def test_credentials_are_read_again_when_they_stop_working(node, kind):
+    token = node.directory / "token"
+    token.write_text(node.api.token + "\n")
+    plugin = {
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": sys.executable,
+        "args": ["-c", PLUGIN, str(token)],
+    }
+    user = {kind: plugin if kind == "exec" else str(token)}
+    (node.directory / "kubeconfig").write_text(node.api.kubeconfig(user))
+    async with running(node.flags) as shim:
+        assert await shim.names() == ["web"]
+        token.unlink()  # For a while there are no credentials at all.
+        node.api.token = "rotated"
+        node.api.drop_watches()
+        await eventually(lambda: _at_least(shim.metric("watch_restarts_total", result="failed"), 3))
+        token.write_text("rotated\n")
+        node.finish(node.web)
+        await eventually(shim.names, [])
+
+
+async def _at_least(value, least):
+    return await value >= least
+
+
+def odd_pod(node, **parts):
+    return {**render.pod_object(node.finish(node.run(pod("odd"))), NAME), **parts}
+
+
+@pytest.mark.parametrize(
+    ("parts", "listed"),
+    [
+        ({"padding": "é" * 750_000}, []),
+        ({"status": "Failed"}, ["odd"]),
+        ({"status": {"phase": "Failed", "containerStatuses": [None]}}, ["odd"]),
+        ({"status": {"phase": ["Failed"]}}, ["odd"]),
+    ],
+    ids=["large", "status", "container", "phase"],
+)
+async def test_the_watch_goes_on_past_an_odd_pod(node, shim, parts, listed):
+    node.api.put(odd_pod(node, **parts))
+    node.finish(node.web)
+    await eventually(shim.names, listed)
+    assert node.api.requests["list"] == node.api.requests["watch"] == 1
+
+
+async def test_an_event_past_the_size_limit_is_refused_and_a_list_gets_past_it(node, shim, logged):
+    await eventually(lambda: node.api.watching)
+    node.api.put(odd_pod(node, padding="x" * 2 * MAX_OBJECT_BYTES))
+    node.finish(node.web)
+    await eventually(shim.names, ["odd"])
+    assert logged("an event is past the limit of 8 MiB") == 1
+
+
+async def endless(_, request):
+    response = web.StreamResponse()
+    await response.prepare(request)
+    for _ in range(2 * MAX_LIST_BYTES >> 20):
+        await response.write(b" " * 2**20)
+    raise AssertionError("the shim read on")
+
+
+@pytest.mark.parametrize(
+    ("intercept", "message"),
+    [
+        (endless, "past the limit of 64 MiB"),
+        (answer(lambda: web.Response(text="[" * 1_000_000)), "past the limit of 10000 levels"),
+    ],
+    ids=["size", "nesting"],
+)
+async def test_a_list_past_a_limit_is_refused(node, logged, intercept, message):
+    node.api.intercept = intercept
+    async with running(node.flags, sync_timeout="0s") as shim:
+        await eventually(lambda: logged(message))
+        assert await shim.names() == ["job", "web"]
+
+
+async def test_one_deep_pod_does_not_spoil_the_list(node):
+    items = [render.pod_object(each, NAME) for each in (node.web, node.job)]
+    items[0]["deep"] = "HERE"
+    body = json.dumps({"metadata": {"resourceVersion": str(node.api.version)}, "items": items})
+    body = body.replace('"HERE"', '{"a]":' * 5000 + "1" + "}" * 5000)
+
+    async def deep(verb, _):
+        return web.Response(text=body) if verb == "list" else None
+
+    node.api.intercept = deep
+    async with running(node.flags) as shim:
+        assert await shim.names() == ["web"]

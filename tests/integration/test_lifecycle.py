@@ -1,0 +1,136 @@
+"""The process and its socket."""
+
+import asyncio
+import json
+import os
+import signal
+import socket
+import stat
+from pathlib import Path
+from shutil import rmtree
+
+import pytest
+
+from shim.errors import FaultError
+from shim.server.listener import Listener
+from shim.server.wakeups import Waker
+from shim.sources.podwatch import PodWatch
+from tests.harness import Client, eventually, pod, polling, running, serving
+
+
+async def test_the_socket_appears_with_its_mode_and_group_and_sigterm_exits_0(node):
+    group = 4242 if os.geteuid() == 0 else os.getgid()
+    flags = {**node.flags, "socket_mode": "0660", "socket_group": group}
+    async with serving(flags) as child:
+        found = Path(flags["listen"]).stat()
+        assert (stat.S_IMODE(found.st_mode), found.st_gid) == (0o660, group)
+        child.terminate()
+        assert await child.wait() == 0
+    assert not list(Path(flags["listen"]).parent.iterdir())
+
+
+async def test_the_default_mode_is_the_kubelets(shim):
+    assert stat.S_IMODE(shim.path.stat().st_mode) == 0o600
+
+
+async def test_sockets_may_have_the_longest_and_oddest_names(node):
+    await node.kubelet.stop()
+    node.kubelet.socket = node.directory / "a %41?b#c" / "k"
+    await node.kubelet.start()
+    listen = node.directory / ("d" * (104 - len(str(node.directory)))) / "s"
+    assert len(str(listen)) == 107
+    async with running(node.flags, listen=f"unix://{listen}") as shim:
+        assert await shim.names() == ["web"]
+
+
+async def test_a_surge_update_fails_no_call_and_leaks_no_pod(node):
+    async with serving(node.flags) as old, Client(node.flags["listen"]) as steady:
+
+        async def reconnecting():
+            async with Client(steady.path) as client:
+                return await client.names()
+
+        async with (
+            polling(steady.names, 0) as first,
+            polling(reconnecting, 0) as second,
+            serving(node.flags),
+        ):
+            old.terminate()
+            assert await old.wait() == 0
+            await asyncio.sleep(0.3)
+            results = [result for *_, result in first + second]
+    assert len(results) > 50
+    assert [result for result in results if result != ["web"]] == []
+
+
+async def test_a_successor_without_pods_leaves_the_socket_alone(node, shim, logged):
+    before = shim.path.stat().st_ino
+    await eventually(lambda: node.api.watching)
+    node.api.allowed.remove("list")
+    async with running(node.flags, sync_timeout="0s"):
+        await eventually(lambda: logged("leaving the socket") and node.api.requests["list"] > 3)
+        assert shim.path.stat().st_ino == before
+        node.api.allowed.add("list")
+        await eventually(lambda: shim.path.stat().st_ino != before)
+
+
+async def test_the_socket_is_taken_back_from_a_successor_that_dies(node, shim):
+    async with serving(node.flags):
+        pass
+    await eventually(shim.names, ["web"])
+
+
+async def test_a_restart_after_sigkill_leaves_no_litter(node):
+    directory = Path(node.flags["listen"]).parent
+    async with serving(node.flags):
+        pass
+    with socket.socket(socket.AF_UNIX) as half_published:
+        half_published.bind(str(directory / ".podresources-shim-0badf00d"))
+    async with serving(node.flags), Client(node.flags["listen"]) as shim:
+        assert await shim.names() == ["web"]
+        assert [path.name for path in directory.iterdir()] == ["kubelet.sock"]
+
+
+@pytest.mark.parametrize("remove", [Path.unlink, lambda path: rmtree(path.parent)])
+async def test_a_deleted_socket_comes_back(shim, remove):
+    for _ in range(2):
+        remove(shim.path)
+        await eventually(shim.path.exists)
+        async with Client(shim.path) as client:
+            assert await client.names() == ["web"]
+    assert [path.name for path in shim.path.parent.iterdir()] == ["kubelet.sock"]
+
+
+@pytest.mark.parametrize(("owner", "task"), [(PodWatch, "run"), (Waker, "run"), (Listener, "keep")])
+async def test_a_task_that_dies_ends_the_shim(node, monkeypatch, owner, task):
+    original, crash = getattr(owner, task), asyncio.Event()
+
+    async def doomed(self):
+        work = asyncio.create_task(original(self))
+        await crash.wait()
+        work.cancel()
+        raise RuntimeError("a bug")
+
+    async def serve_until_the_crash():
+        async with running(node.flags) as shim:
+            crash.set()
+            await asyncio.wait([shim.task])
+
+    monkeypatch.setattr(owner, task, doomed)
+    with pytest.raises(FaultError, match="died"):
+        await serve_until_the_crash()
+    assert not Path(node.flags["listen"]).exists()
+
+
+@pytest.mark.parametrize("style", ["text", "json"])
+async def test_names_cannot_forge_log_lines(node, style):
+    node.finish(node.run(pod("a\nb\x1b[2J\u202e")))
+    environment = {**os.environ, "PODRESOURCES_SHIM_LOG_FORMAT": style}
+    async with serving(node.flags, env=environment) as child:
+        child.send_signal(signal.SIGINT)
+        lines = (await child.communicate())[1].decode().splitlines()
+    assert child.returncode == 0
+    assert len(lines) == 3
+    assert all(line.isprintable() for line in lines)
+    if style == "json":
+        assert "default/a\nb\x1b[2J\u202e" in [json.loads(line).get("pod") for line in lines]

@@ -1,0 +1,118 @@
+"""A pod is dropped only once a GET has confirmed it."""
+
+import asyncio
+
+from aiohttp import web
+
+from shim.server.confirmations import MAX_PARALLEL
+from shim.sim import render
+from shim.sim.apiserver import refusal
+from shim.sim.books import MI, Container, Pod
+from shim.sim.node import NAME
+from tests.harness import eventually, pod, quick, running
+
+
+def reuse_unseen(node, successor):
+    node.api.stall()
+    node.delete(node.job)
+    node.run(successor)
+
+
+async def test_a_namesake_with_other_resources_is_listed_from_the_first_call(node, shim):
+    assert await shim.names() == ["web"]
+    reuse_unseen(node, pod("job", cpus=1))
+    assert await shim.names() == ["job", "web"]
+    assert sorted(entry.name for entry in await shim.alpha()) == ["job", "web"]
+    assert (await shim.get("job")).containers[0].cpu_ids
+
+
+async def test_checkpoints_reveal_a_namesake_with_the_same_resources(node):
+    async with running(node.flags, kubelet_dir=node.root) as shim:
+        assert await shim.names() == ["web"]
+        fetch = Container("fetch", cpus=3, role="init")
+        reuse_unseen(node, Pod("job", (fetch, Container(memory=64 * MI))))
+        assert [len(each.cpu_ids) for each in (await shim.get("job")).containers] == [0, 3]
+
+
+async def test_a_new_kubelet_connection_voids_confirmations(node, shim):
+    reuse_unseen(node, pod("job"))
+    await node.kubelet.stop()
+    await node.kubelet.start()
+    await eventually(shim.names, ["job", "web"])
+
+
+async def test_the_documented_case_ends_when_the_watch_is_renewed(node):
+    async with running(node.flags, quick(watch_length=(1, 1), watch_overdue=0.5)) as shim:
+        reuse_unseen(node, pod("job"))
+        await eventually(shim.names, ["job", "web"])
+
+
+async def test_a_deleted_pod_does_not_flicker_back(node, shim):
+    node.api.delete("default", "job")
+    await eventually(lambda: shim.metric("terminated_pods"), 0)
+    assert await shim.names() == ["web"]
+    node.api.compact()
+    node.api.drop_watches()
+    await eventually(lambda: node.api.requests["list"], 2)
+    assert await shim.names() == ["web"]
+
+
+async def test_a_pod_deleted_before_any_call_is_confirmed_by_its_absence(node, shim):
+    node.finish(node.web)
+    node.api.delete("default", "web")
+    await eventually(shim.names, [])
+
+
+async def test_the_absence_of_a_mirror_pod_confirms_nothing(node, shim):
+    agent = node.finish(node.run(pod("agent", static=True)))
+    await eventually(lambda: shim.metric("terminated_pods"), 2)
+    node.api.stall()
+    node.api.delete(agent.namespace, agent.name)
+    assert await shim.names() == ["agent", "web"]
+
+
+async def test_an_edited_static_pod_is_not_hidden_by_its_old_mirror(node):
+    old = node.finish(node.run(pod("agent", static=True)))
+    async with running(node.flags, kubelet_dir=node.root) as shim:
+        assert await shim.names() == ["web"]
+        node.listed["default", "agent"] = new = pod("agent", static=True)
+        node.books.admit(new)
+        node.write_checkpoints()
+        node.api.put(render.pod_object(old, NAME))
+        assert await shim.names() == ["agent", "web"]
+
+
+async def test_a_failed_get_keeps_the_pod_until_one_works(node, logged):
+    answers = [refusal(500, "InternalError"), web.Response(status=404), web.Response(text="{")]
+
+    async def intercept(verb, _):
+        return answers.pop() if verb == "get" and answers else None
+
+    node.api.intercept = intercept
+    async with running(node.flags) as shim:
+        while answers:
+            assert await shim.names() == ["job", "web"]
+        await eventually(shim.names, ["web"])
+        assert await shim.metric("confirmations_total", result="failed") == 3
+    assert logged("stay listed until they can be confirmed") == 1
+
+
+async def test_confirmations_run_side_by_side_and_are_bounded(node, shim):
+    waiting, most = 0, 0
+
+    async def hang(verb, _):
+        nonlocal waiting, most
+        waiting += 1
+        most = max(most, waiting)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            waiting -= 1
+
+    await eventually(lambda: node.api.watching)
+    node.api.intercept = hang
+    for each in [node.run(pod(f"p{n}", memory=MI)) for n in range(40)]:
+        node.finish(each)
+    await eventually(lambda: shim.metric("terminated_pods"), 41)
+    assert len(await shim.names(timeout=5)) == 41
+    assert most == MAX_PARALLEL

@@ -1,0 +1,175 @@
+"""Each method on a healthy node."""
+
+import asyncio
+
+import grpc
+import pytest
+from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
+
+from shim import api
+from shim.api import v1_pb2 as v1
+from shim.api.envelope_pb2 import Envelope
+from shim.sim import render
+from shim.sim.node import NAME
+from tests.harness import eventually, failure, pod, running
+
+UNKNOWN_FIELD = b"\xfa\x06\x03new"
+
+
+async def test_a_pod_is_dropped_when_it_ends_and_the_log_says_so_once(node, shim, logged):
+    assert await shim.names() == ["web"]
+    node.finish(node.web, "Failed")
+    await eventually(shim.names, [])
+    assert await shim.names() == []
+    assert logged("dropping default/web: its phase is Failed") == 1
+    assert logged("dropping default/job: its phase is Succeeded") == 1
+
+
+async def test_a_steady_node_costs_one_watch_and_no_log_line(node, shim, caplog):
+    await eventually(lambda: node.api.watching)
+    caplog.clear()
+    for _ in range(20):
+        assert await shim.names() == ["web"]
+    assert node.api.requests == {"list": 1, "watch": 1, "get": 1}
+    assert not caplog.records
+
+
+async def test_empty_keeps_only_names(node):
+    async with running(node.flags, terminated="empty") as shim:
+        bare = v1.PodResources(name="job", namespace="default", containers=[{"name": "app"}])
+        assert bare in await shim.pods()
+        assert await shim.get("job") == bare
+        assert len((await shim.get("web")).containers[0].cpu_ids) == 2
+
+
+async def test_keep_only_counts(node):
+    reply = node.listing()
+    node.kubelet.listing = lambda: reply
+    async with running(node.flags, terminated="keep") as shim:
+        assert await shim.call() == reply
+        assert (await shim.get("job")).containers[0].memory
+        assert await shim.metric("dropped_pods") == 1
+        assert await shim.metric("filtering") == 0
+
+
+async def test_unknown_fields_and_odd_encodings_survive(node, shim):
+    web, job = (render.entry(node.books, each) for each in (node.web, node.job))
+    odd = UNKNOWN_FIELD + web.SerializeToString()
+    sent = Envelope(pod_resources=[job.SerializeToString(), odd]).SerializeToString()
+    node.kubelet.listing = lambda: sent + UNKNOWN_FIELD
+    assert await shim.call() == Envelope(pod_resources=[odd]).SerializeToString() + UNKNOWN_FIELD
+
+
+async def test_unknown_and_twice_listed_pods_stay(node, shim):
+    twin = render.entry(node.books, node.job)
+    extra = [twin, v1.PodResources(name="job", namespace="other")]
+    more = v1.ListPodResourcesResponse(pod_resources=extra).SerializeToString()
+    node.kubelet.listing = lambda: node.listing() + more
+    assert await shim.names() == ["job", "job", "job", "web"]
+
+
+@pytest.mark.parametrize("get", ["enabled", "disabled", "missing"])
+async def test_get_agrees_with_list(node, shim, get):
+    node.kubelet.get = get
+    assert (await shim.get("web")).name == "web"
+    for name in ("job", "absent", "../%2e\n"):
+        expected = ("UNKNOWN", f"pod {name} in namespace default not found")
+        assert await failure(shim.get(name)) == expected
+    assert (await failure(shim.call(api.GET, b"\xff")))[0] == "INVALID_ARGUMENT"
+
+
+async def test_v1alpha1_is_filtered_on_a_kubelet_that_filters_only_v1(node, shim):
+    everything = v1.ListPodResourcesResponse.FromString(node.listing())
+    node.lists_terminated = False
+
+    async def intercept(method, *_):
+        if method == api.LIST_V1ALPHA1:
+            return render.as_v1alpha1(everything).SerializeToString()
+        return None
+
+    node.kubelet.intercept = intercept
+    assert [entry.name for entry in await shim.alpha()] == ["web"]
+
+
+@pytest.mark.parametrize("method", [api.LIST, api.GET, api.ALLOCATABLE, api.LIST_V1ALPHA1, "/x/Y"])
+@pytest.mark.parametrize("code", ["PERMISSION_DENIED", "UNAVAILABLE", "RESOURCE_EXHAUSTED"])
+async def test_errors_keep_their_code_and_text(node, shim, method, code):
+    node.kubelet.intercept = lambda _, __, context: context.abort(grpc.StatusCode[code], "nö")
+    assert await failure(shim.call(method)) == (code, "nö")
+
+
+async def test_unknown_methods_pass_through_with_their_metadata(node, shim):
+    async def echo(method, request, context):
+        context.set_trailing_metadata([("back", dict(context.invocation_metadata())["there"])])
+        return method.encode() + request
+
+    node.kubelet.intercept = echo
+    call = shim.channel.unary_unary("/v2.Lister/New")(b"\xff", metadata=[("there", "hello")])
+    assert await call == b"/v2.Lister/New\xff"
+    assert (await call.trailing_metadata())["back"] == "hello"
+    assert await shim.metric("calls_total", method="other", code="OK") == 1
+
+
+async def test_reflection_needs_no_kubelet(node, shim):
+    await node.kubelet.stop()
+    requests = [
+        reflection_pb2.ServerReflectionRequest(list_services=""),
+        reflection_pb2.ServerReflectionRequest(file_containing_symbol="v1.PodResourcesLister"),
+    ]
+    stream = reflection_pb2_grpc.ServerReflectionStub(shim.channel).ServerReflectionInfo(requests)
+    services, file = [reply async for reply in stream]
+    assert "v1alpha1.PodResourcesLister" in [
+        s.name for s in services.list_services_response.service
+    ]
+    assert b"GetAllocatableResources" in file.file_descriptor_response.file_descriptor_proto[0]
+
+
+async def test_replies_pass_up_to_64_mib(node, shim):
+    def padded(size):
+        filler = v1.PodResources(name="big", containers=[{"name": "x" * size}])
+        return (
+            node.listing() + v1.ListPodResourcesResponse(pod_resources=[filler]).SerializeToString()
+        )
+
+    node.kubelet.listing = lambda: padded(64 * 2**20 - 1000)
+    assert await shim.names() == ["big", "web"]
+    node.kubelet.listing = lambda: padded(64 * 2**20)
+    code, text = await failure(shim.call())
+    assert code == "RESOURCE_EXHAUSTED"
+    assert "limit of 64 MiB" in text
+
+
+async def test_no_caller_gets_a_reply_that_was_requested_before_it_came(node, shim):
+    held, release = asyncio.Event(), asyncio.Event()
+
+    async def hold(*_):
+        node.kubelet.intercept, old = None, node.listing()
+        held.set()
+        await release.wait()
+        return old
+
+    node.kubelet.intercept = hold
+    early = asyncio.ensure_future(shim.names())
+    await held.wait()
+    node.admit(pod("new"))
+    assert "new" in await shim.names()
+    release.set()
+    assert "new" not in await early
+
+
+async def test_a_wrong_node_name_is_warned_about_once(node, logged):
+    async with running(node.flags, node_name=f"not-{NAME}") as shim:
+        assert await shim.names() == await shim.names() == ["job", "web"]
+    assert logged("check --node-name") == 1
+
+
+async def test_probes_and_call_metrics(shim):
+    await shim.names()
+    await failure(shim.get("job"))
+    assert (await shim.http("/livez"))[0] == (await shim.http("/readyz"))[0] == 200
+    assert await shim.metric("calls_total", method="List", code="OK") == 1
+    assert await shim.metric("calls_total", method="Get", code="UNKNOWN") == 1
+    assert await shim.metric("call_duration_seconds_count") == 2
+    assert await shim.metric("filtering") == await shim.metric("build_info") == 1
+    assert await shim.metric("confirmations_total", result="confirmed") == 1
+    assert '"job"' not in (await shim.http("/metrics"))[1]

@@ -1,0 +1,73 @@
+import asyncio
+
+import pytest
+
+from shim.sim import render
+from shim.sim.node import NAME
+from tests.harness import eventually, pod, running
+
+
+@pytest.fixture
+async def shim(node):
+    file, directory = node.directory / "shim/notify", node.root / "pod-resources-shim/nfd"
+    async with running(node.flags, notify_file=file, notify_dir=directory) as client:
+        client.bells = (file, directory / "cpu_manager_state")
+        yield client
+
+
+def times(shim):
+    return [bell.stat().st_mtime_ns for bell in shim.bells]
+
+
+async def woken(shim, since):
+    await eventually(lambda: all(new > old for new, old in zip(times(shim), since, strict=True)))
+
+
+async def test_each_step_of_a_life_wakes_both_exporters_through_the_same_empty_files(node, shim):
+    assert (shim.bells[1].parent / "device-plugins").is_dir()
+    inodes = [bell.stat().st_ino for bell in shim.bells]
+    new = pod("new")
+    for step, listed in ((node.admit, 1), (node.start, 1), (node.finish, 0), (node.delete, 0)):
+        await asyncio.sleep(0.02)  # File times move in ticks.
+        before = times(shim)
+        step(new)
+        await woken(shim, before)
+        assert (await shim.names()).count("new") == listed
+    assert [(b.stat().st_ino, b.stat().st_size) for b in shim.bells] == [(i, 0) for i in inodes]
+
+
+async def test_no_signal_comes_before_list_shows_the_change(node, shim):
+    before, calls, new = times(shim), len(node.kubelet.calls), pod("new")
+    node.api.put(render.pod_object(new, NAME))
+    await eventually(lambda: len(node.kubelet.calls) > calls + 2)
+    assert times(shim) == before
+    node.listed["default", "new"] = new
+    await woken(shim, before)
+
+
+async def test_a_change_made_while_the_kubelet_is_down_is_not_lost(node, shim):
+    await node.kubelet.stop()
+    before = times(shim)
+    node.finish(node.web)
+    await asyncio.sleep(0.3)
+    assert times(shim) == before
+    await node.kubelet.start()
+    await woken(shim, before)
+
+
+async def test_a_burst_is_coalesced_and_its_end_is_signalled(node, shim):
+    for number in range(20):
+        node.finish(node.run(pod(f"p{number}")))
+        await asyncio.sleep(0.005)
+    before = times(shim)
+    node.finish(node.web)
+    await woken(shim, before)
+    assert await shim.metric("wakeups_total") < 20
+
+
+async def test_a_steady_node_is_not_polled(node, shim):
+    calls = len(node.kubelet.calls)
+    node.api.put(render.pod_object(node.web, NAME))
+    await asyncio.sleep(0.3)
+    assert len(node.kubelet.calls) == calls
+    assert await shim.metric("wakeups_total") == 0

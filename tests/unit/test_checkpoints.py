@@ -1,0 +1,125 @@
+import json
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from shim.core import holdings
+from shim.core.checkpoints import CPU, DEVICES, KINDS, MAX_BYTES, MEMORY
+from shim.core.documents import ShapeError
+from shim.core.holdings import Block, Device, Holdings
+from tests.harness import RECORDINGS
+from tests.unit.nodes import corrected, listing
+
+REAL = RECORDINGS / "1.31.4/init-leftovers/kubelet"
+OPENSHIFT = (
+    b'{"policyName":"static","defaultCpuSet":"0,2-3,6-7","entries":{"0ad8f84d-2321-413f-8775-'
+    b'201307c32252":{"init-myservice":"1,5","myapp-container":"4"}},"checksum":1986161931}'
+)
+
+
+def read(kind, document):
+    return kind.parse(json.dumps(document).encode())
+
+
+def state(entries, **more):
+    return {"policyName": "static", "entries": entries, **more}
+
+
+def devices(ids):
+    entry = {"PodUID": "u", "ContainerName": "c", "ResourceName": "gpu", "DeviceIDs": ids}
+    return {"Data": {"PodDeviceEntries": [entry]}}
+
+
+def block(**changes):
+    return state({"u": {"c": [{"numaAffinity": [1, 0], "type": "memory", "size": 5, **changes}]}})
+
+
+def test_the_openshift_pod_holds_three_cpus_of_which_list_shows_one():
+    names = {"namespace": "x", "name": "myapp"}
+    pod = {
+        "metadata": {**names, "uid": "0ad8f84d-2321-413f-8775-201307c32252"},
+        "spec": {"initContainers": [{"name": "init-myservice"}]},
+    }
+    data = listing({**names, "containers": [{"name": "myapp-container", "cpu_ids": [4]}]})
+    (entry,) = corrected(data, [pod], {CPU.path: OPENSHIFT}).entries
+    assert [(name, held.cpus) for name, held in entry.containers] == [
+        ("myapp-container", (4,)),
+        ("init-myservice", (1, 5)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "document", "held"),
+    [
+        (CPU, {"policyName": "none", "defaultCpuSet": ""}, None),
+        (CPU, state({"container-id": "1-2"}), None),
+        (CPU, state({"u": {"c": "1,4-5"}}, podEntries={"u": {}}), Holdings(cpus=(1, 4, 5))),
+        (
+            CPU,
+            state({"u": {"c": "1"}}, data=json.dumps(state({"u": {"c": "2"}}))),
+            Holdings(cpus=(2,)),
+        ),
+        (MEMORY, {"policyName": "None", "machineState": {}}, None),
+        (MEMORY, block(), Holdings(memory=(Block("memory", 5, (0, 1)),))),
+        (MEMORY, block(size=0), Holdings()),
+        (DEVICES, {"Data": {"PodDeviceEntries": None}}, None),
+        (DEVICES, devices(["a"]), Holdings(devices=(Device("gpu", "a", ()),))),
+        (DEVICES, devices({"-1": ["a"]}), Holdings(devices=(Device("gpu", "a", ()),))),
+        (
+            DEVICES,
+            devices({"0": ["a"], "1": ["a"]}),
+            Holdings(devices=(Device("gpu", "a", (0,)), Device("gpu", "a", (1,)))),
+        ),
+    ],
+)
+def test_every_known_form_reads(kind, document, held):
+    assert read(kind, document).held == ({} if held is None else {"u": {"c": held}})
+
+
+@pytest.mark.parametrize(
+    ("kind", "document", "cause"),
+    [
+        (CPU, state({"u": {"c": "0-99999999999"}}), "limit of 8192 CPUs"),
+        (CPU, state({"u": {f"c{n}": "0-8191" for n in range(9)}}), "limit of 65536 assigned"),
+        (CPU, state({"u": {"c": "3-1"}}), "not a CPU or a range"),
+        (CPU, state({"u": {"\ud800": "1"}}), "not valid Unicode"),
+        (CPU, state({}, padding="x" * MAX_BYTES), "limit of 8 MiB"),
+        (CPU, state({}, data="{"), "not readable JSON"),
+        (CPU, {"assignments": {}}, "policyName is not text"),
+        (MEMORY, block(size=-1), "not a possible amount"),
+        (MEMORY, block(size=2**64), "not a possible amount"),
+        (MEMORY, block(numaAffinity=[2**70]), "not a NUMA zone"),
+        (DEVICES, {"Data": {}}, "no PodDeviceEntries"),
+        (DEVICES, devices({"-2": ["a"]}), "not a NUMA zone"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_refusal_names_its_cause(kind, document, cause):
+    with pytest.raises(ShapeError, match=cause):
+        read(kind, document)
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
+def test_a_torn_or_bottomless_file_is_refused(kind):
+    whole = (REAL / kind.path).read_bytes().rstrip()
+    for data in (*(whole[:end] for end in range(0, len(whole), 7)), b"[" * 100_000):
+        with pytest.raises(ShapeError):
+            kind.parse(data)
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(KINDS), st.data())
+def test_a_changed_value_is_refused_or_fit_for_a_reply(kind, data):
+    document = holder = json.loads((REAL / kind.path).read_bytes())
+    while True:
+        key = data.draw(st.sampled_from(list(holder) if type(holder) is dict else [0, -1]))
+        if not (holder[key] and type(holder[key]) in (dict, list) and data.draw(st.integers(0, 5))):
+            break
+        holder = holder[key]
+    holder[key] = data.draw(st.sampled_from([None, True, -1, 1.5, 2**80, "", "\udc00", [[]], {}]))
+    with suppress(ShapeError):
+        for containers in read(kind, document).held.values():
+            for name, held in containers.items():
+                assert holdings.from_message(holdings.as_container(name, held)) == held

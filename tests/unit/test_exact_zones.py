@@ -1,0 +1,93 @@
+"""The measure of the project, on generated nodes."""
+
+import json
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from shim.api import v1_pb2 as v1
+from shim.core.terminated import Mode
+from shim.sim import render
+from shim.sim.books import MI, ZONES, Books, Container, Pod
+from tests import exporter
+from tests.unit.nodes import books, corrected, listing, served
+
+ANY_ZONES = ((0,), (1,), (0, 1), (0, 1))
+
+
+def assert_exact(node, pods):
+    computed = exporter.free(render.allocatable(node), pods, node.cpus)
+    node.collect()
+    assert computed == {zone: node.free(zone) for zone in ZONES}
+
+
+@settings(max_examples=200)
+@given(books(), st.booleans(), st.sampled_from([Mode.OMIT, Mode.EMPTY]))
+def test_an_exporter_computes_what_the_kubelet_would_admit(node, sidecars, mode):
+    assert_exact(node, served(node, sidecars=sidecars, mode=mode))
+
+
+@settings(max_examples=200)
+@given(books(ANY_ZONES), st.booleans())
+def test_so_it_does_with_blocks_over_both_zones_once_they_are_split(node, sidecars):
+    assert_exact(node, served(node, sidecars=sidecars, split=True))
+
+
+@given(books(ANY_ZONES))
+def test_the_parts_of_a_block_add_up_to_it(node):
+    def totals(pods):
+        return {
+            (pod.name, each.name, block.memory_type): sum(
+                part.size for part in each.memory if part.memory_type == block.memory_type
+            )
+            for pod in pods
+            for each in pod.containers
+            for block in each.memory
+        }
+
+    assert totals(served(node, split=True)) == totals(served(node))
+
+
+@given(books(ANY_ZONES), st.booleans())
+def test_no_id_is_listed_twice_and_no_pod_is_invented(node, sidecars):
+    pods = served(node, sidecars=sidecars)
+    containers = [each for pod in pods for each in pod.containers]
+    ids = [cpu for each in containers for cpu in each.cpu_ids]
+    ids += [id_ for each in containers for group in each.devices for id_ in group.device_ids]
+    assert len(ids) == len(set(ids))
+    assert {pod.name for pod in pods} <= {pod.name for pod in node.listed}
+
+
+def one_pod(*containers, **more):
+    node, pod = Books(), Pod("p", containers, **more)
+    node.admit(pod)
+    return node, pod
+
+
+def test_what_the_pod_lists_at_its_own_level_is_not_added():
+    init = Container("init", cpus=4, memory=8 * MI, role="init")
+    node, pod = one_pod(init, Container(cpus=1, memory=MI))
+    entry = render.entry(node, pod)
+    entry.cpu_ids.extend([1, 2, 3])
+    entry.memory.add(memory_type="memory", size=8 * MI)
+    correction = corrected(listing(entry), [render.pod_object(pod, "n")], render.checkpoints(node))
+    added = correction.entries[0].message().containers[-1]
+    assert added == v1.ContainerResources(name="init", cpu_ids=[4])
+
+
+def test_what_another_uid_of_the_same_name_held_is_not_added():
+    node, pod = one_pod(Container("init", cpus=4, role="init"), Container(cpus=1))
+    data, files = listing(render.entry(node, pod)), render.checkpoints(node)
+    assert corrected(data, [render.pod_object(pod, "n")], files).data != data
+    pod.uid = "another"
+    assert corrected(data, [render.pod_object(pod, "n")], files).data == data
+
+
+def test_a_block_that_the_books_do_not_cover_yet_stays_whole():
+    node, pod = one_pod(Container(memory=2200 * MI), zones=(0, 1))
+    data, files = listing(render.entry(node, pod)), render.checkpoints(node)
+    assert corrected(data, [], files, split=True).data != data
+    state = json.loads(files["memory_manager_state"])
+    state["machineState"]["1"]["memoryMap"]["memory"]["reserved"] = 0
+    files["memory_manager_state"] = json.dumps(state).encode()
+    assert corrected(data, [], files, split=True).data == data

@@ -1,0 +1,121 @@
+import json
+
+import pytest
+
+from shim.api import v1_pb2 as v1
+from shim.core import snapshot
+from shim.core.findings import diagnose
+from shim.sources import archive
+from shim.sources.cgroupfs import read_cgroups
+from tests.harness import RECORDINGS
+
+
+@pytest.fixture
+def files():
+    return dict(archive.read_directory(RECORDINGS / "1.31.4/finished-job"))
+
+
+def findings(files, check):
+    report = diagnose(snapshot.parse(files))
+    assert check not in report.skipped
+    return [finding for name, finding in report.findings if name == check]
+
+
+def edit(files, name, change):
+    document = json.loads(files[name])
+    change(document)
+    files[name] = json.dumps(document).encode()
+
+
+def write_cgroups(root, files, *, version, driver, pause_cpus, limit):
+    """The running pod of the recording, whose app has CPUs 2-3."""
+    pod = next(
+        p for p in json.loads(files["pods.json"])["items"] if p["status"]["phase"] == "Running"
+    )
+    uid, app = pod["metadata"]["uid"], pod["status"]["containerStatuses"][0]["containerID"][-64:]
+    top, parent, leaf = "kubepods", f"kubepods/pod{uid}", "{}"
+    if driver == "systemd":
+        top, leaf = "kubepods.slice", "crio-{}.scope"
+        parent = f"{top}/kubepods-pod{uid.replace('-', '_')}.slice"
+    cpus = {top: "0-15", parent: "0-15"}
+    cpus |= {f"{parent}/{leaf.format(app)}": "2-3", f"{parent}/{leaf.format('0' * 64)}": pause_cpus}
+    cpu_file, memory_file = "{}/cpuset.cpus.effective", "{}/memory.max"
+    if version == 1:
+        cpu_file, memory_file = "cpuset/{}/cpuset.effective_cpus", "memory/{}/memory.limit_in_bytes"
+        limit = "9223372036854771712" if limit == "max" else limit
+    content = {cpu_file.format(path): value for path, value in cpus.items()}
+    for path, value in (content | {memory_file.format(top): limit}).items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_text(f"{value}\n")
+    files["cgroups.txt"] = read_cgroups(root).encode()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("driver", ["cgroupfs", "systemd"])
+def test_cgroup_checks_read_both_versions_under_both_drivers(files, tmp_path, version, driver):
+    layout = {"version": version, "driver": driver}
+    write_cgroups(tmp_path, files, **layout, pause_cpus="0", limit=2**30)
+    assert (
+        findings(files, "exclusive-cpus-shared") == findings(files, "kubepods-memory-limit") == []
+    )
+
+    write_cgroups(tmp_path, files, **layout, pause_cpus="0-15", limit="max")
+    ((shared,),) = [finding.evidence for finding in findings(files, "exclusive-cpus-shared")]
+    assert shared.startswith("the pause container of default/")
+    assert shared.endswith("has CPUs 0-15, of which 2-3 are exclusive")
+    assert findings(files, "kubepods-memory-limit")[0].evidence == ["kubepods has no memory limit"]
+
+
+def test_a_limit_at_the_whole_capacity_is_no_limit(files):
+    edit(files, "node.json", lambda node: node["status"]["capacity"].update(memory="4194305Ki"))
+    files["cgroups.txt"] = b"kubepods/memory.max:4294967296\n"  # Rounded down to pages.
+    (finding,) = findings(files, "kubepods-memory-limit")
+    assert finding.evidence == ["kubepods may use 4Gi of the node's 4096Mi"]
+
+
+@pytest.mark.parametrize(("version", "race"), [("v1.22.5", 1), ("v1.23.1", 1), ("v1.31.4", 0)])
+def test_the_known_race_is_named_on_its_versions_alone(files, version, race):
+    def reject(pods):
+        for pod, reason in zip(pods["items"], ("OutOfcpu", "Evicted", "OutOfcpu"), strict=True):
+            pod["status"] = {"phase": "Failed", "reason": reason}
+
+    edit(files, "pods.json", reject)
+    edit(files, "node.json", lambda node: node["status"]["nodeInfo"].update(kubeletVersion=version))
+    (finding,) = findings(files, "admission-rejections")
+    assert finding.summary == "The kubelet rejected 2 pods with OutOfcpu."
+    assert finding.remedy.count("known race") == race
+
+
+def test_an_id_of_two_pods_counts_only_if_both_live(files):
+    reply = v1.ListPodResourcesResponse.FromString(files["list.pb"])
+    for pod in reply.pod_resources:
+        pod.containers[0].cpu_ids.append(9)
+        pod.containers[0].devices.add(resource_name="gpu", device_ids=["a"])
+    files["list.pb"] = reply.SerializeToString()
+    assert findings(files, "duplicate-assignment") == []
+
+    edit(files, "pods.json", lambda pods: [p["status"].pop("phase") for p in pods["items"]])
+    (finding,) = findings(files, "duplicate-assignment")
+    assert [line.partition(":")[0] for line in finding.evidence] == ["CPU 9", "gpu a"]
+    assert len(finding.pods) == 3
+
+
+@pytest.mark.parametrize(
+    ("lost", "skipped"),
+    [
+        ("cgroups.txt", {"exclusive-cpus-shared", "kubepods-memory-limit"}),
+        ("node.json", {"kubepods-memory-limit"}),
+        ("kubelet/cpu_manager_state", {"hidden-resources"}),
+        (
+            "pods.json",
+            {"terminated-pods", "hidden-resources", "exclusive-cpus-shared"}
+            | {"admission-rejections", "duplicate-assignment"},
+        ),
+    ],
+)
+def test_a_check_without_its_input_is_skipped_and_never_passed(files, lost, skipped):
+    del files[lost]
+    report = diagnose(snapshot.parse(files))
+    assert report.skipped.keys() == skipped | {"setup"}
+    assert all(lost in report.skipped[check] for check in skipped)
+    assert skipped.isdisjoint(report.passed)
