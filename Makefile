@@ -65,4 +65,5 @@ lock:
 	touch $@
 
 $(TOOLS)/helm:
-	micromamba create --quiet --yes --prefix $(CURDIR)/.tools -c conda-forge kubernetes-helm kustomize
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools -c conda-forge \
+	  kubernetes-helm=4.2.0 kustomize=5.8.1

@@ -1,0 +1,156 @@
+---
+# Source: podresources-shim/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: podresources-shim
+  namespace: "podresources-shim"
+  labels:
+    app.kubernetes.io/name: podresources-shim
+    app.kubernetes.io/instance: "podresources-shim"
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: podresources-shim/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podresources-shim
+  labels:
+    app.kubernetes.io/name: podresources-shim
+    app.kubernetes.io/instance: "podresources-shim"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  # For doctor and snapshot; serve never asks.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+---
+# Source: podresources-shim/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podresources-shim
+  labels:
+    app.kubernetes.io/name: podresources-shim
+    app.kubernetes.io/instance: "podresources-shim"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: podresources-shim
+subjects:
+  - kind: ServiceAccount
+    name: podresources-shim
+    namespace: "podresources-shim"
+
+---
+# Source: podresources-shim/templates/daemonset.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: podresources-shim
+  namespace: "podresources-shim"
+  labels:
+    app.kubernetes.io/name: podresources-shim
+    app.kubernetes.io/instance: "podresources-shim"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: podresources-shim
+      app.kubernetes.io/instance: "podresources-shim"
+  # The new pod takes the socket over before the old one is told to stop.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 10%
+      maxUnavailable: 0
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: podresources-shim
+        app.kubernetes.io/instance: "podresources-shim"
+        app.kubernetes.io/version: "0.1.0"
+    spec:
+      serviceAccountName: podresources-shim
+      automountServiceAccountToken: true
+      # A Service named podresources-shim would otherwise set variables with our prefix.
+      enableServiceLinks: false
+      priorityClassName: system-node-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+      - operator: Exists
+      securityContext:
+        # The kubelet's socket and checkpoints are root's alone.
+        runAsUser: 0
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: shim
+          image: "localhost/podresources-shim:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [serve]
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            - {name: PODRESOURCES_SHIM_CGROUP_ROOT, value: "/host/cgroup"}
+            - {name: PODRESOURCES_SHIM_HTTP, value: ":9440"}
+            - {name: PODRESOURCES_SHIM_KUBELET_DIR, value: "/host/kubelet"}
+            - {name: PODRESOURCES_SHIM_KUBELET_SOCKET, value: "/run/kubelet/pod-resources/kubelet.sock"}
+            - {name: PODRESOURCES_SHIM_LISTEN, value: "/run/shim/kubelet.sock"}
+            - {name: PODRESOURCES_SHIM_LOG_FORMAT, value: "text"}
+            - {name: PODRESOURCES_SHIM_LOG_LEVEL, value: "info"}
+            - {name: PODRESOURCES_SHIM_MAX_STALENESS, value: "5m"}
+            - {name: PODRESOURCES_SHIM_SOCKET_MODE, value: "0600"}
+            - {name: PODRESOURCES_SHIM_SYNC_TIMEOUT, value: "10s"}
+            - {name: PODRESOURCES_SHIM_TERMINATED, value: "omit"}
+          ports:
+            - {name: http, containerPort: 9440}
+          startupProbe:
+            httpGet: {path: /livez, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: {path: /livez, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 10
+            timeoutSeconds: 10
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 10m
+              memory: 80Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          # Directories only: a mounted file goes stale when its owner replaces it.
+          volumeMounts:
+            - {name: kubelet-socket, mountPath: /run/kubelet/pod-resources, readOnly: true}
+            - {name: shim-socket, mountPath: /run/shim}
+            # With propagation, the volumes that the kubelet unmounts are let go here too.
+            - {name: kubelet-root, mountPath: /host/kubelet, readOnly: true, mountPropagation: HostToContainer}
+            - {name: cover, mountPath: /host/kubelet/pods, readOnly: true}
+            - {name: cover, mountPath: /host/kubelet/plugins, readOnly: true}
+            - {name: cover, mountPath: /host/kubelet/pki, readOnly: true}
+            - {name: cgroups, mountPath: /host/cgroup, readOnly: true}
+      volumes:
+        - name: kubelet-socket
+          hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}
+        - name: shim-socket
+          hostPath: {path: "/var/lib/kubelet/pod-resources-shim", type: DirectoryOrCreate}
+        - name: kubelet-root
+          hostPath: {path: "/var/lib/kubelet", type: Directory}
+        - name: cover
+          emptyDir: {}
+        - name: cgroups
+          hostPath: {path: /sys/fs/cgroup, type: Directory}

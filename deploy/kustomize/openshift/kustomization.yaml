@@ -1,0 +1,16 @@
+# The shim and an exporter that you manage: the NUMA Resources Operator's has no socket setting.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../base
+  - ../rte
+  - scc.yaml
+patches:
+  - target: {kind: DaemonSet}
+    patch: |
+      - op: add
+        path: /spec/template/spec/securityContext/seLinuxOptions
+        value: {type: container_device_plugin_t, level: s0}
+  - target: {kind: Namespace}
+    patch: |
+      - {op: add, path: /metadata/labels/security.openshift.io~1scc.podSecurityLabelSync, value: "false"}
