@@ -177,8 +177,10 @@ class _Survey:
         self.node.unconfirmed |= {str(pod.key)}
 
     async def _check_verbs(self, server: ApiServer, version: str) -> None:
+        # A node's own identity may get only the pods of that node.
+        probe = min(self.node.pods or [PodKey("default", "podresources-shim-probe")])
         try:
-            await server.get_pod(PodKey("default", "podresources-shim-probe"), timeout=_TIMEOUT)
+            await server.get_pod(probe, timeout=_TIMEOUT)
         except ApiError as error:
             self._api_problem("get", error)
         try:

@@ -1,0 +1,120 @@
+"""A real API server and etcd, and the chart's own role. Only the kubelet is simulated."""
+
+import json
+
+import pytest
+
+from shim.sim.node import simulate
+from tests import lab
+from tests.harness import arguments, command, eventually, pod, quick, running
+
+
+@pytest.fixture
+async def node():
+    async with simulate() as node:
+        kubeconfig = await lab.kubeconfig_of("podresources-shim", node.directory / "real")
+        node.real = {**node.flags, "node_name": lab.NODE, "kubeconfig": kubeconfig}
+        for name in ("web", "job"):
+            node.run(pod(name))
+        await lab.apply(lab.pod("web"), lab.pod("job"))
+        await set_status("web", phase="Running")
+        yield node
+    await lab.kubectl("delete", "pods", "--all", "--force")
+
+
+async def set_status(name, **status):
+    patch = json.dumps({"status": status})
+    await lab.kubectl("patch", "pod", name, "--subresource=status", "--type=merge", "-p", patch)
+
+
+async def test_a_pod_is_followed_through_its_end_its_deletion_and_a_namesake(node):
+    async with running(node.real) as shim:
+        assert await shim.names() == ["job", "web"]
+        await set_status("job", phase="Succeeded")
+        await eventually(shim.names, ["web"])
+        assert await shim.metric("confirmations_total", result="confirmed") == 1
+
+        await lab.kubectl("delete", "pod", "job")
+        await eventually(lambda: shim.metric("terminated_pods"), 0)
+        assert await shim.names() == ["web"]
+
+        await lab.apply(lab.pod("job"))
+        await eventually(shim.names, ["job", "web"])
+
+
+async def test_a_failed_pod_that_still_runs_stays(node):
+    status = {"name": "app", "image": "i", "imageID": "", "ready": False, "restartCount": 0}
+    await set_status("job", phase="Failed", containerStatuses=[status | {"state": {"running": {}}}])
+    async with running(node.real) as shim:
+        assert await shim.names() == ["job", "web"]
+        assert await shim.metric("terminal_pods_running") == 1
+
+
+async def test_pods_of_other_nodes_are_never_seen(node):
+    node.run(pod("far"))
+    await lab.apply(lab.pod("far", nodeName="another-node"))
+    async with running(node.real) as shim:
+        for name in ("far", "job"):
+            await set_status(name, phase="Succeeded")
+        await eventually(shim.names, ["far", "web"])
+
+
+async def test_a_pod_as_large_as_etcd_allows_does_not_end_the_watch(node):
+    large = lab.pod("large", lab.container("#" * 1_450_000))
+    node.run(pod("large"))
+    async with running(node.real) as shim:
+        await lab.kubectl("create", "-f-", stdin=json.dumps(large))
+        await set_status("large", phase="Failed")
+        await eventually(shim.names, ["job", "web"])
+        assert await shim.metric("watch_restarts_total") == 0
+
+
+async def test_watches_are_renewed_and_miss_nothing(node):
+    async with running(node.real, quick(watch_length=(1, 1))) as shim:
+        await eventually(lambda: shim.metric("watch_restarts_total", result="renewed"), 2)
+        await set_status("job", phase="Succeeded")
+        await eventually(shim.names, ["web"])
+        assert await shim.metric("watch_restarts_total", result="failed") == 0
+
+
+async def test_a_version_that_a_restart_has_expired_leads_to_a_new_list(node):
+    async with running(node.real) as shim:
+        await lab.kubectl("create", "configmap", "later-than-any-pod")
+        await lab.lab("stop", "apiserver")
+        await lab.lab("start", "apiserver")
+        await eventually(lambda: shim.metric("watch_restarts_total", result="expired"), timeout=120)
+        await eventually(lambda: lab.kubectl("get", "--raw=/readyz", status=None), "ok", timeout=60)
+        await set_status("job", phase="Succeeded")
+        await eventually(shim.names, ["web"])
+
+
+async def test_an_account_without_the_role_is_told_which_verbs_it_needs(node, caplog):
+    await lab.kubectl("create", "serviceaccount", "nobody", "-n", lab.NAMESPACE)
+    kubeconfig = await lab.kubeconfig_of("nobody", node.directory / "nobody")
+    await set_status("job", phase="Succeeded")
+    async with running(node.real, kubeconfig=kubeconfig, sync_timeout="1s") as shim:
+        assert await shim.names() == ["job", "web"]
+    assert "grant get, list and watch on pods" in caplog.text
+
+
+async def test_the_nodes_own_identity_is_enough(node):
+    kubeconfig = await lab.kubeconfig_of(lab.NODE, node.directory / "kubelet.conf")
+    flags = {**node.real, "kubeconfig": kubeconfig, "cgroup_root": node.directory}
+    await lab.apply({"apiVersion": "v1", "kind": "Node", "metadata": {"name": lab.NODE}})
+    async with running(flags) as shim:
+        await set_status("job", phase="Succeeded")
+        await eventually(shim.names, ["web"])
+        _, report, _ = await command("doctor", "-ojson", *arguments(flags))
+    assert "setup" in json.loads(report)["passed"]
+
+
+async def test_the_role_grants_the_documented_verbs_and_no_others():
+    async def rights(account):
+        user = f"--as=system:serviceaccount:{lab.NAMESPACE}:{account}"
+        table = await lab.kubectl("auth", "can-i", "--list", user)
+        return {" ".join(line.split()) for line in table.splitlines()}
+
+    assert await rights("podresources-shim") - await rights("anyone") == {
+        "pods [] [] [get list watch]",
+        "nodes [] [] [get]",
+    }

@@ -1,0 +1,92 @@
+"""The real cluster of tests/e2e/lab, from Python."""
+
+import asyncio
+import json
+import os
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.harness import ROOT, process
+
+SCRIPT = ROOT / "tests/e2e/lab"
+DIRECTORY = Path(os.environ.get("LAB", "/tmp/numa-lab"))
+KUBECONFIG = DIRECTORY / "kubeconfig"
+VERSION = os.environ.get("LAB_VERSION", "1.31.4")
+NODE = "numa-node"
+NAMESPACE = "podresources-shim"
+CHART = ROOT / "deploy/helm"
+
+
+@contextmanager
+def started(kind):
+    """`kind` is "up" or "api". With LAB_REUSE set, a lab that is up is used, and left up."""
+    if DIRECTORY.exists():
+        if not os.environ.get("LAB_REUSE"):
+            raise SystemExit(f"{DIRECTORY} exists; run 'tests/e2e/lab down', or set LAB_REUSE=1")
+        yield
+        return
+    try:
+        subprocess.run([SCRIPT, kind, VERSION], check=True)
+        yield
+    finally:
+        subprocess.run([SCRIPT, "down"], check=True)
+
+
+async def run(*words, stdin="", text=True, status=0):
+    async with process(*words, stdin=asyncio.subprocess.PIPE, cwd=ROOT) as child:
+        out, err = await child.communicate(stdin.encode())
+    assert status in (None, child.returncode), f"{words}: {(out + err).decode(errors='replace')}"
+    return out.decode() if text else out
+
+
+async def lab(*words, **options):
+    return await run(SCRIPT, *words, **options)
+
+
+async def kubectl(*words, **options):
+    return await lab("kubectl", *words, **options)
+
+
+async def get(*words):
+    return json.loads(await kubectl("get", *words, "-ojson"))
+
+
+async def apply(*objects):
+    await kubectl("apply", "-f-", stdin="\n".join(map(json.dumps, objects)))
+
+
+async def helm(*words, **options):
+    return await run("helm", f"--kubeconfig={KUBECONFIG}", f"-n{NAMESPACE}", *words, **options)
+
+
+def container(script=None, *, name="app", **limits):
+    command = {"command": ["sh", "-c", script]} if script else {}
+    return {"name": name, "image": "lab.test/busybox:1", "resources": {"limits": limits}, **command}
+
+
+def pod_spec(app, **more):
+    """Bound to the node from the start, so that the kubelet alone decides on it."""
+    return {"containers": [app], "nodeName": NODE, "restartPolicy": "Never", **more}
+
+
+def pod(name, app=None, **more):
+    spec = pod_spec(app or container(), **more)
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+
+
+def job(name, app, **more):
+    spec = {"template": {"spec": pod_spec(app)}, **more}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}
+
+
+async def kubeconfig_of(account, path):
+    """Write a kubeconfig with the rights of a service account or of NODE, and no more."""
+    config = json.loads(await kubectl("config", "view", "--raw", "-ojson"))
+    if account == NODE:
+        token = (DIRECTORY / "tokens.csv").read_text().splitlines()[1].partition(",")[0]
+    else:
+        token = await kubectl("create", "token", account, "-n", NAMESPACE)
+    config["users"][0]["user"] = {"token": token}
+    path.write_text(json.dumps(config))
+    return path
