@@ -3,6 +3,9 @@
 import argparse
 import asyncio
 import shlex
+import shutil
+import sys
+from pathlib import Path
 
 from rich.table import Column, Table
 from rich.text import Text
@@ -88,12 +91,14 @@ def _side_by_side(kubelet: Reply, shim: Reply, topology: Topology) -> Table:
 def _invite(node: Node, settings: Settings) -> None:
     shim, kubelet = (shlex.quote(f"unix://{s}") for s in (settings.listen, settings.kubelet_socket))
     flags = [f"--{name.replace('_', '-')}={shlex.quote(v)}" for name, v in node.flags.items()]
+    script = shutil.which(sys.argv[0])  # In a virtual environment, it is on no other shell's PATH.
+    program = shlex.quote(str(Path(script).absolute())) if script else "podresources-shim"
     print(
         "\nBoth sockets are open until you press Ctrl-C. In another terminal, try:\n",
         f"  knit podres -R {kubelet} list",
         f"  knit podres -R {shim} list",
         f"  grpcurl -plaintext {shim} v1.PodResourcesLister/List",
-        " \\\n    ".join(["  podresources-shim pods", *flags]),
+        " \\\n    ".join([f"  {program} pods", *flags]),
         sep="\n",
         flush=True,
     )

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
@@ -35,6 +36,7 @@ log = logging.getLogger(__name__)
 def run(arguments: argparse.Namespace) -> int:
     settings = resolve(vars(arguments))
     logs.configure(settings.log_level, settings.log_format)
+    gc.freeze()  # Spares every later collection a walk over all that is imported.
     asyncio.run(signals.until_stopped(lambda stop: serve(settings, stop, Timing())))
     return 0
 

@@ -28,8 +28,7 @@ def correct(
     additions: hidden.Additions = {}
     if books.held:
         ambiguous = reply.listed_twice.union(dead_entries)
-        additions = hidden.find(entries, pods, books, ambiguous=ambiguous)
-        entries = hidden.add(entries, additions)
+        entries, additions = hidden.complete(entries, pods, books, ambiguous=ambiguous)
     if split:
         entries = split_memory(entries, books)
     return Correction(reply, dead_entries, additions, entries, reply.encode(entries))
@@ -45,5 +44,10 @@ def follow(alpha: Reply, later: Correction, *, ended: Pods, mode: Mode) -> bytes
         for key in terminated.suspects(alpha, ended, frozenset())
         if key in later.dead or key not in later.reply.by_key
     }
-    entries = terminated.remove(alpha.entries, dead, mode)
-    return alpha.encode(hidden.add(entries, hidden.devices_only(later.additions)))
+    devices = {key: hidden.devices_only(added) for key, added in later.additions.items()}
+    return alpha.encode(
+        [
+            hidden.extend(entry, devices[entry.key]) if devices.get(entry.key) else entry
+            for entry in terminated.remove(alpha.entries, dead, mode)
+        ]
+    )

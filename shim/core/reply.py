@@ -17,6 +17,8 @@ from shim.core.documents import ShapeError
 from shim.core.holdings import ExclusiveId, Holdings
 from shim.core.pods import PodKey
 
+_NO_IDS: frozenset[ExclusiveId] = frozenset()
+
 
 class Entry:
     """One pod of a reply. What it holds is worked out only when someone asks."""
@@ -51,7 +53,14 @@ class Entry:
 
     @cached_property
     def ids(self) -> frozenset[ExclusiveId]:
-        return self.holdings.ids()
+        """Asked of every entry, and so read directly: `holdings` costs several times more."""
+        message = self.message()
+        found: list[ExclusiveId] = [*message.cpu_ids]
+        for container in message.containers:
+            found += container.cpu_ids
+            for group in container.devices:
+                found += [(group.resource_name, id_) for id_ in group.device_ids]
+        return frozenset(found) if found else _NO_IDS
 
     @cached_property
     def emptied(self) -> "Entry":
@@ -100,7 +109,7 @@ class ReplyReader:
             recent.clear()
             raise ShapeError(f"it is not a podresources reply: {error}") from None
         # The kubelet shuffles CPU ids, so one pod comes in several spellings.
-        if len(recent) > 2 * len(entries) + 256:
+        if len(recent) > 6 * len(entries) + 256:
             self._recent = {entry.raw: entry for entry in entries}
 
         by_key = {entry.key: entry for entry in entries}

@@ -1,9 +1,11 @@
 """Where the API server is and who we are to it. The only user of the kubernetes package."""
 
+import importlib.util
 import ipaddress
 import os
 import re
 import ssl
+import sys
 import urllib.request
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,11 +15,17 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import yaml
-from kubernetes.aio import config
-from kubernetes.aio.client import ApiClient, Configuration
 
 from shim import __version__
 from shim.errors import UsageError
+
+# The bodies of these packages only import all their parts, a blocking client among them: 8 MiB.
+for _package in ("kubernetes", "kubernetes.aio"):
+    if _package not in sys.modules and (_spec := importlib.util.find_spec(_package)):
+        sys.modules[_package] = importlib.util.module_from_spec(_spec)
+
+from kubernetes.aio import config  # noqa: E402
+from kubernetes.aio.client import ApiClient, Configuration  # noqa: E402
 
 # The package's asyncio half is only partly annotated.
 _load_in_cluster: Callable[..., None] = config.load_incluster_config

@@ -54,8 +54,8 @@ def listing(*entries):
     return v1.ListPodResourcesResponse(pod_resources=entries).SerializeToString()
 
 
-def corrected(data, pod_objects, files=None, *, mode=Mode.OMIT, split=False):
-    reply = ReplyReader().read(data)
+def corrected(data, pod_objects, files=None, *, mode=Mode.OMIT, split=False, reader=None):
+    reply = (reader or ReplyReader()).read(data)
     pods = parse_pods({"items": pod_objects})
     booked = checkpoints.merge(
         kind.parse(files[kind.path]) for kind in checkpoints.KINDS if kind.path in (files or {})

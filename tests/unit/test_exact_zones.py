@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shim.api import v1_pb2 as v1
+from shim.core.reply import ReplyReader
 from shim.core.terminated import Mode
 from shim.sim import render
 from shim.sim.books import MI, ZONES, Books, Container, Pod
@@ -91,3 +92,19 @@ def test_a_block_that_the_books_do_not_cover_yet_stays_whole():
     state["machineState"]["1"]["memoryMap"]["memory"]["reserved"] = 0
     files["memory_manager_state"] = json.dumps(state).encode()
     assert corrected(data, [], files, split=True).data == data
+
+
+def test_a_checkpoint_that_is_a_step_behind_adds_no_id_of_another_pod():
+    node, pod = one_pod(Container("init", cpus=4, role="init"), Container(cpus=1))
+    reader, known = ReplyReader(), [render.pod_object(pod, "n")]
+
+    def added(*others):
+        data = listing(render.entry(node, pod), *others)
+        correction = corrected(data, known, render.checkpoints(node), reader=reader)
+        return correction.entries[0].containers[-1][1].cpus
+
+    assert added() == (2, 3, 4)
+    assert added({"name": "other", "containers": [{"cpu_ids": [3]}]}) == (2, 4)
+    assert added() == (2, 3, 4)
+    pod.grants["init"].cpus.append(5)
+    assert added() == (2, 3, 4, 5)

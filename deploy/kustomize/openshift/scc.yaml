@@ -2,6 +2,7 @@ apiVersion: security.openshift.io/v1
 kind: SecurityContextConstraints
 metadata:
   name: podresources-shim
+priority: 0
 users:
   - system:serviceaccount:podresources-shim:podresources-shim
   - system:serviceaccount:podresources-shim:rte
@@ -14,6 +15,8 @@ allowHostPorts: false
 allowPrivilegeEscalation: false
 allowPrivilegedContainer: false
 readOnlyRootFilesystem: true
+allowedCapabilities: []
+defaultAddCapabilities: []
 requiredDropCapabilities: [ALL]
 seccompProfiles: [runtime/default]
 runAsUser: {type: MustRunAs, uid: 0}

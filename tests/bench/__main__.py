@@ -1,0 +1,28 @@
+"""`make bench`: prints the figures of docs/performance.md. Name parts to run only those."""
+
+import asyncio
+import os
+import platform
+import sys
+
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Read when grpc is imported.
+
+from tests.bench import calls, footprint, reactions, soak
+
+PARTS = {
+    "calls": calls.side_by_side,
+    "crowd": calls.crowd,
+    "footprint": footprint.measure,
+    "phase": reactions.phase_change,
+    "reactions": reactions.restart_and_wake,
+    "soak": soak.run,
+}
+
+chosen = sys.argv[1:] or list(PARTS)
+if unknown := set(chosen) - PARTS.keys():
+    sys.exit(f"no part {', '.join(sorted(unknown))}; choose from {', '.join(PARTS)}")
+sys.stdout.reconfigure(line_buffering=True)
+print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {platform.machine()}")
+for name in chosen:
+    print(f"\n## {name}")
+    asyncio.run(PARTS[name]())

@@ -1,0 +1,44 @@
+"""What the shim costs by being there."""
+
+import asyncio
+import json
+
+from tests.bench import rig
+from tests.harness import Client, eventually
+
+_IDLE_SECONDS = 120  # Long enough for several renewals of the watch.
+
+
+async def measure():
+    async with rig.full_node(250) as node, rig.shim(node, kubelet_dir=node.root) as shim:
+        print(f"250 pods of {len(json.dumps(rig.real_sized(node.books.pods[0])))} bytes")
+        print(f"from start to serving: {rig.cpu_seconds(shim):.2f} s of CPU")
+
+        for lists in range(2, 12):
+            await asyncio.sleep(1.1)  # A watch that ends sooner lengthens the back-off.
+            node.api.compact()
+            node.api.drop_watches()
+            await eventually(lambda: node.api.requests["list"], lists)
+            for _ in range(20):
+                await shim.call()
+            await shim.http("/metrics")
+        print(f"peak RSS, with 10 relists: {rig.memory_mib(shim, 'VmHWM'):.1f} MiB")
+
+        await shim.channel.close()
+        for label, visit in (("alone", _nobody), ("with List, scrape and probes", _everybody)):
+            before = rig.cpu_seconds(shim)
+            for _ in range(_IDLE_SECONDS // 10):
+                await asyncio.gather(visit(shim), asyncio.sleep(10))
+            share = (rig.cpu_seconds(shim) - before) / _IDLE_SECONDS
+            print(f"idle, {label}: {share:.3%} of a core")
+
+
+async def _nobody(_):
+    pass
+
+
+async def _everybody(shim):
+    async with Client(shim.path) as exporter:
+        await exporter.call()
+    for path in ("/metrics", "/livez", "/readyz"):
+        await shim.http(path)

@@ -1,0 +1,79 @@
+"""A full node to measure against, and the gauges."""
+
+import itertools
+import json
+import re
+import statistics
+import time
+from asyncio.subprocess import DEVNULL
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from shim.sim import render
+from shim.sim.books import MI, Books, Container, Pod
+from shim.sim.node import NAME, simulate
+from tests.harness import COMMAND, RECORDINGS, Client, arguments, eventually, free_port, process
+
+_CPUS = (8, 4, 4, 2, 2, 2, 1, 1, 1, 1, *[0] * 15)  # About one exclusive CPU for each pod.
+_RECORDED = json.loads((RECORDINGS / "1.31.4/finished-job/pods.json").read_text())["items"][0]
+
+
+def real_sized(pod):
+    """A recorded pod's managed fields, volumes and conditions, and a workload's environment."""
+    bare = render.pod_object(pod, NAME)
+    whole = {part: _RECORDED[part] | bare[part] for part in ("metadata", "spec", "status")}
+    for container in whole["spec"]["containers"]:
+        container["env"] = [{"name": f"SETTING_{n}", "value": pod.uid} for n in range(40)]
+    return whole
+
+
+@asynccontextmanager
+async def full_node(count):
+    """A tenth of the pods are terminated, and a fifth have an init container that hides a CPU."""
+    books = Books(cpus_per_zone=count, memory_per_zone=count * 1024 * MI)
+    async with simulate(books) as node:
+        node.kubelet.rate_limited = False
+        for number in range(count):
+            cpus = _CPUS[number % len(_CPUS)]
+            app, helper = Container(cpus=cpus, memory=512 * MI), Container("proxy", memory=64 * MI)
+            init = [Container("init", cpus=cpus + 1, role="init")] * (number % 5 == 2)
+            pod = Pod(f"workload-7c9d8f6b5-{number:05}", (*init, app, helper), zones=(number % 2,))
+            books.admit(pod)
+            books.start(pod)
+            node.listed[pod.namespace, pod.name] = pod
+        for number, pod in enumerate(books.pods):
+            pod.phase = "Succeeded" if number % 10 == 3 else "Running"
+            node.api.put(real_sized(pod))
+        node.write_checkpoints()
+        # Made beforehand, so that the simulator's own time does not drown the differences.
+        node.kubelet.listing = itertools.cycle([node.listing() for _ in range(100)]).__next__
+        yield node
+
+
+@asynccontextmanager
+async def server(listen, *command, port=None):
+    async with process(*command, stderr=DEVNULL) as child, Client(listen, port) as client:
+        await eventually(Path(listen).exists, timeout=60)
+        client.process = child
+        yield client
+
+
+def shim(node, name="shim", *, command=COMMAND, **more):
+    """In its own process, with probes and metrics on, as the chart runs it."""
+    port, listen = free_port(), node.directory / f"{name}.sock"
+    flags = {**node.flags, "listen": listen, "http": f"127.0.0.1:{port}", **more}
+    return server(listen, *command, "serve", *arguments(flags), port=port)
+
+
+def cpu_seconds(client):
+    return time.clock_gettime(~client.process.pid << 3 | 2)  # clock_getcpuclockid(3)
+
+
+def memory_mib(client, field):
+    status = Path(f"/proc/{client.process.pid}/status").read_text()
+    return int(re.search(rf"{field}:\s+(\d+)", status)[1]) / 1024
+
+
+def percentiles(seconds):
+    cuts = statistics.quantiles(seconds, n=100, method="inclusive")
+    return f"p50 {1000 * cuts[49]:6.2f} ms, p99 {1000 * cuts[98]:6.2f} ms"

@@ -1,0 +1,100 @@
+"""100,000 pod lives, with every reply judged, while watches drop and the kubelet restarts."""
+
+import asyncio
+import os
+import signal
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+
+import grpc
+
+from shim.sim import render
+from shim.sim.books import MI, Books
+from shim.sim.node import NAME, simulate
+from tests.bench import rig
+from tests.harness import eventually, pod
+
+LIVES, BATCH = 100_000, 25
+_COUNTED = (sys.executable, "-m", "tests.bench.counted")
+
+
+class Judge:
+    """A reply is wrong if it lacks a pod that was live from the call's start to its end."""
+
+    def __init__(self, node, shim):
+        self.node, self.shim, self.tally = node, shim, Counter(replies=0, wrong=0, errors=0)
+
+    async def names(self):
+        live = [each for each in self.node.listed.values() if not each.ended]
+        try:
+            listed = await self.shim.names()
+        except grpc.aio.AioRpcError:
+            self.tally["errors"] += 1
+            raise
+        self.tally["replies"] += 1
+        self.tally["wrong"] += any(not p.ended and p.name not in listed for p in live)
+        return listed
+
+    async def poll(self):
+        while True:
+            with suppress(grpc.aio.AioRpcError):
+                await self.names()
+            await asyncio.sleep(0.01)
+
+
+async def run():
+    started = time.monotonic()
+    async with simulate(Books(cpus_per_zone=64, memory_per_zone=2**14 * MI)) as node:
+        steady = sorted(node.run(pod(f"steady-{n}", cpus=1)).name for n in range(20))
+        options = {"kubelet_dir": node.root, "notify_file": node.directory / "notify"}
+        async with rig.shim(node, command=_COUNTED, **options) as shim:
+            judge = Judge(node, shim)
+            for first in range(0, LIVES, 10_000):
+                poller = asyncio.create_task(judge.poll())
+                for lived in range(first, first + 10_000, BATCH):
+                    await _live_a_batch(node, judge, lived, steady)
+                poller.cancel()
+                print(f"{first + 10_000:7} lives: {await _vital_signs(shim)}")
+    print(f"{dict(judge.tally)} in {time.monotonic() - started:.0f} s")
+    assert not judge.tally["wrong"]
+
+
+async def _live_a_batch(node, judge, lived, steady):
+    """Every other name is reused, as a StatefulSet's are."""
+    batch = [pod(f"p{n if n % 2 else lived + n}", cpus=1, zones=(1,)) for n in range(BATCH)]
+    for each in batch:
+        node.books.admit(each)
+        node.listed[each.namespace, each.name] = each
+    node.write_checkpoints()
+    _set_phase(node, batch, "Running")
+    await eventually(judge.names)
+    if lived % 1000 == 500:
+        if lived % 2000 == 500:
+            node.api.compact()
+        node.api.drop_watches()
+    _set_phase(node, batch, "Succeeded")
+    if lived % 2500 == 1250:
+        await node.kubelet.stop()
+        await asyncio.sleep(0.1)
+        await node.kubelet.start()
+    await eventually(judge.names, steady)
+    for each in batch:
+        node.delete(each)
+
+
+def _set_phase(node, batch, phase):
+    for each in batch:
+        each.phase = phase
+        node.api.put(render.pod_object(each, NAME))
+
+
+async def _vital_signs(shim):
+    await asyncio.sleep(1.5)
+    shim.process.send_signal(signal.SIGUSR1)
+    tasks = int(await shim.process.stdout.readline())
+    descriptors = len(os.listdir(f"/proc/{shim.process.pid}/fd"))  # noqa: PTH208
+    series = sum(line[0] != "#" for line in (await shim.http("/metrics"))[1].splitlines())
+    rss = rig.memory_mib(shim, "VmRSS")
+    return f"RSS {rss:.1f} MiB, {tasks} tasks, {descriptors} descriptors, {series} series"
