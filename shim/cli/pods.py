@@ -12,6 +12,7 @@ from shim.core.explain import Explanation, describe, explain
 from shim.core.terminated import Mode
 from shim.errors import UsageError
 
+_NAME_WIDTH = 28
 _STYLES = {"drop": "yellow", "empty": "yellow", "add": "red", "split": "cyan", "keep": ""}
 
 
@@ -50,7 +51,7 @@ def _document(pod: Explanation) -> Document:
 
 def _table(pods: list[Explanation]) -> Table:
     table = output.table(
-        Column("POD", max_width=25),
+        Column("POD", max_width=_NAME_WIDTH),
         Column("PHASE", no_wrap=True, max_width=9),
         Column("WHAT THE SHIM DOES, AND WHAT IS HELD"),
     )
@@ -60,7 +61,7 @@ def _table(pods: list[Explanation]) -> Table:
             *(output.plain(line, "dim") for line in describe(pod.listed)),
             *(output.plain(f"+ {line}", "red") for line in describe(pod.hidden)),
         ]
-        table.add_row(
-            output.plain(pod.key), output.plain(pod.phase or "?"), Text("\n").join(details)
-        )
+        fits = len(str(pod.key)) <= _NAME_WIDTH
+        name = output.lines([pod.key] if fits else [f"{pod.key.namespace}/", pod.key.name])
+        table.add_row(name, output.plain(pod.phase or "?"), Text("\n").join(details))
     return table

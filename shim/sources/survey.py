@@ -103,7 +103,7 @@ class _Survey:
             )
 
     async def _read_checkpoints(self) -> None:
-        root = self.places.kubelet_root
+        root, absent = self.places.kubelet_root, []
         for kind in checkpoints.KINDS:
             name = checkpoint_file(kind)
             try:
@@ -111,15 +111,18 @@ class _Survey:
                     raise FileNotFoundError
                 data = await read_checkpoint(root / kind.path)
                 self.node.checkpoints[kind], self.files[name] = kind.parse(data), data
+            except FileNotFoundError:
+                absent.append(kind)
+            except PermissionError:
+                self.node.missing[name] = f"{kind.path} is root's alone; run as root"
             except (OSError, ShapeError) as error:
-                why = (
-                    "was not found"
-                    if isinstance(error, FileNotFoundError)
-                    else f"is unreadable ({error})"
-                )
-                self.node.missing[name] = (
-                    f"{kind.path} {why}; mount the kubelet's root, and pass it as --kubelet-dir"
-                )
+                self.node.missing[name] = f"{kind.path} is unreadable: {error}"
+        for kind in absent:
+            self.node.missing[checkpoint_file(kind)] = (
+                f"the kubelet has written no {kind.path}"
+                if len(absent) < len(checkpoints.KINDS)
+                else f"{kind.path} was not found; mount the kubelet's root, and pass --kubelet-dir"
+            )
 
     def _read_host(self, name: str, read: Callable[[], bytes], remedy: str) -> None:
         try:

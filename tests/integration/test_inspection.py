@@ -185,3 +185,11 @@ async def test_watch_follows_the_node_and_outlives_the_kubelet(node):
         assert free_by_zone(latest)["0"]["cpu"] == 7
         child.send_signal(signal.SIGINT)
         assert ((await child.communicate())[1], child.returncode) == (b"", 130)
+
+
+async def test_a_mount_is_asked_for_only_if_no_checkpoint_is_in_sight(node):
+    (node.root / "cpu_manager_state").unlink()
+    (caveat,) = (await live(node, "zones"))[1]["caveats"]
+    assert caveat.endswith("the kubelet has written no cpu_manager_state.")
+    (caveat,) = (await live(node, "zones", kubelet_dir=node.directory))[1]["caveats"]
+    assert "mount the kubelet's root" in caveat

@@ -1,0 +1,34 @@
+import asyncio
+
+import pytest
+
+from tests import lab
+from tests.e2e.steps import install, wait
+from tests.harness import Client
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cluster():
+    with lab.started("up"):
+        asyncio.run(install())
+        yield
+
+
+@pytest.fixture(autouse=True)
+async def _empty_node():
+    yield
+    await lab.kubectl("delete", "jobs,pods,secrets", "--all", "--cascade=foreground")
+
+
+@pytest.fixture
+async def kubelet():
+    async with Client(lab.DIRECTORY / "kubelet.sock") as client:
+        yield client
+
+
+@pytest.fixture
+async def shim():
+    """The chart's pod, through a relay to its socket on the node."""
+    async with Client(lab.DIRECTORY / "shim.sock") as client:
+        await wait(client.names)
+        yield client
