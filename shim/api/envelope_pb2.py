@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17shim/api/envelope.proto\x12\x04shim\"!\n\x08\x45nvelope\x12\x15\n\rpod_resources\x18\x01 \x03(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17shim/api/envelope.proto\x12\x04shim\"!\n\x08\x45nvelope\x12\x15\n\rpod_resources\x18\x01 \x03(\x0c\"\xb9\x01\n\x03Ids\x12(\n\ncontainers\x18\x03 \x01(\x0b\x32\x14.shim.Ids.Containers\x12\x0f\n\x07\x63pu_ids\x18\x04 \x03(\x03\x1a\x34\n\x07\x44\x65vices\x12\x15\n\rresource_name\x18\x01 \x01(\t\x12\x12\n\ndevice_ids\x18\x02 \x03(\t\x1a\x41\n\nContainers\x12\"\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x11.shim.Ids.Devices\x12\x0f\n\x07\x63pu_ids\x18\x03 \x03(\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,4 +33,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ENVELOPE']._serialized_start=33
   _globals['_ENVELOPE']._serialized_end=66
+  _globals['_IDS']._serialized_start=69
+  _globals['_IDS']._serialized_end=254
+  _globals['_IDS_DEVICES']._serialized_start=135
+  _globals['_IDS_DEVICES']._serialized_end=187
+  _globals['_IDS_CONTAINERS']._serialized_start=189
+  _globals['_IDS_CONTAINERS']._serialized_end=254
 # @@protoc_insertion_point(module_scope)

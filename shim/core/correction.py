@@ -27,8 +27,10 @@ def correct(
     entries = terminated.remove(reply.entries, set(dead_entries.values()), mode)
     additions: hidden.Additions = {}
     if books.held:
-        ambiguous = reply.listed_twice.union(dead_entries)
-        entries, additions = hidden.complete(entries, pods, books, ambiguous=ambiguous)
+        live = reply.by_key.copy()
+        for key in reply.listed_twice.union(dead_entries):
+            del live[key]
+        entries, additions = hidden.complete(entries, live, pods, books)
     if split:
         entries = split_memory(entries, books)
     return Correction(reply, dead_entries, additions, entries, reply.encode(entries))

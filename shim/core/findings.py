@@ -174,7 +174,7 @@ def duplicate_assignment(node: Node) -> Iterator[Finding]:
     reply, _ = node.need_reply(), node.need_pods()
     holders: defaultdict[ExclusiveId, list[PodKey]] = defaultdict(list)
     for entry in reply.entries:
-        for id_ in entry.ids if entry.key not in node.suspects else ():
+        for id_ in entry.holdings.ids() if entry.key not in node.suspects else ():
             holders[id_].append(entry.key)
     if shared := {id_: sorted(keys) for id_, keys in holders.items() if len(keys) > 1}:
         yield Finding(

@@ -13,7 +13,7 @@ from shim.core import holdings
 from shim.core.checkpoints import Books
 from shim.core.holdings import ExclusiveId, Holdings
 from shim.core.pods import Pod, PodKey, Pods
-from shim.core.reply import Entry
+from shim.core.reply import Entry, listed_ids
 
 Containers = tuple[tuple[str, Holdings], ...]
 Additions = Mapping[PodKey, Containers]
@@ -33,34 +33,34 @@ _remembered: WeakKeyDictionary[Entry, _Completion] = WeakKeyDictionary()
 
 
 def complete(
-    entries: list[Entry], pods: Pods, books: Books, *, ambiguous: Set[PodKey]
+    entries: list[Entry], live: Mapping[PodKey, Entry], pods: Pods, books: Books
 ) -> tuple[list[Entry], Additions]:
+    """`live` holds those of the entries whose pod is beyond doubt."""
     candidates = [
-        (entry.key, index, completion)
-        for index, entry in enumerate(entries)
-        if (pod := pods.get(entry.key))
-        and pod.init_containers
-        and entry.key not in ambiguous
+        (pod.key, entry, completion)
+        for pod in pods.values()
+        if pod.init_containers
+        and (entry := live.get(pod.key))
         and (booked := books.held.get(pod.kubelet_uid))
         and (completion := _alone(entry, pod, booked)).entry
     ]
     if not candidates:
         return entries, {}
-    taken: set[ExclusiveId] = set().union(*[entry.ids for entry in entries])
-    result, additions = list(entries), {}
-    for key, index, completion in sorted(candidates):  # The kubelet's order is random.
+    taken = listed_ids(entries)
+    completed, additions = {}, {}
+    for key, entry, completion in sorted(candidates):
         if not taken.isdisjoint(completion.ids):
-            completion = _complete(entries[index], completion.pod, completion.booked, taken)
+            completion = _complete(entry, completion.pod, completion.booked, taken)
         if completion.entry:
             taken |= completion.ids
-            result[index], additions[key] = completion.entry, completion.containers
-    return result, additions
+            completed[entry], additions[key] = completion.entry, completion.containers
+    return list(map(completed.get, entries, entries)), additions
 
 
 def _alone(entry: Entry, pod: Pod, booked: Mapping[str, Holdings]) -> _Completion:
     known = _remembered.get(entry)
     if not known or (known.pod, known.booked) != (pod, booked):
-        known = _remembered[entry] = _complete(entry, pod, booked, entry.ids)
+        known = _remembered[entry] = _complete(entry, pod, booked, listed_ids([entry]))
     return known
 
 

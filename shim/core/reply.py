@@ -11,13 +11,11 @@ from functools import cached_property
 from google.protobuf.message import DecodeError
 
 from shim.api import v1_pb2 as v1
-from shim.api.envelope_pb2 import Envelope
+from shim.api.envelope_pb2 import Envelope, Ids
 from shim.core import holdings
 from shim.core.documents import ShapeError
 from shim.core.holdings import ExclusiveId, Holdings
 from shim.core.pods import PodKey
-
-_NO_IDS: frozenset[ExclusiveId] = frozenset()
 
 
 class Entry:
@@ -52,17 +50,6 @@ class Entry:
         return total._replace(cpus=cpus, memory=self.pod_level.memory + others)
 
     @cached_property
-    def ids(self) -> frozenset[ExclusiveId]:
-        """Asked of every entry, and so read directly: `holdings` costs several times more."""
-        message = self.message()
-        found: list[ExclusiveId] = [*message.cpu_ids]
-        for container in message.containers:
-            found += container.cpu_ids
-            for group in container.devices:
-                found += [(group.resource_name, id_) for id_ in group.device_ids]
-        return frozenset(found) if found else _NO_IDS
-
-    @cached_property
     def emptied(self) -> "Entry":
         message = self.message()
         names = [v1.ContainerResources(name=each.name) for each in message.containers]
@@ -73,6 +60,13 @@ class Entry:
     def holds_anything(self) -> bool:
         """True for unknown fields too: they may be a new kind of resource."""
         return len(self.raw) > len(self.emptied.raw)
+
+
+def listed_ids(entries: Sequence[Entry]) -> set[ExclusiveId]:
+    found = Ids.FromString(b"".join([entry.raw for entry in entries]))
+    groups = found.containers.devices
+    devices = [(group.resource_name, id_) for group in groups for id_ in group.device_ids]
+    return {*found.cpu_ids[:], *found.containers.cpu_ids[:], *devices}
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,31 +85,38 @@ class Reply:
         return envelope.SerializeToString() + self.unknown_fields
 
 
+class _Recent(dict[bytes, tuple[PodKey, Entry]]):
+    """Parses on a miss, so that looking up a whole reply needs no loop in Python."""
+
+    def __missing__(self, raw: bytes) -> tuple[PodKey, Entry]:
+        entry = Entry(raw)
+        pair = self[raw] = entry.key, entry
+        return pair
+
+
 class ReplyReader:
     """Parses replies, reusing recent entries: most of a node is the same from call to call."""
 
     def __init__(self) -> None:
-        self._recent: dict[bytes, Entry] = {}
+        self._recent = _Recent()
 
     def read(self, data: bytes) -> Reply:
-        recent = self._recent
         try:
             envelope = Envelope.FromString(data)
-            entries = [
-                recent.get(raw) or recent.setdefault(raw, Entry(raw))
-                for raw in envelope.pod_resources[:]
-            ]
+            pairs = list(map(self._recent.__getitem__, envelope.pod_resources[:]))
         except DecodeError as error:
-            recent.clear()
+            self._recent.clear()
             raise ShapeError(f"it is not a podresources reply: {error}") from None
         # The kubelet shuffles CPU ids, so one pod comes in several spellings.
-        if len(recent) > 6 * len(entries) + 256:
-            self._recent = {entry.raw: entry for entry in entries}
+        if len(self._recent) > 6 * len(pairs) + 256:
+            self._recent = _Recent((entry.raw, (key, entry)) for key, entry in pairs)
 
-        by_key = {entry.key: entry for entry in entries}
+        by_key = dict(pairs)
+        entries = list(by_key.values())
         twice: frozenset[PodKey] = frozenset()
-        if len(by_key) < len(entries):
-            counts = Counter(entry.key for entry in entries)
+        if len(by_key) < len(pairs):
+            entries = [entry for _, entry in pairs]
+            counts = Counter(key for key, _ in pairs)
             twice = frozenset(key for key, count in counts.items() if count > 1)
         envelope.ClearField("pod_resources")
         return Reply(data, entries, by_key, twice, envelope.SerializeToString())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import grpc
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
@@ -37,10 +38,13 @@ class Metrics:
             buckets=_BUCKETS,
             registry=self.registry,
         )
+        # Finding a series by its labels costs more than counting in it.
+        self._calls_of = cache(lambda method, code: self._calls.labels(method, code.name))
+        self._latency_of = cache(self._latency.labels)
 
     def observe(self, method: str, code: grpc.StatusCode, seconds: float) -> None:
-        self._calls.labels(method, code.name).inc()
-        self._latency.labels(method).observe(seconds)
+        self._calls_of(method, code).inc()
+        self._latency_of(method).observe(seconds)
 
 
 @dataclass(eq=False, kw_only=True)

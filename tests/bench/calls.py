@@ -7,6 +7,7 @@ import time
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from shim.timing import Timing
 from tests.bench import rig
 from tests.harness import Client, eventually, polling
 
@@ -22,6 +23,7 @@ async def side_by_side():
             for name, client in subjects.items():
                 live = count - len(range(3, count, 10)) * name.startswith("shim")
                 await eventually(lambda client=client: _length(client), live)
+            await asyncio.sleep(Timing().kubelet_doubt)  # The steady state, which is what lasts.
             await _take_turns(subjects, 60)
             servers = {name: client for name, client in subjects.items() if name != "direct"}
             before = {name: rig.cpu_seconds(client) for name, client in servers.items()}

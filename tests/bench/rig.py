@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import random
 import re
 import statistics
 import time
@@ -9,6 +10,7 @@ from asyncio.subprocess import DEVNULL
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from shim.api.envelope_pb2 import Envelope
 from shim.sim import render
 from shim.sim.books import MI, Books, Container, Pod
 from shim.sim.node import NAME, simulate
@@ -46,8 +48,19 @@ async def full_node(count):
             node.api.put(real_sized(pod))
         node.write_checkpoints()
         # Made beforehand, so that the simulator's own time does not drown the differences.
-        node.kubelet.listing = itertools.cycle([node.listing() for _ in range(100)]).__next__
+        node.kubelet.listing = itertools.cycle(list(_listings(books, 400))).__next__
         yield node
+
+
+def _listings(books, count):
+    """Pods and CPU ids come in a new order each time, as they do from a kubelet."""
+    entries = {pod: render.entry(books, pod).SerializeToString() for pod in books.pods}
+    for _ in range(count):
+        for pod in books.pods:
+            if len(pod.grants["app"].cpus) > 1:
+                entries[pod] = render.entry(books, pod).SerializeToString()
+        shuffled = random.sample(list(entries.values()), len(entries))
+        yield Envelope(pod_resources=shuffled).SerializeToString()
 
 
 @asynccontextmanager
