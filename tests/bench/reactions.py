@@ -55,6 +55,7 @@ def _admin():
 
 async def restart_and_wake(times=40):
     async with simulate() as node:
+        node.run(pod("web"))
         bell = node.directory / "notify"
         async with rig.shim(node, kubelet_dir=node.root, notify_file=bell) as shim:
             returns, wakes = [], []
