@@ -9,7 +9,7 @@ from shim.core.checkpoints import CPU, KINDS
 from shim.errors import UsageError
 
 _KUBELETS_OWN = (
-    *("pod-resources", "device-plugins", "pods", "plugins", "plugins_registry", "pki"),
+    *("device-plugins", "pods", "plugins", "plugins_registry", "pki"),
     *(kind.path for kind in KINDS),
 )
 
@@ -49,6 +49,8 @@ def _check_listen(settings: Settings) -> None:
             raise UsageError(
                 f"--listen {listen} is the kubelet's own socket; choose a path in another directory"
             )
+    if _is_within(listen, _kubelets_files(settings)):
+        raise _kubelets_own("--listen", listen)
     if listen.is_symlink() or (listen.exists() and not listen.is_socket()):
         raise UsageError(f"--listen {listen} exists and is not a socket; choose another path")
     _check_can_create("--listen", listen)
@@ -64,17 +66,14 @@ def _check_notify_dir(directory: Path, settings: Settings) -> None:
     if any((directory / kind.path).exists() for kind in KINDS if kind is not CPU):
         raise _kubelets_own("--notify-dir", directory)
     _check_bell("--notify-dir", directory / CPU.path, settings)
-    _check_can_create("--notify-dir", directory / "device-plugins/any")
+    _check_bell("--notify-dir", directory / "device-plugins/any", settings)
 
 
 def _check_bell(flag: str, file: Path, settings: Settings) -> None:
-    real = Path(os.path.realpath(file))
-    own = [root / name for root in _roots(settings) for name in _KUBELETS_OWN]
-    for place in (real, *real.parents):
-        if any(_same_place(place, path) for path in (settings.kubelet_socket, *own)):
-            raise _kubelets_own(flag, file)
-    if _same_place(file, settings.listen):
-        raise UsageError(f"{flag} and --listen are both {file}; give each its own path")
+    if _is_within(file, _kubelets_files(settings, "pod-resources")):
+        raise _kubelets_own(flag, file)
+    if _is_within(file, [settings.listen]) or _is_within(settings.listen, [file]):
+        raise UsageError(f"{flag} and --listen {settings.listen} collide; give each its own path")
     if file.is_symlink() or (file.exists() and (not file.is_file() or file.stat().st_size)):
         raise UsageError(f"{flag}: {file} exists and is not an empty file; choose another path")
     if not (file.exists() and os.access(file, os.W_OK)):
@@ -83,7 +82,7 @@ def _check_bell(flag: str, file: Path, settings: Settings) -> None:
 
 def _kubelets_own(flag: str, path: Path) -> UsageError:
     return UsageError(
-        f"{flag}: {path} is among the kubelet's own files; choose a path beside the shim's socket"
+        f"{flag}: {path} is among the kubelet's own files; choose a directory of the shim's own"
     )
 
 
@@ -93,12 +92,22 @@ def _check_can_create(flag: str, path: Path) -> None:
         raise UsageError(f"{flag}: {nearest} is not a writable directory; choose another path")
 
 
+def _kubelets_files(settings: Settings, *more: str) -> list[Path]:
+    own = [root / name for root in _roots(settings) for name in (*_KUBELETS_OWN, *more)]
+    return [settings.kubelet_socket, *own]
+
+
 def _roots(settings: Settings) -> set[Path]:
     roots = {settings.kubelet_dir}
     for socket in (settings.kubelet_socket, Path(KUBELET_SOCKET)):
         if socket.parent.name == "pod-resources":
             roots.add(socket.parent.parent)
     return {root for root in roots if root}
+
+
+def _is_within(path: Path, places: list[Path]) -> bool:
+    real = Path(os.path.realpath(path))
+    return any(_same_place(each, place) for each in (real, *real.parents) for place in places)
 
 
 def _same_place(one: Path, other: Path) -> bool:

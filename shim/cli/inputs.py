@@ -17,7 +17,7 @@ from shim.sources import archive
 
 def read_files(arguments: argparse.Namespace, *, check_setup: bool = False) -> tuple[Files, Node]:
     if arguments.source is None:
-        logging.disable()  # Whatever fails is part of the result.
+        logging.basicConfig(handlers=[logging.NullHandler()])  # Failures are part of the result.
         files = asyncio.run(read_live(resolve(vars(arguments)), check_setup=check_setup))
         return files, snapshot.parse(files)
     try:

@@ -13,7 +13,7 @@ from shim.core import documents, pods
 from shim.core.documents import Document, ShapeError, required
 from shim.core.pods import Pod, PodKey
 from shim.errors import UsageError
-from shim.sources.credentials import Client, Credentials
+from shim.sources.credentials import Client, Credentials, PluginError
 
 MAX_OBJECT_BYTES = 8 * 2**20
 MAX_LIST_BYTES = 64 * 2**20
@@ -45,8 +45,8 @@ class ApiServer:
         self._connecting = asyncio.Lock()
 
     async def __aenter__(self) -> "ApiServer":
-        """Raise UsageError for bad credentials. A slow exec plugin is waited for later."""
-        with suppress(TimeoutError):
+        """Raise UsageError for bad credentials. A slow or failing exec plugin is waited for."""
+        with suppress(TimeoutError, PluginError):
             async with asyncio.timeout(_PLUGIN_PATIENCE_AT_START):
                 self._client = await self._credentials.connect()
         return self
@@ -128,7 +128,7 @@ class ApiServer:
         try:
             yield client
         except (ApiError, aiohttp.ClientError) as error:
-            # A failed exec plugin leaves us anonymous, which is a 403. A bad certificate fails TLS.
+            # Without credentials we are anonymous, which is a 403. A bad certificate fails TLS.
             suspect = not isinstance(error, ApiError) or error.status in (401, 403)
             if suspect and self._client is client:
                 self._client = None

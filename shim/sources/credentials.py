@@ -2,13 +2,14 @@
 
 import importlib.util
 import ipaddress
+import logging
 import os
 import re
 import ssl
 import sys
 import urllib.request
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -30,6 +31,10 @@ from kubernetes.aio.client import ApiClient, Configuration  # noqa: E402
 # The package's asyncio half is only partly annotated.
 _load_in_cluster: Callable[..., None] = config.load_incluster_config
 _load_kubeconfig: Callable[..., Any] = config.load_kube_config
+
+
+class PluginError(UsageError):
+    """An exec plugin gave no credentials. Unlike a malformed file, that may pass."""
 
 
 class Client:
@@ -65,11 +70,14 @@ class Credentials:
         configuration = Configuration()
         try:
             if paths:
-                await _load_kubeconfig(paths, self.context, configuration, persist_config=False)
+                with _plugin_failures_raised():
+                    await _load_kubeconfig(paths, self.context, configuration, persist_config=False)
             else:
                 _load_in_cluster(configuration)
             _adjust(configuration)
             return Client(configuration)
+        except PluginError:
+            raise
         except Exception as error:  # The loader raises whatever a malformed file trips over.
             source = f"the kubeconfig {paths}" if paths else "the pod's service account"
             fix = "mend it, or name another with --kubeconfig or --context"
@@ -87,6 +95,29 @@ class Credentials:
                 f"there is no kubeconfig at {paths}; pass --kubeconfig FILE, or run in a pod"
             )
         return paths
+
+
+@contextmanager
+def _plugin_failures_raised() -> Iterator[None]:
+    """The loader only logs them, and goes on without credentials."""
+    logger = logging.getLogger("kubernetes.aio.config.kube_config")
+    records: list[logging.LogRecord] = []
+
+    def keep(record: logging.LogRecord) -> bool:
+        records.append(record)
+        return False
+
+    logger.addFilter(keep)
+    try:
+        yield
+    finally:
+        logger.removeFilter(keep)
+    for record in records:
+        if record.levelno >= logging.ERROR:
+            raise PluginError(
+                f"the kubeconfig's exec plugin failed: {record.getMessage()[:200]}; install or"
+                " mend its command"
+            )
 
 
 def _adjust(configuration: Configuration) -> None:

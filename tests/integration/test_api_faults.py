@@ -173,6 +173,14 @@ async def test_credentials_are_read_again_when_they_stop_working(node, kind):
         await eventually(shim.names, [])
 
 
+async def test_a_missing_exec_plugin_is_named_once(node, logged):
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "/no/such/plugin"}
+    (node.directory / "kubeconfig").write_text(node.api.kubeconfig({"exec": plugin}))
+    async with running(node.flags, sync_timeout="0s") as shim:
+        await eventually(lambda: _at_least(shim.metric("watch_restarts_total", result="failed"), 3))
+    assert logged("exec plugin failed") == logged("/no/such/plugin") == 1
+
+
 async def _at_least(value, least):
     return await value >= least
 
