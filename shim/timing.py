@@ -8,7 +8,8 @@ class Timing:
     call: float = 8.0  # Under the exporters' 10 s, so that they hear why a call failed.
     kubelet_gap: float = 1 / 48  # Under 50 calls a second even when two arrive bunched.
     kubelet_doubt: float = 30.0
-    confirmation: float = 1.0
+    confirmation: float = 1.0  # How long callers wait for a GET.
+    confirmation_request: float = 5.0
     confirmation_pause: tuple[float, float] = (1.0, 10.0)
 
     request: float = 30.0

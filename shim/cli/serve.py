@@ -4,7 +4,7 @@ import argparse
 import asyncio
 import gc
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Coroutine
 from contextlib import AsyncExitStack, suppress
 from time import monotonic
 
@@ -120,27 +120,34 @@ class _Shim:
                 raise FaultError(f"{tasks[task]} died; restart the shim, and report its log")
 
     async def _listen(self) -> None:
-        await self._await_first_pods()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.watch.synced.wait(), self.settings.sync_timeout)
+        reported = None
+        while (obstacle := await self._rehearse()) and is_listening(self.settings.listen):
+            if obstacle != reported:
+                log.warning("%s; leaving the socket to the instance that serves it", obstacle)
+                reported = obstacle
+            await asyncio.sleep(self.timing.socket_check)
+        if not self.watch.synced.is_set():
+            self.watch.report_unusable("did not arrive within --sync-timeout")
         if self.bells:
             self.watch.on_change = self.waker.note
-        # Confirm the dead before callers come, so that even the first reply is filtered.
-        with suppress(CallError):
-            await self.view.correction(b"", monotonic() + 1.5 * self.timing.confirmation)
-        if is_listening(self.settings.listen):
-            await self.confirmations.settle(timeout=self.timing.call)
         await self.listener.publish()
         log.info("podresources-shim %s serves %s", __version__, self.settings.listen)
         await self.listener.keep()
 
-    async def _await_first_pods(self) -> None:
-        if await _within(self.settings.sync_timeout, self.watch.synced.wait):
-            return
-        if is_listening(self.settings.listen):
-            log.warning("no pod list yet; leaving the socket to the instance that serves it")
-        while is_listening(self.settings.listen):
-            if await _within(self.timing.socket_check, self.watch.synced.wait):
-                return
-        self.watch.report_unusable("did not arrive within --sync-timeout")
+    async def _rehearse(self) -> str | None:
+        """Confirm the dead before callers come. Return why they would not get a filtered reply."""
+        if not self.watch.usable:
+            return "pod phases are not known"
+        try:
+            await self.view.correction(b"", monotonic() + 1.5 * self.timing.confirmation)
+        except CallError as error:
+            return error.details
+        patience = self.timing.call if is_listening(self.settings.listen) else 0
+        if not await self.confirmations.settle(timeout=patience):
+            return "terminated pods cannot be confirmed"
+        return None
 
     def _hang_bells(self) -> None:
         for bell in self.bells:
@@ -177,13 +184,6 @@ class _Shim:
             return parse_topology(sysfs.read_cpu_lists(self.settings.sysfs))
         except (OSError, ShapeError):
             return {}
-
-
-async def _within(seconds: float, wait: Callable[[], Awaitable[object]]) -> bool:
-    with suppress(TimeoutError):
-        await asyncio.wait_for(wait(), seconds)
-        return True
-    return False
 
 
 async def _cancel(task: asyncio.Task[object]) -> None:

@@ -43,7 +43,7 @@ def follow(alpha: Reply, later: Correction, *, ended: Pods, mode: Mode) -> bytes
     """
     dead = {
         alpha.by_key[key]
-        for key in terminated.suspects(alpha, ended, frozenset())
+        for key in terminated.suspects(alpha, ended, Books())
         if key in later.dead or key not in later.reply.by_key
     }
     devices = {key: hidden.devices_only(added) for key, added in later.additions.items()}

@@ -86,7 +86,7 @@ class Node:
     @cached_property
     def suspects(self) -> dict[PodKey, Pod]:
         ended = {key: pod for key, pod in (self.pods or {}).items() if pod.terminated}
-        return terminated.suspects(self.need_reply(), ended, self.books.uids)
+        return terminated.suspects(self.need_reply(), ended, self.books)
 
     @cached_property
     def correction(self) -> Correction:

@@ -59,6 +59,11 @@ class Pod:
         return self.terminal_phase and not any(status.running for status in self.statuses)
 
     @property
+    def under_way(self) -> bool:
+        """Running, or admitted and still starting: only then has a Pending pod any statuses."""
+        return self.phase == "Running" or (self.phase == "Pending" and bool(self.statuses))
+
+    @property
     def mirror(self) -> bool:
         return self.config_hash is not None
 

@@ -30,6 +30,8 @@ class _Inquiry:
     suspect: Pod
     holdings: Holdings
     task: asyncio.Task[None] | None = None
+    awaited_until: float = 0.0
+    answered: bool = False
     confirmed: bool = False
     ask_again_at: float = 0.0
     namesake: Pod | None = None
@@ -74,7 +76,8 @@ class Confirmations:
         if may_ask and monotonic() >= self._paused_until:
             unsettled = [inquiry for inquiry in inquiries.values() if not inquiry.confirmed]
             if tasks := [task for inquiry in unsettled if (task := self._pursue(inquiry))]:
-                await asyncio.wait(tasks, timeout=self._timing.confirmation)
+                latest = max(inquiry.awaited_until for inquiry in unsettled if inquiry.task)
+                await asyncio.wait(tasks, timeout=latest - monotonic())
 
         namesakes = {}
         for key, inquiry in inquiries.items():
@@ -84,10 +87,11 @@ class Confirmations:
                 namesakes[key] = inquiry.namesake
         return Verdicts(dead, namesakes)
 
-    async def settle(self, *, timeout: float) -> None:
-        """Wait for the GETs that are under way."""
+    async def settle(self, *, timeout: float) -> bool:
+        """Wait for the GETs that are under way, and return whether every question has an answer."""
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=timeout)
+        return all(inquiry.answered for inquiry in self._inquiries.values())
 
     def close(self) -> None:
         for task in self._tasks:
@@ -96,6 +100,7 @@ class Confirmations:
     def _pursue(self, inquiry: _Inquiry) -> asyncio.Task[None] | None:
         if not inquiry.task and monotonic() >= inquiry.ask_again_at:
             inquiry.task = asyncio.create_task(self._ask(inquiry))
+            inquiry.awaited_until = monotonic() + self._timing.confirmation
             self._tasks.add(inquiry.task)
             inquiry.task.add_done_callback(self._tasks.discard)
         return inquiry.task
@@ -107,7 +112,7 @@ class Confirmations:
                 # While this one queued, the server may have failed or the question lapsed.
                 if monotonic() < self._paused_until or key not in self._inquiries:
                     return
-                current = await self._api.get_pod(key, timeout=self._timing.confirmation)
+                current = await self._api.get_pod(key, timeout=self._timing.confirmation_request)
         except ApiError as error:
             self._note_failure(error)
             return
@@ -115,6 +120,7 @@ class Confirmations:
             inquiry.task = None
         self._backoff.reset()
         self._failing = False
+        inquiry.answered = True
         inquiry.confirmed = terminated.confirms(inquiry.suspect, current)
         inquiry.namesake = current
         inquiry.ask_again_at = monotonic() + self._timing.confirmation

@@ -153,8 +153,8 @@ class View:
         if self._watch.usable:
             verdicts = await self._confirmations.judge(
                 reply,
-                terminated.suspects(reply, cache.terminated, books.uids),
-                epoch=(connection, books.uids),
+                terminated.suspects(reply, cache.terminated, books),
+                epoch=(connection, self._state and self._state.epoch),
                 may_ask=self._watch.fresh,
             )
             pods = {**cache.pods, **verdicts.namesakes} if verdicts.namesakes else cache.pods

@@ -75,7 +75,8 @@ class Kubelet:
         self, method: str, request: bytes, *, timeout: float
     ) -> tuple[bytes, Connection]:
         connection = self.connection()
-        send: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(method)
+        send: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes | None]
+        send = self._channel.unary_unary(method)
         try:
             reply = await send(request, timeout=timeout)
         except grpc.aio.AioRpcError as error:
@@ -83,6 +84,8 @@ class Kubelet:
                 self._note_answer(connection)
             raise self.explain(error) from None
         self._note_answer(connection)
+        if reply is None:
+            raise CallError(grpc.StatusCode.INTERNAL, f"{self._socket} answered OK with no reply")
         return reply, connection
 
     def stream(self, method: str) -> "grpc.aio.StreamStreamMultiCallable[bytes, bytes]":

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import stat
 import time
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,6 +37,7 @@ class _File:
     stamp: _Stamp | None = None
     books: Books = field(default_factory=Books)
     state: str = "missing"
+    unreadable_at: _Stamp | None = None
 
     def current_stamp(self) -> _Stamp:
         # Not through aiofiles: handing a stat to a thread costs many times the stat itself.
@@ -66,10 +68,12 @@ class _File:
             log.info("%s is no longer unreadable", self.path)
         self.state = state
         self.stamp = stamp if settled else None
+        self.unreadable_at = stamp if state == "unreadable" else None
 
 
 class StateDirectory:
     def __init__(self, root: Path) -> None:
+        self._root = root
         self._files = [_File(kind, root / kind.path) for kind in KINDS]
         self._books = Books()
         self._reading = asyncio.Lock()
@@ -78,6 +82,11 @@ class StateDirectory:
     def states(self) -> dict[str, str]:
         return {file.kind.name: file.state for file in self._files}
 
+    @property
+    def epoch(self) -> Hashable:
+        """Changes when a pod may have been admitted: any write to an unreadable file may be one."""
+        return self._books.uids, *(file.unreadable_at for file in self._files)
+
     async def read(self) -> Books:
         """The checkpoints as they are now. A file is parsed again only when it has changed."""
         async with self._reading:
@@ -85,4 +94,6 @@ class StateDirectory:
                 for file in self._files:
                     await file.refresh()
                 self._books = checkpoints.merge(file.books for file in self._files)
+                if all(file.state == "missing" for file in self._files):
+                    log.info("no checkpoint is in %s; is that the kubelet's root?", self._root)
             return self._books

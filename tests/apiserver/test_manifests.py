@@ -121,5 +121,5 @@ async def test_the_alerts_use_metrics_that_exist():
     async with simulate() as node, running(node.flags, kubelet_dir=node.root) as shim:
         await shim.names()
         offered = set(re.findall(r"^\w+", (await shim.http("/metrics"))[1], re.MULTILINE))
-    assert len(used) == 4
+    assert len(used) == 5
     assert used <= offered

@@ -59,6 +59,12 @@ async def test_a_missing_file_is_normal(node, shim, caplog):
     assert not caplog.records
 
 
+async def test_a_root_without_any_checkpoint_is_mentioned_once(node, logged):
+    async with running(node.flags, kubelet_dir=node.directory) as shim:
+        assert await shim.names() == await shim.names() == ["web"]
+    assert logged("is that the kubelet's root?") == 1
+
+
 async def test_a_file_is_read_again_only_when_it_has_changed(node, shim, monkeypatch):
     reads, original = [], statedir.read_checkpoint
     monkeypatch.setattr(statedir, "read_checkpoint", lambda p: reads.append(p) or original(p))

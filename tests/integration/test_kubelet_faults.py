@@ -6,6 +6,7 @@ import pytest
 from shim import api
 from shim.api import v1_pb2 as v1
 from shim.sim import render
+from shim.sim.node import NAME
 from shim.timing import Timing
 from tests.harness import Client, eventually, failure, pod, quick, running
 
@@ -57,6 +58,16 @@ async def test_the_short_list_of_a_restarted_kubelet_is_never_served(node, get, 
         assert await patient == ["db", "web"]
 
 
+async def test_a_pending_pod_is_missed_only_if_the_kubelet_had_admitted_it(node):
+    starting = node.admit(pod("starting", cpus=4))
+    node.api.put({**render.pod_object(pod("bound"), NAME), "status": {"phase": "Pending"}})
+    async with running(node.flags) as shim:
+        await restart_listing(node, node.web)
+        assert "just started" in (await failure(shim.call(timeout=0.6)))[1]
+        await restart_listing(node, node.web, starting)
+        await eventually(shim.names, ["starting", "web"], timeout=5)
+
+
 async def test_doubt_ends_and_begins_again_with_each_restart_however_quiet(node):
     async with running(node.flags, quick(kubelet_doubt=1.5)) as shim:
         for _ in range(2):
@@ -97,6 +108,19 @@ async def test_bytes_that_do_not_parse_are_an_error(node, shim, method, garbage)
     assert text.startswith("cannot parse the kubelet's reply")
     node.kubelet.intercept = None
     assert await shim.names() == ["web"]
+
+
+@pytest.mark.parametrize("method", [api.LIST, api.GET, api.ALLOCATABLE, api.LIST_V1ALPHA1])
+async def test_ok_without_a_message_is_not_an_empty_reply(node, method):
+    silence = grpc.unary_stream_rpc_method_handler(_nothing)
+    node.kubelet.service = lambda _: silence
+    async with running(node.flags) as shim:
+        code, text = await failure(shim.call(method))
+    assert (code, text.endswith("answered OK with no reply")) == ("INTERNAL", True)
+
+
+async def _nothing(*_):
+    pass
 
 
 async def test_rate_limit_refusals_are_retried_within_the_deadline(node, shim):

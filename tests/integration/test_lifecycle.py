@@ -14,8 +14,10 @@ import pytest
 from shim.errors import FaultError
 from shim.server.listener import Listener
 from shim.server.wakeups import Waker
+from shim.sim import render
+from shim.sim.node import NAME
 from shim.sources.podwatch import PodWatch
-from tests.harness import Client, eventually, pod, polling, running, serving
+from tests.harness import Client, eventually, pod, polling, quick, running, serving
 
 
 async def test_the_socket_appears_with_its_mode_and_group_and_sigterm_exits_0(node):
@@ -63,15 +65,30 @@ async def test_a_surge_update_fails_no_call_and_leaks_no_pod(node):
     assert [result for result in results if result != ["web"]] == []
 
 
-async def test_a_successor_without_pods_leaves_the_socket_alone(node, shim, logged):
-    before = shim.path.stat().st_ino
-    await eventually(lambda: node.api.watching)
-    node.api.allowed.remove("list")
-    async with running(node.flags, sync_timeout="0s"):
-        await eventually(lambda: logged("leaving the socket") and node.api.requests["list"] > 3)
-        assert shim.path.stat().st_ino == before
-        node.api.allowed.add("list")
-        await eventually(lambda: shim.path.stat().st_ino != before)
+@pytest.mark.parametrize("lacking", ["list", "get", "kubelet", "trust"])
+async def test_a_successor_leaves_the_socket_alone_until_it_can_filter(node, logged, lacking):
+    upstream = node.directory / "upstream"
+    async with running(node.flags, quick(kubelet_doubt=0)) as old:
+        before = old.path.stat().st_ino
+        await eventually(lambda: node.api.watching)
+        node.api.allowed.discard(lacking)
+        if lacking != "kubelet":
+            upstream.symlink_to(node.kubelet.socket)
+        if lacking == "trust":
+            node.api.put(render.pod_object(pod("unlisted", phase="Running"), NAME))
+        async with running(node.flags, kubelet_socket=upstream, sync_timeout="500ms") as new:
+            await eventually(lambda: logged("leaving the socket"))
+            await asyncio.sleep(0.3)
+            assert (await new.http("/readyz"))[0] == 503
+            assert old.path.stat().st_ino == before
+
+            node.api.allowed.add(lacking)
+            if lacking == "kubelet":
+                upstream.symlink_to(node.kubelet.socket)
+            if lacking == "trust":
+                node.api.delete("default", "unlisted")
+            await eventually(lambda: old.path.stat().st_ino != before)
+            assert await new.names() == ["web"]
 
 
 async def test_the_socket_is_taken_back_from_a_successor_that_dies(node, shim):

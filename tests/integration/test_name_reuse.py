@@ -2,6 +2,7 @@
 
 import asyncio
 
+import pytest
 from aiohttp import web
 
 from shim.server.confirmations import MAX_PARALLEL
@@ -32,6 +33,16 @@ async def test_checkpoints_reveal_a_namesake_with_the_same_resources(node):
         fetch = Container("fetch", cpus=3, role="init")
         reuse_unseen(node, Pod("job", (fetch, Container(memory=64 * MI))))
         assert [len(each.cpu_ids) for each in (await shim.get("job")).containers] == [0, 3]
+
+
+async def test_so_does_a_checkpoint_that_cannot_be_read(node):
+    memory = node.root / "memory_manager_state"
+    memory.write_text('{"version": 9}')
+    async with running(node.flags, kubelet_dir=node.root) as shim:
+        assert await shim.names() == ["web"]
+        reuse_unseen(node, pod("job"))
+        memory.write_text('{"version": 9}')
+        assert await shim.names() == ["job", "web"]
 
 
 async def test_a_new_kubelet_connection_voids_confirmations(node, shim):
@@ -71,13 +82,19 @@ async def test_the_absence_of_a_mirror_pod_confirms_nothing(node, shim):
     assert await shim.names() == ["agent", "web"]
 
 
-async def test_an_edited_static_pod_is_not_hidden_by_its_old_mirror(node):
-    old = node.finish(node.run(pod("agent", static=True)))
+@pytest.mark.parametrize("cpus", [0, 2])
+@pytest.mark.parametrize("devices_lag", [False, True])
+async def test_an_edited_static_pod_is_not_hidden_by_its_old_mirror(node, cpus, devices_lag):
+    old = node.finish(node.run(Pod("agent", (Container(memory=MI, devices=1),), static=True)))
+    devices = node.root / "device-plugins/kubelet_internal_checkpoint"
+    before = devices.read_bytes()
     async with running(node.flags, kubelet_dir=node.root) as shim:
         assert await shim.names() == ["web"]
-        node.listed["default", "agent"] = new = pod("agent", static=True)
+        node.listed["default", "agent"] = new = pod("agent", cpus=cpus, memory=MI, static=True)
         node.books.admit(new)
         node.write_checkpoints()
+        if devices_lag:
+            devices.write_bytes(before)
         node.api.put(render.pod_object(old, NAME))
         assert await shim.names() == ["agent", "web"]
 
@@ -95,6 +112,13 @@ async def test_a_failed_get_keeps_the_pod_until_one_works(node, logged):
         await eventually(shim.names, ["web"])
         assert await shim.metric("confirmations_total", result="failed") == 3
     assert logged("stay listed until they can be confirmed") == 1
+
+
+async def test_a_get_that_outlasts_the_callers_wait_serves_the_next_call(node):
+    node.api.intercept = lambda verb, _: asyncio.sleep(0.5 if verb == "get" else 0)
+    async with running(node.flags, quick(confirmation=0.1)) as shim:
+        await eventually(shim.names, ["web"])
+    assert node.api.requests["get"] == 1
 
 
 async def test_confirmations_run_side_by_side_and_are_bounded(node, shim):

@@ -11,7 +11,7 @@ from shim.api import v1_pb2 as v1
 from shim.api.envelope_pb2 import Envelope
 from shim.sim import render
 from shim.sim.node import NAME
-from tests.harness import eventually, failure, pod, running
+from tests.harness import eventually, failure, pod, quick, running
 
 UNKNOWN_FIELD = b"\xfa\x06\x03new"
 
@@ -139,7 +139,7 @@ async def test_replies_pass_up_to_64_mib(node, shim):
     assert "limit of 64 MiB" in text
 
 
-async def test_no_caller_gets_a_reply_that_was_requested_before_it_came(node, shim):
+async def test_no_caller_gets_a_reply_that_was_requested_before_it_came(node):
     held, release = asyncio.Event(), asyncio.Event()
 
     async def hold(*_):
@@ -148,13 +148,14 @@ async def test_no_caller_gets_a_reply_that_was_requested_before_it_came(node, sh
         await release.wait()
         return old
 
-    node.kubelet.intercept = hold
-    early = asyncio.ensure_future(shim.names())
-    await held.wait()
-    node.admit(pod("new"))
-    assert "new" in await shim.names()
-    release.set()
-    assert "new" not in await early
+    async with running(node.flags, quick(kubelet_doubt=0)) as shim:
+        node.kubelet.intercept = hold
+        early = asyncio.ensure_future(shim.names())
+        await held.wait()
+        node.admit(pod("new"))
+        assert "new" in await shim.names()
+        release.set()
+        assert "new" not in await early
 
 
 async def test_a_wrong_node_name_is_warned_about_once(node, logged):

@@ -61,7 +61,7 @@ def corrected(data, pod_objects, files=None, *, mode=Mode.OMIT, split=False, rea
         kind.parse(files[kind.path]) for kind in checkpoints.KINDS if kind.path in (files or {})
     )
     ended = {key: pod for key, pod in pods.items() if pod.terminated}
-    dead = terminated.suspects(reply, ended, booked.uids)
+    dead = terminated.suspects(reply, ended, booked)
     return correct(reply, dead=dead, pods=pods, books=booked, mode=mode, split=split)
 
 

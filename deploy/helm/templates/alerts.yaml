@@ -25,6 +25,14 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: The shim on {{ "{{ $labels.node }}" }} has lost its watch of pods.
+        - alert: PodresourcesShimConfirmationsFailing
+          expr: |
+            increase(podresources_shim_confirmations_total{result="failed"}[5m]) > 0
+              unless ignoring (result) increase(podresources_shim_confirmations_total{result="confirmed"}[5m]) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: The shim on {{ "{{ $labels.node }}" }} cannot get pods, so it keeps terminated ones.
         - alert: PodresourcesShimKubeletErrors
           expr: |
             sum without (code) (rate(podresources_shim_calls_total{method="List", code!~"OK|CANCELLED"}[5m]))
