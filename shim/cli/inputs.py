@@ -22,13 +22,15 @@ def read_files(arguments: argparse.Namespace, *, check_setup: bool = False) -> t
         return files, snapshot.parse(files)
     try:
         files = _read_snapshot(arguments.source)
+        node = snapshot.parse(files)  # First, since a newer format may have other files.
         if not files.keys() - {snapshot.MANIFEST}:
             raise UsageError(
-                f"{arguments.source} holds no snapshot; name the directory that has {LIST} in it"
+                f"{arguments.source} holds no snapshot; name a directory or tar file with {LIST}"
             )
-        return files, snapshot.parse(files)
+        return files, node
     except DamagedError as error:
-        fix = "" if "upgrade" in str(error) else "; copy the snapshot again, or remove that file"
+        # A cause that has a better fix brings it along, after a semicolon.
+        fix = "" if "; " in str(error) else "; copy the snapshot again"
         raise UsageError(f"cannot read the snapshot {arguments.source}: {error}{fix}") from None
     except OSError as error:
         raise UsageError(
@@ -69,9 +71,10 @@ async def read_live(settings: Settings, *, check_setup: bool = False) -> Files:
 
 def _read_snapshot(source: str) -> Files:
     if source == "-":
-        if sys.stdin.isatty():
+        if not sys.stdin or sys.stdin.isatty():
             raise UsageError("--from - reads a tar stream; pipe one in")
-        return archive.read_tar(sys.stdin.buffer)
+        with open(sys.stdin.fileno(), "rb", closefd=False) as stream:
+            return archive.read_tar(stream)
     if source and Path(source).is_dir():
         return archive.read_directory(Path(source))
     with Path(source).open("rb") as stream:

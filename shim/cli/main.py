@@ -1,6 +1,7 @@
 """The command line. A command's module is imported only when it runs."""
 
 import argparse
+import errno
 import importlib
 import io
 import os
@@ -13,6 +14,8 @@ from shim import __version__
 from shim.cli import settings
 from shim.cli.text import printable
 from shim.errors import FaultError, UsageError
+
+_OUTPUT_FAILURES = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -69,6 +72,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its C core would log past our formatter.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    elif sys.stdout is None:  # Closed by the caller. Writing to this fails as it would to that.
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
     try:
         arguments = _parser().parse_args(argv)
         # Until a command handles SIGTERM itself, it unwinds, and so cleans up.
@@ -82,6 +87,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:
+    except OSError as error:
+        if error.filename or error.errno not in _OUTPUT_FAILURES:
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
-        return 128 + signal.SIGPIPE
+        if isinstance(error, BrokenPipeError):
+            return 128 + signal.SIGPIPE
+        message = f"cannot write the output: {error}; send it somewhere else"
+        print(f"podresources-shim: {printable(message)}", file=sys.stderr)
+        return 1

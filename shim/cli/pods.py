@@ -26,7 +26,10 @@ def run(arguments: argparse.Namespace) -> int:
         and arguments.pod in (None, pod.key.name, str(pod.key))
     ]
     if arguments.pod is not None and not pods:
-        raise UsageError(f"the kubelet lists no pod {arguments.pod}; leave it out to see them all")
+        where = f" in namespace {arguments.namespace}" if arguments.namespace else ""
+        raise UsageError(
+            f"the kubelet lists no pod {arguments.pod}{where}; leave it out to see them all"
+        )
     if arguments.output == "json":
         output.show_json(
             {"node": node.name, "pods": [*map(_document, pods)], "caveats": node.caveats()}

@@ -19,19 +19,10 @@ def run(arguments: argparse.Namespace) -> int:
     if node.reply is None and node.pods is None:
         raise UsageError(f"nothing to save: {node.why_missing(LIST)}; {node.why_missing(PODS)}")
     files = snapshot.for_sharing(found)
-    try:
-        if target:
-            archive.write_directory(files, target)
-        else:
-            sys.stdout.buffer.write(archive.as_tar(files))
-            sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise FaultError(
-            f"cannot write {arguments.target}: {error.strerror}; choose another place, or pass -"
-            " for a tar stream"
-        ) from None
+    if target:
+        _save(files, target)
+    else:
+        sys.stdout.buffer.write(archive.as_tar(files))
     for name, why in node.missing.items():
         print(printable(f"left out {name}: {why}"), file=sys.stderr)
     if target and arguments.output == "json":
@@ -39,6 +30,16 @@ def run(arguments: argparse.Namespace) -> int:
     elif target:
         output.show(output.plain(f"Saved {len(files)} files in {target}"))
     return 0
+
+
+def _save(files: snapshot.Files, target: Path) -> None:
+    try:
+        archive.write_directory(files, target)
+    except OSError as error:
+        raise FaultError(
+            f"cannot write {target}: {error.strerror}; choose another place, or pass - for a tar"
+            " stream"
+        ) from None
 
 
 def _check_target(text: str) -> Path | None:
@@ -52,6 +53,8 @@ def _check_target(text: str) -> Path | None:
             target.is_symlink() or not target.is_dir() or any(target.iterdir())
         ):
             raise ValueError("it exists, and snapshots never overwrite; name a new directory")
+        if target.exists() and target.samefile("."):
+            raise ValueError("it would be replaced while you are in it; name a new directory")
     except (ValueError, OSError) as error:
         raise UsageError(f"cannot save to {text[:120]!r}: {error}") from None
     return target

@@ -18,7 +18,7 @@ from shim.core.units import format_amount
 from shim.core.zones import Balance
 from shim.errors import UsageError
 
-_BAR_WIDTH = 24
+_BAR_WIDTH, _LEAST_BAR_WIDTH = 24, 8
 _REDRAW_SECONDS = 2
 _PARTS = (  # Each has a glyph of its own, so that no meaning rests on colour.
     ("used", "█", "#", "blue"),
@@ -81,12 +81,16 @@ def picture(node: Node) -> RenderableType:
     balances = _balances(node)
     if not balances:
         return Text("This kubelet assigns no CPUs, memory or devices: its policies are 'none'.")
-    ascii_only = output.console().options.ascii_only
+    terminal = output.console()
+    ascii_only = terminal.options.ascii_only
     glyphs = [Text(plain if ascii_only else fancy, style) for _, fancy, plain, style in _PARTS]
+    # In a narrow terminal the bar gives way, and never a figure.
+    bar_width = _BAR_WIDTH - (output.WIDTH - terminal.width)
+    bar_width = bar_width if bar_width >= _LEAST_BAR_WIDTH else 0
     table = output.table(
         Column("ZONE", no_wrap=True),
         Column("RESOURCE", max_width=18),
-        Column("", width=_BAR_WIDTH),
+        *([Column("", width=bar_width)] if bar_width else []),
         Column("TOTAL", justify="right", no_wrap=True),
         Column("KUBELET\nFREE", justify="right", no_wrap=True),
         Column("REALLY\nFREE", justify="right", no_wrap=True),
@@ -101,9 +105,7 @@ def picture(node: Node) -> RenderableType:
         table.add_row(
             output.plain("" if previous and previous.zone == row.zone else zone),
             output.plain(row.resource),
-            Text().join(
-                glyph for glyph, n in zip(glyphs, _cells(row), strict=True) for _ in range(n)
-            ),
+            *([_bar(row, glyphs, bar_width)] if bar_width else []),
             output.plain(total),
             output.plain(claimed, wrong and "bold red"),
             output.plain(free, wrong and "bold green"),
@@ -112,15 +114,15 @@ def picture(node: Node) -> RenderableType:
         Text.assemble(glyph, f" {name}") for glyph, (name, *_) in zip(glyphs, _PARTS, strict=True)
     )
     notes = [output.plain(note, "yellow") for note in node.caveats()]
-    return Group(table, Text(), legend, *notes)
+    return Group(table, Text(), *([legend] if bar_width else []), *notes)
 
 
-def _cells(row: Balance) -> list[int]:
-    """Share out the bar so that every part above zero is seen."""
+def _bar(row: Balance, glyphs: list[Text], width: int) -> Text:
+    """Share out the cells so that every part above zero is seen."""
     wrongly_held = min(row.wrongly_held, row.free)
     parts = [row.used, row.hidden, wrongly_held, row.free - wrongly_held]
     if not any(parts):
-        return parts
-    cells = [part and max(1, round(_BAR_WIDTH * part / sum(parts))) for part in parts]
-    cells[cells.index(max(cells))] += _BAR_WIDTH - sum(cells)
-    return cells
+        return Text()
+    cells = [part and max(1, round(width * part / sum(parts))) for part in parts]
+    cells[cells.index(max(cells))] += width - sum(cells)
+    return Text().join(glyph for glyph, n in zip(glyphs, cells, strict=True) for _ in range(n))

@@ -1,6 +1,7 @@
 """The cgroups under kubepods, from `path:value` lines: v1 or v2, systemd or cgroupfs names."""
 
 import re
+from collections import ChainMap
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ class Cgroups:
 
 
 def parse(text: str) -> Cgroups:
-    cpus: dict[str, frozenset[int]] = {}
+    sets: dict[str, dict[str, frozenset[int]]] = {file: {} for file in CPU_FILES}
     limits: dict[str, int] = {}
     for number, line in enumerate(text.splitlines(), 1):
         if not line.strip():
@@ -37,11 +38,12 @@ def parse(text: str) -> Cgroups:
         location, _, value = line.strip().rpartition(":")
         path, _, file = location.rpartition("/")
         if file in CPU_FILES:
-            cpus[path] = frozenset(parse_cpus(value))
+            sets[file][path] = frozenset(parse_cpus(value))
         elif file in MEMORY_FILES and re.fullmatch("max|[0-9]{1,20}", value := value.strip()):
             limits[path] = UNLIMITED if value == "max" else int(value)
         else:
             raise ShapeError(f"line {number} is not a cgroup's file, a colon and its value")
+    cpus = dict(ChainMap(*sets.values()))
     paths = cpus.keys() | limits.keys()
     leaves = [
         Leaf(match[1].replace("_", "-"), match[2], _inherited(path, cpus))
@@ -57,6 +59,6 @@ def is_kubepods(name: str) -> bool:
 
 
 def _inherited(path: str, cpus: dict[str, frozenset[int]]) -> frozenset[int]:
-    while path and path not in cpus:
+    while path and not cpus.get(path):
         path = path.rpartition("/")[0]
     return cpus.get(path, frozenset())

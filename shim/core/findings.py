@@ -16,7 +16,6 @@ from shim.core.terminated import is_another_node
 from shim.core.units import format_bytes, format_cpus
 
 _PAGE_ROUNDING = 2**16
-_LIVE_NODE = "a live node"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,6 +50,7 @@ def terminated_pods(node: Node) -> Iterator[Finding]:
             pods=dead,
             amounts=held,
         )
+    node.need_agreement()
 
 
 def hidden_resources(node: Node) -> Iterator[Finding]:
@@ -74,14 +74,18 @@ def hidden_resources(node: Node) -> Iterator[Finding]:
             pods=list(additions),
             amounts=zones.added(node.correction, topology),
         )
+    node.need_agreement()
     if lacking := node.lacking_checkpoints():
-        raise MissingInputError(lacking[0])
+        raise node.lacks(lacking[0])
 
 
 def exclusive_cpus_shared(node: Node) -> Iterator[Finding]:
-    if not node.cgroups or node.cgroups.leaves is None:
-        raise MissingInputError(CGROUPS)
+    if not node.cgroups:
+        raise node.lacks(CGROUPS)
+    if node.cgroups.leaves is None:
+        raise MissingInputError(f"{CGROUPS} has no CPU sets; the cpuset controller is needed")
     pods = node.need_pods()
+    node.need_agreement()  # An unknown pod would seem to intrude on its own CPUs.
     by_uid = {pod.kubelet_uid: pod for pod in pods.values()}
     exclusive = {entry.key: set(entry.holdings.cpus) for entry in node.correction.entries}
     evidence, victims = [], set[PodKey]()
@@ -107,6 +111,10 @@ def exclusive_cpus_shared(node: Node) -> Iterator[Finding]:
             "than pause, look again after the CPU manager's next pass, within 10 s.",
             pods=sorted(victims),
         )
+    seen = {leaf.pod_uid for leaf in node.cgroups.leaves}
+    for key, pod in sorted(pods.items()):
+        if exclusive.get(key) and pod.phase == "Running" and pod.kubelet_uid not in seen:
+            raise MissingInputError(f"{CGROUPS} has no cgroup of {key}; it needs all of kubepods")
 
 
 def _name_of(leaf: Leaf, pod: Pod | None) -> str:
@@ -121,12 +129,16 @@ def _name_of(leaf: Leaf, pod: Pod | None) -> str:
 
 
 def kubepods_memory_limit(node: Node) -> Iterator[Finding]:
-    if not node.cgroups or (limit := node.cgroups.kubepods_limit) is None:
-        raise MissingInputError(CGROUPS)
+    if not node.cgroups:
+        raise node.lacks(CGROUPS)
+    if (limit := node.cgroups.kubepods_limit) is None:
+        raise MissingInputError(f"{CGROUPS} has no memory limit of kubepods")
     if limit >= cgroups.UNLIMITED:
         evidence = "kubepods has no memory limit"
-    elif not node.machine or not (capacity := node.machine.memory):
-        raise MissingInputError(NODE)
+    elif not node.machine:
+        raise node.lacks(NODE)
+    elif not (capacity := node.machine.memory):
+        raise MissingInputError(f"{NODE} has no memory capacity")
     elif limit > capacity - _PAGE_ROUNDING:
         evidence = f"kubepods may use {format_bytes(limit)} of the node's {format_bytes(capacity)}"
     else:
@@ -168,13 +180,15 @@ def admission_rejections(node: Node) -> Iterator[Finding]:
             remedy=remedy,
             pods=[pod.key for pod in pods],
         )
+    node.need_agreement()
 
 
 def duplicate_assignment(node: Node) -> Iterator[Finding]:
-    reply, _ = node.need_reply(), node.need_pods()
+    reply, pods = node.need_reply(), node.need_pods()
+    live = pods.keys() - node.suspects.keys()
     holders: defaultdict[ExclusiveId, list[PodKey]] = defaultdict(list)
     for entry in reply.entries:
-        for id_ in entry.holdings.ids() if entry.key not in node.suspects else ():
+        for id_ in entry.holdings.ids() if entry.key in live else ():
             holders[id_].append(entry.key)
     if shared := {id_: sorted(keys) for id_, keys in holders.items() if len(keys) > 1}:
         yield Finding(
@@ -189,6 +203,7 @@ def duplicate_assignment(node: Node) -> Iterator[Finding]:
             "kubelet's checkpoint and restart the kubelet.",
             pods=sorted({key for keys in shared.values() for key in keys}),
         )
+    node.need_agreement()
 
 
 def setup(node: Node) -> Iterator[Finding]:
@@ -206,7 +221,7 @@ def setup(node: Node) -> Iterator[Finding]:
             remedy=remedy,
         )
     if node.problems is None:
-        raise MissingInputError(_LIVE_NODE)
+        raise MissingInputError("the sockets and the API server of a live node; run doctor there")
 
 
 CHECKS: dict[str, Callable[[Node], Iterator[Finding]]] = {
@@ -228,18 +243,10 @@ def diagnose(node: Node) -> Report:
             for finding in check(node):
                 report.findings.append((name, finding))
         except MissingInputError as error:
-            report.skipped[name] = _needs(node, error.name)
+            report.skipped[name] = str(error)
         if len(report.findings) == before and name not in report.skipped:
             report.passed.append(name)
     return report
-
-
-def _needs(node: Node, name: str) -> str:
-    if name == _LIVE_NODE:
-        return "the sockets and the API server of a live node; run doctor there"
-    if {CGROUPS: node.cgroups, NODE: node.machine}.get(name):
-        return f"{name} lacks the value that this check reads"
-    return node.why_missing(name)
 
 
 def _count(number: int, noun: str) -> str:

@@ -11,12 +11,12 @@ from shim.core import checkpoints, holdings, terminated
 from shim.core.cgroups import Cgroups
 from shim.core.checkpoints import Books, Kind
 from shim.core.correction import Correction, correct
-from shim.core.documents import Document, optional, required
+from shim.core.documents import Document, ShapeError, optional, required
 from shim.core.holdings import Holdings
 from shim.core.pods import Pod, PodKey, Pods
 from shim.core.reply import Reply
 from shim.core.terminated import Mode
-from shim.core.units import parse_bytes
+from shim.core.units import format_cpus, parse_bytes
 from shim.core.zones import Topology
 
 # Inputs go by the names of their files in a snapshot.
@@ -29,9 +29,7 @@ def checkpoint_file(kind: Kind) -> str:
 
 
 class MissingInputError(Exception):
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self.name = name
+    """Its text says what is lacking, and what would bring it."""
 
 
 class Machine(NamedTuple):
@@ -43,6 +41,8 @@ class Machine(NamedTuple):
 
     @classmethod
     def parse(cls, document: Document) -> "Machine":
+        if "items" in document:
+            raise ShapeError("it is a list; use 'kubectl get node NAME -o json'")
         status = optional(document, "status", dict)
         memory = optional(optional(status, "capacity", dict), "memory", str)
         return cls(
@@ -102,19 +102,35 @@ class Node:
 
     def need_reply(self) -> Reply:
         if self.reply is None:
-            raise MissingInputError(LIST)
+            raise self.lacks(LIST)
         return self.reply
 
     def need_pods(self) -> Pods:
         if self.pods is None:
-            raise MissingInputError(PODS)
+            raise self.lacks(PODS)
         return self.pods
+
+    def need_agreement(self) -> None:
+        if why := self.disagreement:
+            raise MissingInputError(why)
+
+    @cached_property
+    def disagreement(self) -> str | None:
+        """Why the kubelet's List and the pod list do not tell of the same pods."""
+        if self.reply is None or self.pods is None:
+            return None
+        if terminated.is_another_node(self.reply, self.pods):
+            return "the pod list has none of the kubelet's pods; check --node-name"
+        holders = [entry.key for entry in self.reply.entries if entry.holds_anything]
+        if unknown := sorted(key for key in holders if key not in self.pods):
+            return f"the pod list lacks {_some(unknown)}; look again, or get pods of all namespaces"
+        if absent := sorted(terminated.missing_running_pods(self.reply, self.pods)):
+            return f"the kubelet does not list {_some(absent)}; it may have just started"
+        return None
 
     def lacking_checkpoints(self) -> list[str]:
         """The absent checkpoints of managers that are at work: under `none` there need be none."""
-        listed = [entry.holdings for entry in self.need_reply().entries]
-        managed = holdings.combine([self.allocatable or Holdings(), *listed])
-        at_work = (managed.cpus, managed.memory, managed.devices)
+        at_work = (self._managed.cpus, self._managed.memory, self._managed.devices)
         return [
             checkpoint_file(kind)
             for kind, used in zip(checkpoints.KINDS, at_work, strict=True)
@@ -124,19 +140,33 @@ class Node:
     def why_missing(self, name: str) -> str:
         return self.missing.get(name) or f"the snapshot has no {name}"
 
+    def lacks(self, name: str) -> MissingInputError:
+        return MissingInputError(self.why_missing(name))
+
     def caveats(self) -> list[str]:
         """Why the corrected figures may still be wrong."""
-        reply, notes = self.need_reply(), []
+        notes = []
         if self.pods is None:
             notes.append(f"No pod is dropped or completed: {self.why_missing(PODS)}.")
-        elif terminated.is_another_node(reply, self.pods):
-            notes.append("The API server knows none of these pods; check --node-name.")
-        elif absent := terminated.missing_running_pods(reply, self.pods):
-            notes.append(f"The kubelet lacks {len(absent)} running pods; it may have just started.")
+        elif self.disagreement:
+            notes.append(f"Some pods may be misjudged: {self.disagreement}.")
         if lacking := self.lacking_checkpoints():
             notes.append(f"Hidden holdings may be missing: {self.why_missing(lacking[0])}.")
         if self.topology is None:
             notes.append(f"CPUs have no zone: {self.why_missing(TOPOLOGY)}.")
+        elif strays := set(self._managed.cpus) - self.topology.keys():
+            notes.append(f"CPUs {format_cpus(strays)} have no zone: {TOPOLOGY} lacks them.")
+        if self.allocatable == Holdings() and self._managed.ids():
+            notes.append("The kubelet reports nothing as allocatable, though pods hold resources.")
         if self.unconfirmed:
             notes.append(f"{len(self.unconfirmed)} terminated pods could not be confirmed.")
         return notes
+
+    @cached_property
+    def _managed(self) -> Holdings:
+        listed = [entry.holdings for entry in self.need_reply().entries]
+        return holdings.combine([self.allocatable or Holdings(), *listed])
+
+
+def _some(keys: list[PodKey]) -> str:
+    return f"{keys[0]} and {len(keys) - 1} more" if len(keys) > 1 else str(keys[0])

@@ -34,7 +34,12 @@ class Balance:
 def parse_topology(lists: dict[str, str]) -> Topology:
     if not all(zone.isdecimal() and len(zone) < 5 and type(lists[zone]) is str for zone in lists):
         raise ShapeError('it does not map zones to CPUs, as in {"0": "0-7"}')
-    return {cpu: int(zone) for zone, cpus in lists.items() for cpu in parse_cpus(cpus)}
+    topology: dict[int, int] = {}
+    for zone, cpus in lists.items():
+        for cpu in parse_cpus(cpus):
+            if topology.setdefault(cpu, int(zone)) != int(zone):
+                raise ShapeError(f"it has CPU {cpu} in two zones")
+    return topology
 
 
 def tally(everything: Iterable[Holdings], topology: Topology) -> Tally:

@@ -1,6 +1,9 @@
 """Snapshots on disk and in tar streams. Nothing is ever extracted, and nothing overwritten."""
 
+import bz2
+import gzip
 import io
+import lzma
 import os
 import shutil
 import tarfile
@@ -8,13 +11,14 @@ import tempfile
 import time
 import zlib
 from pathlib import Path
-from typing import IO
 
 from shim.core.snapshot import FILE_NAMES, DamagedError, Files
 
 MAX_FILE_BYTES = 64 * 2**20
 _MAX_ARCHIVE_BYTES = 4 * MAX_FILE_BYTES
 _MAX_MEMBERS = 1000
+_MAX_PADDING = 2**24
+_TOO_MUCH = "it holds far more than a snapshot"
 _TOO_LARGE = f"it is past the limit of {MAX_FILE_BYTES >> 20} MiB"
 
 
@@ -32,29 +36,42 @@ def read_directory(directory: Path) -> Files:
     return files
 
 
-def read_tar(stream: IO[bytes]) -> Files:
-    """Accept the files at the top or inside one directory, compressed or not."""
+def read_tar(stream: io.BufferedReader) -> Files:
+    """Accept the files in any one directory of the archive, compressed or not."""
     files: dict[str, bytes] = {}
-    name = "the archive"
     try:
-        with tarfile.open(fileobj=stream, mode="r|*") as archive:
+        # tarfile's own decompression of a stream checks no checksum.
+        plain = _decompressed(stream)
+        with tarfile.open(fileobj=plain, mode="r|") as archive:
             for count, member in enumerate(archive):
-                path = member.name.removeprefix("./")
-                name = path if path in FILE_NAMES else path.partition("/")[2] or path
+                name = next((n for n in FILE_NAMES if f"/{member.name}".endswith(f"/{n}")), None)
                 if member.size > MAX_FILE_BYTES:
-                    raise DamagedError(name, _TOO_LARGE)
+                    raise DamagedError(name or member.name, _TOO_LARGE)
                 if count >= _MAX_MEMBERS or member.offset > _MAX_ARCHIVE_BYTES:
-                    raise DamagedError("the archive", "it holds far more than a snapshot")
+                    raise DamagedError("the archive", _TOO_MUCH)
                 if name in files:
                     raise DamagedError(name, "the archive has it twice")
-                if name in FILE_NAMES and member.isfile() and (file := archive.extractfile(member)):
+                if name and member.isfile() and (file := archive.extractfile(member)):
                     files[name] = file.read()
             # tarfile takes a cut between two files for the end.
             if not archive.fileobj or archive.fileobj.tell() < archive.offset + tarfile.BLOCKSIZE:
                 raise EOFError("the end marker is missing")
-    except (tarfile.TarError, zlib.error, EOFError, ValueError) as error:
-        raise DamagedError(name, f"it is cut short, or not tar ({error})") from None
+        if len(plain.read(_MAX_PADDING)) == _MAX_PADDING:  # The checksum comes last.
+            raise DamagedError("the archive", _TOO_MUCH)
+    except (tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, ValueError, OSError) as error:
+        raise DamagedError(
+            "the archive", f"it is damaged, or not tar, tar.gz, tar.bz2 or tar.xz ({error})"
+        ) from None
     return files
+
+
+def _decompressed(stream: io.BufferedReader) -> io.BufferedIOBase:
+    start = stream.peek()
+    if start.startswith(b"\x1f\x8b"):
+        return gzip.GzipFile(fileobj=stream)
+    if start.startswith(b"BZh"):
+        return bz2.BZ2File(stream)
+    return lzma.LZMAFile(stream) if start.startswith(b"\xfd7zXZ") else stream
 
 
 def write_directory(files: Files, target: Path) -> None:

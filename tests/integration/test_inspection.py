@@ -193,3 +193,21 @@ async def test_a_mount_is_asked_for_only_if_no_checkpoint_is_in_sight(node):
     assert caveat.endswith("the kubelet has written no cpu_manager_state.")
     (caveat,) = (await live(node, "zones", kubelet_dir=node.directory))[1]["caveats"]
     assert "mount the kubelet's root" in caveat
+
+
+@pytest.mark.parametrize("columns", [40, 50, 63, 64, 79])
+def test_a_narrow_terminal_cuts_no_figure(in_process, monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    lines = in_process("zones", "--from", RECORDINGS / "1.31.4/finished-job")[1].splitlines()
+    row = next(line.split() for line in lines if "memory" in line)
+    assert row[-3:] == ["1373Mi", "733Mi", "1245Mi"]
+    assert max(map(len, lines)) <= columns
+
+
+@pytest.mark.parametrize("words", ["zones", "doctor -o json", "snapshot -"])
+@pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
+async def test_output_that_cannot_be_written_is_one_line_of_error(words, redirection):
+    script = f'"$@" {words} --from "$0" {redirection}'
+    async with process("sh", "-c", script, RECORDINGS / SITUATIONS[0], *COMMAND) as child:
+        (line,) = (await child.communicate())[1].decode().splitlines()
+    assert (child.returncode, "cannot write the output" in line) == (1, True)

@@ -1,10 +1,14 @@
+import bz2
 import codecs
 import gzip
+import io
 import json
+import lzma
 import shutil
 
 import pytest
 
+from shim.core.snapshot import DamagedError
 from shim.sim import render
 from shim.sim.books import Container, Pod
 from shim.sim.node import NAME
@@ -134,6 +138,8 @@ def test_a_partial_snapshot_shows_what_it_can_and_says_what_it_lacks(saved, view
         ("pods.json", b"{}", "no items"),
         ("node.json", b"[]", "not an object"),
         ("topology.json", b'{"0": "0-99999999999"}', "limit"),
+        ("topology.json", b'{"0": "0-7", "1": "7-15"}', "CPU 7 in two zones"),
+        ("node.json", b'{"items": []}', "kubectl get node NAME"),
         ("cgroups.txt", b"what\n", "line 1"),
         ("kubelet/cpu_manager_state", b"\x80", "not UTF-8"),
     ],
@@ -153,3 +159,31 @@ def test_a_tar_stream_that_is_cut_anywhere_is_refused(saved, tmp_path, in_proces
     for length in range(0, end_of_files, 256):
         (tmp_path / "cut.tar").write_bytes(tar[:length])
         assert in_process("zones", "--from", tmp_path / "cut.tar")[0] == 2, length
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
+def test_a_damaged_compressed_archive_is_never_misread(saved, compress):
+    files = archive.read_directory(saved)
+    packed = compress(archive.as_tar({f"tmp/a/b/{name}": data for name, data in files.items()}))
+
+    def read(data):
+        try:
+            return archive.read_tar(io.BufferedReader(io.BytesIO(data)))
+        except DamagedError:
+            return None
+
+    assert read(packed) == files
+    for at in range(0, len(packed), 23):
+        assert read(packed[:at] + bytes([packed[at] ^ 4]) + packed[at + 1 :]) in (None, files)
+        assert read(packed[:at]) is None
+
+
+def test_a_newer_snapshot_with_other_files_asks_for_an_upgrade(tmp_path, in_process):
+    (tmp_path / "snapshot.json").write_text('{"format_version": 2}')
+    assert "upgrade podresources-shim" in in_process("zones", "--from", tmp_path)[2]
+
+
+def test_the_current_directory_is_not_replaced(tmp_path, in_process, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    status, _, err = in_process("snapshot", ".", "--from", RECORDING)
+    assert (status, "name a new directory" in err) == (2, True)

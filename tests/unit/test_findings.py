@@ -1,13 +1,16 @@
 import json
+import re
 
 import pytest
 
 from shim.api import v1_pb2 as v1
 from shim.core import snapshot
-from shim.core.findings import diagnose
+from shim.core.findings import CHECKS, diagnose
 from shim.sources import archive
 from shim.sources.cgroupfs import read_cgroups
 from tests.harness import RECORDINGS
+
+POD_CHECKS = CHECKS.keys() - {"kubepods-memory-limit", "setup"}
 
 
 @pytest.fixture
@@ -106,11 +109,7 @@ def test_an_id_of_two_pods_counts_only_if_both_live(files):
         ("cgroups.txt", {"exclusive-cpus-shared", "kubepods-memory-limit"}),
         ("node.json", {"kubepods-memory-limit"}),
         ("kubelet/cpu_manager_state", {"hidden-resources"}),
-        (
-            "pods.json",
-            {"terminated-pods", "hidden-resources", "exclusive-cpus-shared"}
-            | {"admission-rejections", "duplicate-assignment"},
-        ),
+        ("pods.json", POD_CHECKS),
     ],
 )
 def test_a_check_without_its_input_is_skipped_and_never_passed(files, lost, skipped):
@@ -119,3 +118,43 @@ def test_a_check_without_its_input_is_skipped_and_never_passed(files, lost, skip
     assert report.skipped.keys() == skipped | {"setup"}
     assert all(lost in report.skipped[check] for check in skipped)
     assert skipped.isdisjoint(report.passed)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "why"),
+    [
+        ("pods.json", lambda pods: pods["items"].clear(), "check --node-name"),
+        ("pods.json", lambda pods: pods["items"].pop(), "the pod list lacks default/"),
+        ("list.json", lambda reply: reply.clear(), "may have just started"),
+    ],
+)
+def test_nothing_passes_on_lists_that_tell_of_different_pods(files, name, change, why):
+    del files["list.pb"]
+    edit(files, name, change)
+    node = snapshot.parse(files)
+    report = diagnose(node)
+    assert report.passed == ["kubepods-memory-limit"]
+    assert all(why in report.skipped[check] for check in POD_CHECKS)
+    assert [why in caveat for caveat in node.caveats()] == [True]
+
+
+def test_cgroups_that_lack_a_pinned_pod_pass_nothing(files):
+    files["cgroups.txt"] = b"kubepods/cpuset.cpus.effective:0-15\n"
+    assert "has no cgroup of" in diagnose(snapshot.parse(files)).skipped["exclusive-cpus-shared"]
+
+
+def test_the_effective_cpu_set_counts_wherever_its_line_is(files):
+    expected = findings(files, "exclusive-cpus-shared")
+    files["cgroups.txt"] += re.sub(rb"\.effective:.*", b":0", files["cgroups.txt"])
+    assert findings(files, "exclusive-cpus-shared") == expected != []
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "caveat"),
+    [
+        ("topology.json", b'{"0": "0-7"}', "CPUs 8-15 have no zone"),
+        ("allocatable.pb", b"", "nothing as allocatable"),
+    ],
+)
+def test_an_input_that_is_too_short_brings_a_caveat(files, name, content, caveat):
+    assert [caveat in each for each in snapshot.parse(files | {name: content}).caveats()] == [True]
