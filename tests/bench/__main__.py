@@ -11,6 +11,7 @@ from tests.bench import calls, footprint, reactions, soak
 
 PARTS = {
     "calls": calls.side_by_side,
+    "profile": calls.profile,
     "crowd": calls.crowd,
     "footprint": footprint.measure,
     "phase": reactions.phase_change,

@@ -66,6 +66,29 @@ async def _take_turns(subjects, rounds):
     return latencies
 
 
+async def profile(rounds=600):
+    async with (
+        rig.full_node(250) as node,
+        rig.shim(node, command=rig.GAUGED) as plain,
+        rig.shim(node, "exact", command=rig.GAUGED, kubelet_dir=node.root) as exact,
+    ):
+        subjects = {"shim": plain, "shim --kubelet-dir": exact}
+
+        async def spent(client):
+            steps = (await rig.gauges(client))["seconds"]
+            return {"the whole process": rig.cpu_seconds(client), **steps}
+
+        await asyncio.sleep(Timing().kubelet_doubt)
+        await _take_turns(subjects, 60)
+        before = [await spent(client) for client in subjects.values()]
+        await _take_turns(subjects, rounds)
+        after = [await spent(client) for client in subjects.values()]
+    print(f"ms of CPU for a List of 250 pods: {', '.join(subjects)}")
+    for step in after[0]:
+        costs = (new[step] - old[step] for old, new in zip(before, after, strict=True))
+        print(f"  {step:32}", *(f"{1000 * cost / rounds:5.2f}" for cost in costs))
+
+
 async def crowd(seconds=10):
     async with rig.full_node(250) as node, rig.shim(node, kubelet_dir=node.root) as shim:
         node.kubelet.rate_limited = True

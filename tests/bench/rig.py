@@ -4,7 +4,9 @@ import itertools
 import json
 import random
 import re
+import signal
 import statistics
+import sys
 import time
 from asyncio.subprocess import DEVNULL
 from contextlib import asynccontextmanager
@@ -16,6 +18,7 @@ from shim.sim.books import MI, Books, Container, Pod
 from shim.sim.node import NAME, simulate
 from tests.harness import COMMAND, RECORDINGS, Client, arguments, eventually, free_port, process
 
+GAUGED = (sys.executable, "-m", "tests.bench.gauged")
 _CPUS = (8, 4, 4, 2, 2, 2, 1, 1, 1, 1, *[0] * 15)  # About one exclusive CPU for each pod.
 _RECORDED = json.loads((RECORDINGS / "1.31.4/finished-job/pods.json").read_text())["items"][0]
 
@@ -76,6 +79,11 @@ def shim(node, name="shim", *, command=COMMAND, **more):
     port, listen = free_port(), node.directory / f"{name}.sock"
     flags = {**node.flags, "listen": listen, "http": f"127.0.0.1:{port}", **more}
     return server(listen, *command, "serve", *arguments(flags), port=port)
+
+
+async def gauges(client):
+    client.process.send_signal(signal.SIGUSR1)
+    return json.loads(await client.process.stdout.readline())
 
 
 def cpu_seconds(client):

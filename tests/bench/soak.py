@@ -2,8 +2,6 @@
 
 import asyncio
 import os
-import signal
-import sys
 import time
 from collections import Counter
 from contextlib import suppress
@@ -17,7 +15,6 @@ from tests.bench import rig
 from tests.harness import eventually, pod
 
 LIVES, BATCH = 100_000, 25
-_COUNTED = (sys.executable, "-m", "tests.bench.counted")
 
 
 class Judge:
@@ -49,7 +46,7 @@ async def run():
     async with simulate(Books(cpus_per_zone=64, memory_per_zone=2**14 * MI)) as node:
         steady = sorted(node.run(pod(f"steady-{n}", cpus=1)).name for n in range(20))
         options = {"kubelet_dir": node.root, "notify_file": node.directory / "notify"}
-        async with rig.shim(node, command=_COUNTED, **options) as shim:
+        async with rig.shim(node, command=rig.GAUGED, **options) as shim:
             judge = Judge(node, shim)
             for first in range(0, LIVES, 10_000):
                 poller = asyncio.create_task(judge.poll())
@@ -92,8 +89,7 @@ def _set_phase(node, batch, phase):
 
 async def _vital_signs(shim):
     await asyncio.sleep(1.5)
-    shim.process.send_signal(signal.SIGUSR1)
-    tasks = int(await shim.process.stdout.readline())
+    tasks = (await rig.gauges(shim))["tasks"]
     descriptors = len(os.listdir(f"/proc/{shim.process.pid}/fd"))  # noqa: PTH208
     series = sum(line[0] != "#" for line in (await shim.http("/metrics"))[1].splitlines())
     rss = rig.memory_mib(shim, "VmRSS")
