@@ -11,6 +11,7 @@ _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 _KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text", int: "a whole number"}
 
 Document = dict[str, Any]
+Source = str | bytes | bytearray
 T = TypeVar("T")
 
 
@@ -26,8 +27,8 @@ def decode(data: bytes | bytearray) -> str:
         raise ShapeError("it is not UTF-8 text") from None
 
 
-def load(data: bytes | bytearray, prune: Callable[[Document], Document] | None = None) -> Document:
-    text = decode(data)
+def load(data: Source, prune: Callable[[Document], Document] | None = None) -> Document:
+    text = data if isinstance(data, str) else decode(data)
     try:
         try:
             document = json.loads(text, object_hook=prune)

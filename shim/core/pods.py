@@ -76,7 +76,7 @@ class Pod:
 Pods = Mapping[PodKey, Pod]
 
 
-def load(data: bytes | bytearray) -> Document:
+def load(data: documents.Source) -> Document:
     """Parse a pod, a list or an event, dropping unused keys on the way to keep memory low."""
     return documents.load(data, lambda found: {k: found[k] for k in found.keys() & _USED_KEYS})
 

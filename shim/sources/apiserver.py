@@ -1,6 +1,7 @@
 """The four requests that the shim makes of the API server. Every failure is an ApiError."""
 
 import asyncio
+import codecs
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -168,13 +169,15 @@ class _Events:
         return pods.load(line)
 
 
-async def _read(response: aiohttp.ClientResponse, limit: int) -> bytearray:
-    body = bytearray()
+async def _read(response: aiohttp.ClientResponse, limit: int) -> str:
+    """Decoded as it comes, so that a pod list is in memory once and not twice."""
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    text, size = "", 0
     async for chunk in response.content.iter_any():
-        body += chunk
-        if len(body) > limit:
+        if (size := size + len(chunk)) > limit:
             raise ShapeError(f"it is past the limit of {limit >> 20} MiB")
-    return body
+        text += decoder.decode(chunk)
+    return text
 
 
 async def _refusal(response: aiohttp.ClientResponse, verb: str, resource: str) -> ApiError:
