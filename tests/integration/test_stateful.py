@@ -56,6 +56,9 @@ class NodeMachine(RuleBasedStateMachine):
     @rule(name=NAMES, cpus=st.integers(0, 1), memory=st.sampled_from([MI, 2 * MI]))
     def reuse_unseen(self, name, cpus, memory):
         """The dangerous order, which chance alone would seldom reach."""
+        if self.stalled:
+            self.renew_watch(expire=False)
+        self.create_or_reuse(name, 0, MI)
         self.end(name, reconcile=False)
         self.stall()
         self.create_or_reuse(name, cpus, memory)
