@@ -56,7 +56,8 @@ async def test_no_running_pod_is_missing_while_a_job_churns(shim):
     node_time = int(await lab.lab("exec", "date +%s"))
     least_offset, most_offset = before - node_time - 1, time.monotonic() - node_time
 
-    work = container("sleep 10", cpu="1", memory="40Mi")
+    # Long enough that some call falls within each life, though the guest then takes seconds.
+    work = container("sleep 30", cpu="1", memory="40Mi")
     async with polling(lambda: names(shim), 0.5) as calls:
         await complete(lab.job("churn", work, completions=30, parallelism=10))
     await wait(lambda: names(shim), [])
