@@ -13,6 +13,7 @@ PARTS = {
     "calls": calls.side_by_side,
     "profile": calls.profile,
     "crowd": calls.crowd,
+    "start": footprint.start,
     "footprint": footprint.measure,
     "phase": reactions.phase_change,
     "reactions": reactions.restart_and_wake,

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from statistics import median
 
 from tests.bench import rig
 from tests.harness import Client, eventually
@@ -9,11 +10,18 @@ from tests.harness import Client, eventually
 _IDLE_SECONDS = 120  # Long enough for several renewals of the watch.
 
 
+async def start(times=15):
+    async with rig.full_node(250) as node:
+        costs = []
+        for number in range(times):
+            async with rig.shim(node, f"shim-{number}", kubelet_dir=node.root) as shim:
+                costs.append(rig.cpu_seconds(shim))
+    print(f"from start to serving: median {median(costs):.2f} s of CPU, most {max(costs):.2f} s")
+
+
 async def measure():
     async with rig.full_node(250) as node, rig.shim(node, kubelet_dir=node.root) as shim:
         print(f"250 pods of {len(json.dumps(rig.real_sized(node.books.pods[0])))} bytes")
-        print(f"from start to serving: {rig.cpu_seconds(shim):.2f} s of CPU")
-
         for lists in range(2, 12):
             await asyncio.sleep(1.1)  # A watch that ends sooner lengthens the back-off.
             node.api.compact()
