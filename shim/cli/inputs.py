@@ -29,9 +29,7 @@ def read_files(arguments: argparse.Namespace, *, check_setup: bool = False) -> t
             )
         return files, node
     except DamagedError as error:
-        # A cause that has a better fix brings it along, after a semicolon.
-        fix = "" if "; " in str(error) else "; copy the snapshot again"
-        raise UsageError(f"cannot read the snapshot {arguments.source}: {error}{fix}") from None
+        raise UsageError(f"cannot read the snapshot {arguments.source}: {error}") from None
     except OSError as error:
         raise UsageError(
             f"cannot read {error.filename or arguments.source}: {error.strerror}; --from takes a"

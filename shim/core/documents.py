@@ -18,6 +18,10 @@ T = TypeVar("T")
 class ShapeError(ValueError):
     """Input that is torn, of an unknown shape or past a limit."""
 
+    def __init__(self, cause: str, *, fix: str | None = None) -> None:
+        super().__init__(cause)
+        self.fix = fix
+
 
 def decode(data: bytes | bytearray) -> str:
     """Accept the byte order marks that editors and PowerShell add."""

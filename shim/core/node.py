@@ -42,7 +42,7 @@ class Machine(NamedTuple):
     @classmethod
     def parse(cls, document: Document) -> "Machine":
         if "items" in document:
-            raise ShapeError("it is a list; use 'kubectl get node NAME -o json'")
+            raise ShapeError("it is a list", fix="use 'kubectl get node NAME -o json'")
         status = optional(document, "status", dict)
         memory = optional(optional(status, "capacity", dict), "memory", str)
         return cls(

@@ -43,8 +43,8 @@ Files = Mapping[str, bytes]
 
 
 class DamagedError(Exception):
-    def __init__(self, file: str, why: object) -> None:
-        super().__init__(f"{file}: {why}")
+    def __init__(self, file: str, why: object, fix: str | None = None) -> None:
+        super().__init__(f"{file}: {why}; {fix or 'copy the snapshot again'}")
         self.file = file
 
 
@@ -52,7 +52,9 @@ class DamagedError(Exception):
 def _reading(file: str) -> Iterator[None]:
     try:
         yield
-    except (ShapeError, json_format.ParseError) as error:
+    except ShapeError as error:
+        raise DamagedError(file, error, error.fix) from None
+    except json_format.ParseError as error:
         raise DamagedError(file, error) from None
 
 
@@ -76,8 +78,8 @@ def _read_manifest(manifest: Document, node: Node) -> Document:
     version = required(manifest, "format_version", int)
     if version > FORMAT_VERSION:
         raise ShapeError(
-            f"its format version is {version} and this release reads up to {FORMAT_VERSION};"
-            " upgrade podresources-shim"
+            f"its format version is {version} and this release reads up to {FORMAT_VERSION}",
+            fix="upgrade podresources-shim",
         )
     if version < 1:
         raise ShapeError(f"there is no format version {version}")
