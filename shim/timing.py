@@ -7,7 +7,9 @@ from dataclasses import dataclass
 class Timing:
     call: float = 8.0  # Under the exporters' 10 s, so that they hear why a call failed.
     kubelet_gap: float = 1 / 48  # Under 50 calls a second even when two arrive bunched.
-    kubelet_doubt: float = 30.0
+    kubelet_startup: float = 30.0  # How long a new kubelet may take to list all that it has.
+    checkpoint_reader: float = 2.0
+    watch_lag: float = 0.25  # How long the watch may take to name a pod that was just admitted.
     confirmation: float = 1.0  # How long callers wait for a GET.
     confirmation_request: float = 5.0
     confirmation_pause: tuple[float, float] = (1.0, 10.0)
@@ -20,4 +22,9 @@ class Timing:
 
     socket_check: float = 1.0
     connection_age: float = 2.0
+    successor_answer: float = 1.0
+    handover: float = 20.0  # With `call`, under the 30 s that a pod is given to stop.
+    unread_reply: float = 1.0
+    http_connection: float = 10.0
     wake_gap: float = 0.5
+    sample: float = 15.0

@@ -11,16 +11,22 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from shim import api
-from shim.cli import inputs, logs, output, signals, zones
-from shim.cli.serve import serve
-from shim.cli.settings import Settings, resolve
-from shim.core import snapshot
-from shim.core.explain import describe
-from shim.core.reply import Entry, Reply, ReplyReader
-from shim.core.zones import Topology, tally
-from shim.sim.books import MI, Container, Pod
+from shim.cli import fit, inputs, output, signals, zones
+from shim.cli.flags import resolve
+from shim.core.analysis.admission.config import Config, Policy
+from shim.core.analysis.admission.fit import fit as would_fit
+from shim.core.analysis.inspection import Inspection
+from shim.core.analysis.zones import describe, tally
+from shim.core.model.pods import PodKey
+from shim.core.model.reply import Entry, Reply, ReplyReader
+from shim.core.model.topology import Topology
+from shim.formats import snapshot
+from shim.server import logs
+from shim.server.process import serve
+from shim.settings import Settings
+from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import Node, simulate
-from shim.sources.survey import call
+from shim.sources.kubelet import call_once
 from shim.timing import Timing
 
 
@@ -41,7 +47,7 @@ async def _demo(stop: asyncio.Event, *, once: bool) -> None:
                     return
             for pod in job:
                 node.finish(pod)
-            await _compare(settings, finished=len(job))
+            await _compare(settings, finished=len(job) + 1)
             if not once:
                 _invite(node, settings)
                 await asyncio.wait([shim])
@@ -54,32 +60,36 @@ def _start_pods(node: Node) -> list[Pod]:
     node.run(Pod("web", (Container(cpus=2, memory=256 * MI),)))
     fetch = Container("fetch", cpus=6, memory=256 * MI, role="init")
     node.run(Pod("loader", (fetch, Container(cpus=2, memory=256 * MI)), zones=(1,)))
+    node.reject(Pod("greedy", (Container(cpus=6, memory=256 * MI),)), "TopologyAffinityError")
     work = (Container("work", memory=768 * MI),)
     return [node.run(Pod(name, work)) for name in ("job-1", "job-2")]
 
 
 async def _compare(settings: Settings, *, finished: int) -> None:
-    kubelet = ReplyReader().read(await call(settings.kubelet_socket, api.LIST))
+    kubelet = ReplyReader().read(await call_once(settings.kubelet_socket, api.LIST))
     for _ in range(100):  # The news of the Job's end is still on its way to the shim.
-        shim = ReplyReader().read(await call(settings.listen, api.LIST))
+        shim = ReplyReader().read(await call_once(settings.listen, api.LIST))
         if len(shim.entries) == len(kubelet.entries) - finished:
             break
-    node = snapshot.parse(await inputs.read_live(settings))
+    node = Inspection(snapshot.parse(await inputs.read_live(settings)))
+    greedy = node.need_pods()[PodKey("default", "greedy")]
     output.show(
         Text(
             "A simulated node with two NUMA zones. A Job's two pods have just finished, and the "
             "init container of 'loader' took six CPUs, of which its app reuses two.\n"
         ),
-        _side_by_side(kubelet, shim, node.topology or {}),
+        _side_by_side(kubelet, shim, node.topology),
         Text("\nWhat an exporter makes of that:\n"),
         zones.picture(node),
+        Text("\nWhy the kubelet rejected 'greedy', though it says that zone 1 has its six CPUs:\n"),
+        *fit.picture(would_fit(node, greedy, Config(Policy.SINGLE_NUMA_NODE))),
     )
 
 
 def _side_by_side(kubelet: Reply, shim: Reply, topology: Topology) -> Table:
     def holdings(entry: Entry | None) -> Text:
         return output.lines(
-            describe(tally([entry.holdings], topology)) if entry else ["not listed"]
+            describe(tally([entry.holdings], topology)) or ["nothing"] if entry else ["not listed"]
         )
 
     table = output.table(Column("POD"), Column("THE KUBELET SAYS"), Column("THE SHIM SAYS"))

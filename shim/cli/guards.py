@@ -1,59 +1,82 @@
 """What `serve` checks before it touches anything. Above all, it spares the kubelet's own files."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from shim.cli.settings import KUBELET_SOCKET, Settings
-from shim.core.checkpoints import CPU, KINDS
 from shim.errors import UsageError
+from shim.kubelet_files import CHECKPOINTS, CPU, DEVICE_PLUGINS
+from shim.settings import KUBELET_SOCKET, Settings
 
 _KUBELETS_OWN = (
-    *("device-plugins", "pods", "plugins", "plugins_registry", "pki"),
-    *(kind.path for kind in KINDS),
+    *(DEVICE_PLUGINS, "pods", "plugins", "plugins_registry", "pki"),
+    *(file.path for file in CHECKPOINTS),
 )
 
 
 def check(settings: Settings) -> None:
-    if settings.split_memory and not settings.kubelet_dir:
+    if settings.split_memory and not (settings.kubelet_dir or settings.checkpoint_socket):
         raise UsageError("--split-memory reads the kubelet's checkpoints; add --kubelet-dir")
-    try:
-        check_kubelet_dir(settings)
+    if settings.device_plugins_dir and not settings.kubelet_dir:
+        raise UsageError(
+            "--device-plugins-dir is one of the checkpoints' places; add --kubelet-dir"
+        )
+    with _looking():
+        check_directories(settings)
         _check_listen(settings)
         if settings.notify_file:
-            _check_bell("--notify-file", settings.notify_file, settings)
+            _check_notify_file("--notify-file", settings.notify_file, settings)
         if settings.notify_dir:
             _check_notify_dir(settings.notify_dir, settings)
-    except OSError as error:
-        raise UsageError(
-            f"cannot look at {error.filename}: {error.strerror}; run as root, or name another path"
-        ) from None
     group = settings.socket_group
     if group is not None and os.geteuid() and group not in (os.getegid(), *os.getgroups()):
         raise UsageError(f"this user is not in --socket-group {group}; choose one of its groups")
 
 
-def check_kubelet_dir(settings: Settings) -> None:
-    if settings.kubelet_dir and not settings.kubelet_dir.is_dir():
+def check_directories(settings: Settings) -> None:
+    for flag, directory, usual in (
+        ("--kubelet-dir", settings.kubelet_dir, "the kubelet's root, usually /var/lib/kubelet"),
+        ("--device-plugins-dir", settings.device_plugins_dir, "/var/lib/kubelet/device-plugins"),
+    ):
+        if directory and not directory.is_dir():
+            raise UsageError(f"{flag} {directory} is not a directory; name {usual}")
+
+
+def check_checkpoint_socket(settings: Settings, socket: Path) -> None:
+    with _looking():
+        check_directories(settings)
+        _check_new_socket("--checkpoint-socket", socket, settings)
+
+
+@contextmanager
+def _looking() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
         raise UsageError(
-            f"--kubelet-dir {settings.kubelet_dir} is not a directory; name the kubelet's root,"
-            " usually /var/lib/kubelet"
-        )
+            f"cannot look at {error.filename}: {error.strerror}; run as root, or name another path"
+        ) from None
+
+
+def _check_new_socket(flag: str, path: Path, settings: Settings) -> None:
+    registration = [root / DEVICE_PLUGINS / "kubelet.sock" for root in _roots(settings)]
+    for socket in (settings.kubelet_socket, Path(KUBELET_SOCKET), *registration):
+        if _same_place(path, socket):
+            raise UsageError(
+                f"{flag} {path} is the kubelet's own socket; choose a path in another directory"
+            )
+    if _is_within(path, _kubelets_files(settings)):
+        raise _kubelets_own(flag, path)
+    if path.is_symlink() or (path.exists() and not path.is_socket()):
+        raise UsageError(f"{flag} {path} exists and is not a socket; choose another path")
+    _check_can_create(flag, path)
 
 
 def _check_listen(settings: Settings) -> None:
-    listen = settings.listen
-    registration = [root / "device-plugins/kubelet.sock" for root in _roots(settings)]
-    for socket in (settings.kubelet_socket, Path(KUBELET_SOCKET), *registration):
-        if _same_place(listen, socket):
-            raise UsageError(
-                f"--listen {listen} is the kubelet's own socket; choose a path in another directory"
-            )
-    if _is_within(listen, _kubelets_files(settings)):
-        raise _kubelets_own("--listen", listen)
-    if listen.is_symlink() or (listen.exists() and not listen.is_socket()):
-        raise UsageError(f"--listen {listen} exists and is not a socket; choose another path")
-    _check_can_create("--listen", listen)
+    _check_new_socket("--listen", settings.listen, settings)
+    if settings.checkpoint_socket and _same_place(settings.listen, settings.checkpoint_socket):
+        raise UsageError("--listen and --checkpoint-socket collide; give each its own path")
     if settings.kubelet_socket.exists() and not settings.kubelet_socket.is_socket():
         raise UsageError(
             f"--kubelet-socket {settings.kubelet_socket} is not a socket; it is usually"
@@ -63,17 +86,26 @@ def _check_listen(settings: Settings) -> None:
 
 def _check_notify_dir(directory: Path, settings: Settings) -> None:
     # A bind mount can give the kubelet's root any name, but not hide what is in it.
-    if any((directory / kind.path).exists() for kind in KINDS if kind is not CPU):
+    if any((directory / file.path).exists() for file in CHECKPOINTS if file is not CPU):
         raise _kubelets_own("--notify-dir", directory)
-    _check_bell("--notify-dir", directory / CPU.path, settings)
-    _check_bell("--notify-dir", directory / "device-plugins/any", settings)
+    _check_notify_file("--notify-dir", directory / CPU.path, settings)
+    plugins = directory / DEVICE_PLUGINS
+    _check_is_ours("--notify-dir", plugins, settings)
+    if os.path.lexists(plugins) and not plugins.is_dir():
+        raise UsageError(
+            f"--notify-dir: {plugins} exists and is not a directory; choose another path"
+        )
 
 
-def _check_bell(flag: str, file: Path, settings: Settings) -> None:
-    if _is_within(file, _kubelets_files(settings, "pod-resources")):
-        raise _kubelets_own(flag, file)
-    if _is_within(file, [settings.listen]) or _is_within(settings.listen, [file]):
+def _check_is_ours(flag: str, path: Path, settings: Settings) -> None:
+    if _is_within(path, _kubelets_files(settings, "pod-resources")):
+        raise _kubelets_own(flag, path)
+    if _is_within(path, [settings.listen]) or _is_within(settings.listen, [path]):
         raise UsageError(f"{flag} and --listen {settings.listen} collide; give each its own path")
+
+
+def _check_notify_file(flag: str, file: Path, settings: Settings) -> None:
+    _check_is_ours(flag, file, settings)
     if file.is_symlink() or (file.exists() and (not file.is_file() or file.stat().st_size)):
         raise UsageError(f"{flag}: {file} exists and is not an empty file; choose another path")
     if not (file.exists() and os.access(file, os.W_OK)):
@@ -94,7 +126,7 @@ def _check_can_create(flag: str, path: Path) -> None:
 
 def _kubelets_files(settings: Settings, *more: str) -> list[Path]:
     own = [root / name for root in _roots(settings) for name in (*_KUBELETS_OWN, *more)]
-    return [settings.kubelet_socket, *own]
+    return [settings.kubelet_socket, *own, *filter(None, [settings.device_plugins_dir])]
 
 
 def _roots(settings: Settings) -> set[Path]:

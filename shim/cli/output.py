@@ -2,15 +2,15 @@
 
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sized
 
 from rich.console import Console, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from shim.cli.text import printable
-from shim.core import zones
-from shim.core.documents import Document
+from shim.core.analysis import zones
+from shim.formats.documents import Document
+from shim.text import printable
 
 WIDTH = 80
 
@@ -53,3 +53,21 @@ def amounts(tally: zones.Tally) -> list[Document]:
         {"zone": zone, "resource": resource, "amount": tally[zone, resource]}
         for zone, resource in zones.in_order(+tally)
     ]
+
+
+def at_most(lines: list[str], most: int) -> list[str]:
+    more = len(lines) - most
+    return [*lines[:most], f"and {more} more; -o json has them all"] if more > 0 else lines
+
+
+def failures(failed: Mapping[str, str]) -> list[Document]:
+    return [{"node": node, "error": error} for node, error in failed.items()]
+
+
+def failure_lines(failed: Mapping[str, str]) -> list[Text]:
+    return [plain(f"{node}: not read: {error}", "red") for node, error in failed.items()]
+
+
+def status_of(done: Sized, failed: Sized) -> int:
+    """Of a command for many nodes: one that could not be read is never counted as fine."""
+    return 2 if not len(done) else 1 if len(failed) else 0

@@ -1,70 +1,135 @@
 """`pods`: what each listed pod holds, and what the shim does with it."""
 
 import argparse
+from typing import NamedTuple
 
+from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
 from shim.cli import inputs, output
-from shim.cli.settings import resolve
-from shim.core.documents import Document
-from shim.core.explain import Explanation, describe, explain
-from shim.core.terminated import Mode
+from shim.core.analysis import zones
+from shim.core.analysis.inspection import Inspection
+from shim.core.corrections.decision import decide
+from shim.core.corrections.outcome import Action
+from shim.core.model.pods import PodKey
 from shim.errors import UsageError
+from shim.formats.documents import Document
 
 _NAME_WIDTH = 28
-_STYLES = {"drop": "yellow", "empty": "yellow", "add": "red", "split": "cyan", "keep": ""}
+_STYLES = {
+    **dict.fromkeys((Action.DROP, Action.EMPTY), "yellow"),
+    **dict.fromkeys((Action.ADD, Action.RECOUNT), "red"),
+    **dict.fromkeys((Action.SPLIT, Action.INSERT, Action.MARK), "cyan"),
+}
+
+
+class _Row(NamedTuple):
+    key: PodKey
+    phase: str | None
+    action: Action
+    reason: str
+    listed: zones.Tally
+    hidden: zones.Tally
+
+
+class _Listing(NamedTuple):
+    node: str
+    rows: list[_Row]
+    caveats: list[str]
 
 
 def run(arguments: argparse.Namespace) -> int:
-    mode = Mode(resolve(vars(arguments)).terminated)
-    node = inputs.read_node(arguments)
-    pods = [
-        pod
-        for pod in explain(node, mode)
-        if arguments.namespace in (None, pod.key.namespace)
-        and arguments.pod in (None, pod.key.name, str(pod.key))
-    ]
-    if arguments.pod is not None and not pods:
-        where = f" in namespace {arguments.namespace}" if arguments.namespace else ""
-        raise UsageError(
-            f"the kubelet lists no pod {arguments.pod}{where}; leave it out to see them all"
-        )
+    if inputs.is_many(arguments):
+        return _run_on_many(arguments)
+    listing = _examine(inputs.read_node(arguments), arguments)
+    if arguments.pod is not None and not listing.rows:
+        raise _no_such_pod("the kubelet lists no pod", arguments)
     if arguments.output == "json":
-        output.show_json(
-            {"node": node.name, "pods": [*map(_document, pods)], "caveats": node.caveats()}
-        )
+        output.show_json(_document(listing))
     else:
-        listing = _table(pods) if pods else Text("The kubelet lists no such pods.")
-        output.show(listing, *(output.plain(note, "yellow") for note in node.caveats()))
+        output.show(*_parts(listing))
     return 0
 
 
-def _document(pod: Explanation) -> Document:
-    return {
-        "namespace": pod.key.namespace,
-        "name": pod.key.name,
-        "phase": pod.phase,
-        "action": pod.action,
-        "reason": pod.reason,
-        "listed": output.amounts(pod.listed),
-        "hidden": output.amounts(pod.hidden),
-    }
+def _run_on_many(arguments: argparse.Namespace) -> int:
+    from shim.cli import remote
+
+    results = remote.examine_all(arguments, lambda node: _examine(node, arguments))
+    listings = [
+        each._replace(node=name) for name, each in results.done.items() if each.rows or each.caveats
+    ]
+    if arguments.pod is not None and not results.failed and not any(each.rows for each in listings):
+        raise _no_such_pod("no kubelet lists a pod", arguments)
+    if arguments.output == "json":
+        failed = output.failures(results.failed)
+        output.show_json({"nodes": [*map(_document, listings)], "failed": failed})
+    else:
+        for listing in listings:
+            output.show(output.plain(f"Node {listing.node}", "bold"), *_parts(listing), Text("\n"))
+        output.show(*output.failure_lines(results.failed))
+    return output.status_of(results.done, results.failed)
 
 
-def _table(pods: list[Explanation]) -> Table:
+def _no_such_pod(start: str, arguments: argparse.Namespace) -> UsageError:
+    where = f" in namespace {arguments.namespace}" if arguments.namespace else ""
+    return UsageError(
+        f"{start} {arguments.pod}{where}; leave it out to see them all, or ask 'fit' about a pod"
+        " that is Pending"
+    )
+
+
+def _examine(node: Inspection, arguments: argparse.Namespace) -> _Listing:
+    rows = [
+        _Row(
+            key,
+            outcome.pod.phase if outcome.pod else None,
+            outcome.action,
+            outcome.reason,
+            zones.tally([outcome.listed.holdings] if outcome.listed else [], node.topology),
+            zones.tally([outcome.pooled, *(held for _, held in outcome.added)], node.topology),
+        )
+        for outcome in decide(node.state, node.options).outcomes
+        if arguments.namespace in (None, (key := outcome.entry.key).namespace)
+        and arguments.pod in (None, key.name, str(key))
+    ]
+    return _Listing(node.snapshot.name, sorted(rows, key=lambda row: row.key), node.caveats())
+
+
+def _document(listing: _Listing) -> Document:
+    pods = [
+        {
+            "namespace": row.key.namespace,
+            "name": row.key.name,
+            "phase": row.phase,
+            "action": row.action,
+            "reason": row.reason,
+            "listed": output.amounts(row.listed),
+            "hidden": output.amounts(row.hidden),
+        }
+        for row in listing.rows
+    ]
+    return {"node": listing.node, "pods": pods, "caveats": listing.caveats}
+
+
+def _parts(listing: _Listing) -> list[RenderableType]:
+    table = _table(listing.rows) if listing.rows else Text("The kubelet lists no such pods.")
+    return [table, *(output.plain(note, "yellow") for note in listing.caveats)]
+
+
+def _table(rows: list[_Row]) -> Table:
     table = output.table(
         Column("POD", max_width=_NAME_WIDTH),
         Column("PHASE", no_wrap=True, max_width=9),
         Column("WHAT THE SHIM DOES, AND WHAT IS HELD"),
     )
-    for pod in pods:
+    for row in rows:
         details = [
-            output.plain(f"{pod.action}: {pod.reason}", _STYLES[pod.action]),
-            *(output.plain(line, "dim") for line in describe(pod.listed)),
-            *(output.plain(f"+ {line}", "red") for line in describe(pod.hidden)),
+            output.plain(f"{row.action}: {row.reason}", _STYLES.get(row.action, "")),
+            *(output.plain(line, "dim") for line in zones.describe(row.listed)),
+            *(output.plain(f"+ {line}", "red") for line in zones.describe(row.hidden)),
         ]
-        fits = len(str(pod.key)) <= _NAME_WIDTH
-        name = output.lines([pod.key] if fits else [f"{pod.key.namespace}/", pod.key.name])
-        table.add_row(name, output.plain(pod.phase or "?"), Text("\n").join(details))
+        fits = len(str(row.key)) <= _NAME_WIDTH
+        name = output.lines([row.key] if fits else [f"{row.key.namespace}/", row.key.name])
+        table.add_row(name, output.plain(row.phase or "?"), Text("\n").join(details))
     return table

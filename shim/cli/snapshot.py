@@ -6,19 +6,20 @@ import sys
 from pathlib import Path
 
 from shim.cli import inputs, output, values
-from shim.cli.text import printable
-from shim.core import snapshot
-from shim.core.node import LIST, PODS
+from shim.core.model.snapshot import LIST, PODS
 from shim.errors import FaultError, UsageError
+from shim.formats import snapshot
 from shim.sources import archive
+from shim.text import printable
 
 
 def run(arguments: argparse.Namespace) -> int:
     target = _check_target(arguments.target)
-    found, node = inputs.read_files(arguments, check_setup=True)
+    found, inspection = inputs.read_files(arguments, check_setup=True)
+    node = inspection.snapshot
     if node.reply is None and node.pods is None:
         raise UsageError(f"nothing to save: {node.why_missing(LIST)}; {node.why_missing(PODS)}")
-    files = snapshot.for_sharing(found)
+    files = snapshot.for_sharing(found, node)
     if target:
         _save(files, target)
     else:

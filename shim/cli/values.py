@@ -1,6 +1,5 @@
 """Readers for the values of flags. Each raises ValueError with what it expected."""
 
-import grp
 import os
 import re
 from collections.abc import Callable
@@ -47,6 +46,8 @@ def mode(text: str) -> int:
 def group(text: str) -> int:
     if re.fullmatch(r"[0-9]{1,10}", text) and int(text) < 2**32 - 1:
         return int(text)
+    import grp  # Windows has none, and the commands for a workstation never get here.
+
     try:
         return grp.getgrnam(text).gr_gid
     except KeyError:
@@ -56,6 +57,12 @@ def group(text: str) -> int:
 def node_name(text: str) -> str:
     if len(text) > 253 or not re.fullmatch(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?", text):
         raise ValueError("give the name that 'kubectl get nodes' shows: a-z, 0-9, - and .")
+    return text
+
+
+def name(text: str) -> str:
+    if not text or not text.isprintable():
+        raise ValueError("give a name without control characters")
     return text
 
 

@@ -11,12 +11,12 @@ from rich.table import Column
 from rich.text import Text
 
 from shim.cli import inputs, output
-from shim.core import zones
-from shim.core.documents import Document
-from shim.core.node import ALLOCATABLE, Node
-from shim.core.units import format_amount
-from shim.core.zones import Balance
-from shim.errors import UsageError
+from shim.core.analysis import zones
+from shim.core.analysis.inspection import Inspection
+from shim.core.analysis.zones import Balance
+from shim.core.model.units import format_amount
+from shim.errors import MissingInputError, UsageError
+from shim.formats.documents import Document
 
 _BAR_WIDTH, _LEAST_BAR_WIDTH = 24, 8
 _REDRAW_SECONDS = 2
@@ -31,6 +31,12 @@ _PARTS = (  # Each has a glyph of its own, so that no meaning rests on colour.
 def run(arguments: argparse.Namespace) -> int:
     if arguments.watch and arguments.source is not None:
         raise UsageError("a snapshot does not change; drop --watch or --from")
+    if inputs.is_many(arguments):
+        if arguments.watch:
+            raise UsageError("--watch is for one node; drop it, or pass --node")
+        from shim.cli import zones_cluster
+
+        return zones_cluster.run(arguments)
     node = inputs.read_node(arguments)
     if arguments.watch:
         _watch(arguments, node)
@@ -41,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _watch(arguments: argparse.Namespace, node: Node) -> NoReturn:
+def _watch(arguments: argparse.Namespace, node: Inspection) -> NoReturn:
     """Redraw a terminal in place. A pipe gets one table, or one line of JSON, after another."""
     terminal = output.console()
     in_place = terminal.is_terminal and arguments.output == "table"
@@ -61,23 +67,36 @@ def _watch(arguments: argparse.Namespace, node: Node) -> NoReturn:
             time.sleep(_REDRAW_SECONDS)
             try:
                 frame = draw(inputs.read_node(arguments))
-            except UsageError as error:  # The kubelet may be restarting.
+            except (UsageError, MissingInputError) as error:  # The kubelet may be restarting.
                 frame = {"error": str(error)} if draw is _document else output.plain(error, "red")
     finally:
         live.stop()
 
 
-def _balances(node: Node) -> list[Balance]:
-    if node.allocatable is None:
-        raise UsageError(f"nothing to show: {node.why_missing(ALLOCATABLE)}")
-    return zones.balances(node.allocatable, node.correction, node.topology or {})
+def _balances(node: Inspection) -> list[Balance]:
+    node.need_reply()
+    return zones.balances(node.need_allocatable(), node.decision, node.topology)
 
 
-def _document(node: Node) -> Document:
-    return {"node": node.name, "zones": [*map(asdict, _balances(node))], "caveats": node.caveats()}
+def _notes(node: Inspection, balances: list[Balance]) -> list[str]:
+    lost = zones.Tally({(row.zone, row.resource): row.unowned for row in balances})
+    return [
+        *zones.notes(node.decision),
+        *(f"No pod owns or can have this; see 'doctor': {line}." for line in zones.describe(lost)),
+    ]
 
 
-def picture(node: Node) -> RenderableType:
+def _document(node: Inspection) -> Document:
+    balances = _balances(node)
+    return {
+        "node": node.snapshot.name,
+        "zones": [*map(asdict, balances)],
+        "caveats": node.caveats(),
+        "notes": _notes(node, balances),
+    }
+
+
+def picture(node: Inspection) -> RenderableType:
     balances = _balances(node)
     if not balances:
         return Text("This kubelet assigns no CPUs, memory or devices: its policies are 'none'.")
@@ -113,14 +132,14 @@ def picture(node: Node) -> RenderableType:
     legend = Text("   ").join(
         Text.assemble(glyph, f" {name}") for glyph, (name, *_) in zip(glyphs, _PARTS, strict=True)
     )
-    notes = [output.plain(note, "yellow") for note in node.caveats()]
+    notes = [output.plain(note, "yellow") for note in _notes(node, balances) + node.caveats()]
     return Group(table, Text(), *([legend] if bar_width else []), *notes)
 
 
 def _bar(row: Balance, glyphs: list[Text], width: int) -> Text:
     """Share out the cells so that every part above zero is seen."""
     wrongly_held = min(row.wrongly_held, row.free)
-    parts = [row.used, row.hidden, wrongly_held, row.free - wrongly_held]
+    parts = [row.used + row.unowned, row.hidden, wrongly_held, row.free - wrongly_held]
     if not any(parts):
         return Text()
     cells = [part and max(1, round(width * part / sum(parts))) for part in parts]

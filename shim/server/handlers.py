@@ -1,6 +1,7 @@
-"""The gRPC face of the view. Messages stay bytes, and unknown methods go to the kubelet."""
+"""The gRPC face of the service. Messages stay bytes, and unknown methods go to the kubelet."""
 
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from time import monotonic
@@ -9,11 +10,12 @@ from typing import Any
 import grpc
 from grpc_reflection.v1alpha import reflection
 
-from shim import api
+from shim import api, limits
 from shim.api import v1_pb2, v1alpha1_pb2
-from shim.server.flights import Flights
-from shim.server.view import View
-from shim.sources.kubelet import CallError, Kubelet
+from shim.server.send_budget import SendBudget
+from shim.server.service import PodResourcesService
+from shim.server.upstream import Upstream
+from shim.sources.kubelet import USER_AGENT, CallError
 from shim.timing import Timing
 
 log = logging.getLogger(__name__)
@@ -23,22 +25,23 @@ _Answer = Callable[[bytes, float], Awaitable[bytes]]
 _Context = grpc.aio.ServicerContext[bytes, bytes]
 
 _OTHER = "other"  # Callers choose method names, so unknown ones share a label.
-_MAX_REQUEST_BYTES = 2**20
+_MAX_CALLS = 3000
+_SMALL_REPLY = 4096  # All calls together cannot hold much in these.
 
 
 class Handlers(grpc.GenericRpcHandler):
-    def __init__(
-        self, *, view: View, kubelet: Kubelet, flights: Flights, observe: Observer, timing: Timing
-    ) -> None:
-        self._kubelet = kubelet
-        self._flights = flights
-        self._observe = observe
+    def __init__(self, service: PodResourcesService, upstream: Upstream, timing: Timing) -> None:
+        self.observe: Observer = lambda method, code, seconds: None
+        self.last_list = 0.0  # By a client other than our own commands, as a Unix time.
+        self._kubelet = upstream.kubelet
+        self._coalescer = upstream.coalescer
         self._timing = timing
+        self._budget = SendBudget(patience=timing.unread_reply)
         answers: dict[str, tuple[str, _Answer]] = {
-            api.LIST: ("List", view.list),
-            api.GET: ("Get", view.get),
-            api.ALLOCATABLE: ("GetAllocatableResources", view.allocatable),
-            api.LIST_V1ALPHA1: ("v1alpha1.List", view.list_v1alpha1),
+            api.LIST: ("List", service.list),
+            api.GET: ("Get", service.get),
+            api.ALLOCATABLE: ("GetAllocatableResources", service.allocatable),
+            api.LIST_V1ALPHA1: ("v1alpha1.List", service.list_v1alpha1),
         }
         self._known: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
             method: grpc.unary_unary_rpc_method_handler(partial(self._answer, *answer))
@@ -48,10 +51,16 @@ class Handlers(grpc.GenericRpcHandler):
     def new_server(self) -> grpc.aio.Server:
         server = grpc.aio.server(
             handlers=[self],
+            maximum_concurrent_rpcs=_MAX_CALLS,
             options=[
-                ("grpc.max_receive_message_length", _MAX_REQUEST_BYTES),
+                ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
                 # Clients reconnect this often, and so find a successor before this server stops.
                 ("grpc.max_connection_age_ms", int(1000 * self._timing.connection_age)),
+                # By then each call has had its answer. This alone frees the ones that go unread.
+                ("grpc.max_connection_age_grace_ms", int(1000 * (self._timing.call + 2))),
+                # By default, a burst past 1,000 calls is thinned out at random.
+                ("grpc.server.max_pending_requests", _MAX_CALLS),
+                ("grpc.server.max_pending_requests_hard_limit", _MAX_CALLS),
             ],
         )
         services = [
@@ -68,6 +77,10 @@ class Handlers(grpc.GenericRpcHandler):
         method = handler_call_details.method
         if method.startswith("/grpc.reflection."):
             return None
+        if method in (api.LIST, api.LIST_V1ALPHA1):
+            agent = dict(handler_call_details.invocation_metadata).get("user-agent", "")
+            if not str(agent).startswith(USER_AGENT):
+                self.last_list = time.time()
         return self._known.get(method) or grpc.stream_stream_rpc_method_handler(
             partial(self._pass_through, method)
         )
@@ -83,6 +96,9 @@ class Handlers(grpc.GenericRpcHandler):
         code = grpc.StatusCode.CANCELLED
         try:
             reply = await answer(request, started + patience)
+            if len(reply) > _SMALL_REPLY:
+                release = await self._budget.reserve(len(reply))
+                context.add_done_callback(lambda _: release())  # type: ignore[arg-type]
             code = grpc.StatusCode.OK
             return reply
         except CallError as error:
@@ -91,7 +107,7 @@ class Handlers(grpc.GenericRpcHandler):
             log.exception("%s failed", label)
             code, details = grpc.StatusCode.INTERNAL, "the shim failed; its log says why"
         finally:
-            self._observe(label, code, monotonic() - started)
+            self.observe(label, code, monotonic() - started)
         await context.abort(code, details)
 
     async def _pass_through(
@@ -99,7 +115,7 @@ class Handlers(grpc.GenericRpcHandler):
     ) -> None:
         started = monotonic()
         code = grpc.StatusCode.CANCELLED
-        await self._flights.turn(_OTHER)
+        await self._coalescer.turn(_OTHER)
         call = self._kubelet.stream(method)(
             requests, timeout=context.time_remaining(), metadata=context.invocation_metadata()
         )
@@ -116,4 +132,4 @@ class Handlers(grpc.GenericRpcHandler):
             await context.abort(code, self._kubelet.explain(error).details, trailers)
         finally:
             call.cancel()
-            self._observe(_OTHER, code, monotonic() - started)
+            self.observe(_OTHER, code, monotonic() - started)

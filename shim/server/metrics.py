@@ -10,14 +10,19 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from shim import __version__
-from shim.core import zones
-from shim.core.terminated import Mode
-from shim.core.units import is_memory
+from shim.core.analysis import zones
+from shim.core.corrections.decision import Options
+from shim.core.corrections.outcome import Status
+from shim.core.corrections.terminated import Mode
+from shim.core.model.units import is_memory
+from shim.server import logs
 from shim.server.confirmations import Confirmations
-from shim.server.journal import Journal
-from shim.server.wakeups import Waker
+from shim.server.decision_log import DecisionLog
+from shim.server.handlers import Handlers
+from shim.server.notifier import Notifier
+from shim.server.sampler import ZoneSampler
+from shim.sources.checkpoints import CheckpointCache
 from shim.sources.podwatch import PodWatch
-from shim.sources.statedir import StateDirectory
 
 PREFIX = "podresources_shim_"
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 8.0)
@@ -51,28 +56,42 @@ class Metrics:
 class State(Collector):
     watch: PodWatch
     confirmations: Confirmations
-    journal: Journal
-    waker: Waker
-    checkpoints: StateDirectory | None
-    topology: zones.Topology
-    mode: Mode
+    decisions: DecisionLog
+    notifier: Notifier
+    checkpoints: CheckpointCache | None
+    handlers: Handlers
+    sampler: ZoneSampler
+    options: Options
 
     def collect(self) -> Iterator[Metric]:
         info = GaugeMetricFamily(
             PREFIX + "build_info", "Version and mode.", labels=["version", "terminated"]
         )
-        info.add_metric([__version__, self.mode], 1)
+        info.add_metric([__version__, self.options.terminated], 1)
         yield info
         yield from self._health()
         yield from self._corrections()
+        yield from self._zones()
 
     def _health(self) -> Iterator[Metric]:
-        filtering = self.watch.usable and self.mode is not Mode.KEEP
+        filtering = self.watch.usable and self.options.terminated is not Mode.KEEP
         yield _gauge("filtering", "1 while terminated pods are filtered.", filtering)
         yield _gauge("cache_age_seconds", "Time since pod phases were fresh.", self.watch.age)
-        yield _by_result("watch_restarts", "Pod watches that ended.", self.watch.restarts)
-        yield _by_result("confirmations", "GETs of terminated pods.", self.confirmations.results)
-        yield CounterMetricFamily(PREFIX + "wakeups", "Signals to exporters.", self.waker.signals)
+        yield _counts("watch_restarts", "Pod watches that ended.", self.watch.restarts)
+        yield _counts("confirmations", "GETs of terminated pods.", self.confirmations.results)
+        yield CounterMetricFamily(
+            PREFIX + "wakeups", "Signals to exporters.", self.notifier.signals
+        )
+        yield CounterMetricFamily(
+            PREFIX + "log_lines_dropped",
+            "Log lines that nobody read in time.",
+            logs.dropped_lines(),
+        )
+        yield _gauge(
+            "last_list_timestamp_seconds",
+            "When a client last called List; 0 if none has.",
+            self.handlers.last_list,
+        )
         files = GaugeMetricFamily(
             PREFIX + "checkpoint_state",
             "1 for the state that a checkpoint was last found in.",
@@ -84,7 +103,7 @@ class State(Collector):
         yield files
 
     def _corrections(self) -> Iterator[Metric]:
-        cache, latest = self.watch.cache, self.journal.latest
+        cache, latest = self.watch.cache, self.decisions.latest
         yield _gauge(
             "terminal_pods_running",
             "Pods with a terminal phase whose containers still run.",
@@ -93,39 +112,47 @@ class State(Collector):
         yield _gauge(
             "terminated_pods",
             "Terminated pods that the API server has on this node.",
-            sum(not cache.is_deleted(key) for key in cache.terminated),
+            sum(pod.terminated and not pod.deleted for pod in cache.pods.values()),
         )
+        yield _counts("rejections", "Pods that the kubelet rejected.", cache.rejections, "reason")
         yield CounterMetricFamily(
-            PREFIX + "drops", "Terminated pods found in List.", self.journal.dropped_total
+            PREFIX + "drops", "Terminated pods found in List.", self.decisions.dropped_total
         )
-        yield _gauge(
-            "dropped_pods", "Pods dropped from the latest List.", len(latest.dead) if latest else 0
-        )
+        dropped = len(latest.listed_as(Status.TERMINATED)) if latest else 0
+        yield _gauge("dropped_pods", "Pods dropped from the latest List.", dropped)
         if latest:
-            freed, added = (
-                zones.given_back(latest, self.topology),
-                zones.added(latest, self.topology),
-            )
-            yield from _by_zone("freed", "given back by dropping pods", freed)
-            yield from _by_zone("added", "added for init containers and sidecars", added)
+            freed = zones.given_back(latest, self.sampler.topology)
+            added = zones.added(latest, self.sampler.topology)
+            yield from _by_zone("freed", "given back by dropping pods from the latest List", freed)
+            yield from _by_zone("added", "added to the latest List, which hid them", added)
+
+    def _zones(self) -> Iterator[Metric]:
+        balances = self.sampler.balances()
+        for field, meaning in (
+            ("allocatable", "that the kubelet can hand out"),
+            ("free", "really free"),
+            ("kubelet_free", "free by the kubelet's word"),
+        ):
+            amounts = {(row.zone, row.resource): getattr(row, field) for row in balances}
+            yield from _by_zone(field, meaning, amounts)
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:
     return GaugeMetricFamily(PREFIX + name, meaning, value)
 
 
-def _by_result(name: str, meaning: str, counts: Mapping[str, int]) -> Metric:
-    family = CounterMetricFamily(PREFIX + name, meaning, labels=["result"])
+def _counts(name: str, meaning: str, counts: Mapping[str, int], by: str = "result") -> Metric:
+    family = CounterMetricFamily(PREFIX + name, meaning, labels=[by])
     for result, count in counts.items():
         family.add_metric([result], count)
     return family
 
 
-def _by_zone(prefix: str, meaning: str, tally: zones.Tally) -> Iterator[Metric]:
+def _by_zone(prefix: str, meaning: str, tally: Mapping[zones.Slot, int]) -> Iterator[Metric]:
     cpus, memory, devices = (
         GaugeMetricFamily(
             f"{PREFIX}{prefix}_{unit}",
-            f"{what} {meaning} in the latest List.",
+            f"{what} {meaning}.",
             labels=["zone", "resource"],
         )
         for unit, what in (("cpus", "CPUs"), ("memory_bytes", "Memory"), ("devices", "Devices"))

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import uuid
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -12,6 +13,8 @@ from aiohttp import web
 from shim.sim.render import Document
 
 Interceptor = Callable[[str, web.Request], Awaitable[web.StreamResponse | None]]
+
+_TOPOLOGIES = "/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies"
 
 
 class _Event(NamedTuple):
@@ -38,14 +41,17 @@ class ApiServer:
     def __init__(self, *, history: int = 10_000) -> None:
         self.port = 0
         self.token = "simulated"
-        self.allowed = {"get", "list", "watch", "get nodes"}
+        self.allowed = {"get", "list", "watch", "get nodes", "get noderesourcetopologies"}
         self.intercept: Interceptor | None = None
+        self.more_routes: list[web.RouteDef] = []
         self.requests: Counter[str] = Counter()
         self.nodes: dict[str, Document] = {}
+        self.topologies: dict[str, Document] | None = None  # None without the CRD.
         self.version = 1
         self._pods: dict[tuple[str, str], Document] = {}
         self._events: deque[_Event] = deque(maxlen=history)
         self._oldest = 1
+        self._pages: dict[str, tuple[int, list[Document]]] = {}
         self._watches: dict[asyncio.Queue[_Event], web.Request] = {}
         self._flowing = asyncio.Event()
         self._flowing.set()
@@ -56,6 +62,8 @@ class ApiServer:
         app.router.add_get("/api/v1/pods", self._list_or_watch)
         app.router.add_get("/api/v1/namespaces/{namespace}/pods/{name}", self._get_pod)
         app.router.add_get("/api/v1/nodes/{node}", self._get_node)
+        app.router.add_get(_TOPOLOGIES + "/{topology}", self._get_topology)
+        app.add_routes(self.more_routes)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self.port).start()
@@ -102,6 +110,16 @@ class ApiServer:
         self._oldest = self.version
         self._events.clear()
 
+    def backup(self) -> tuple[int, dict[tuple[str, str], Document]]:
+        return self.version, dict(self._pods)
+
+    def restore(self, backup: tuple[int, dict[tuple[str, str], Document]]) -> None:
+        """As when etcd is restored and the API server starts again: versions go back."""
+        self.drop_watches()
+        self.version, self._pods = backup[0], dict(backup[1])
+        self._oldest = self.version
+        self._events.clear()
+
     @property
     def watching(self) -> bool:
         return bool(self._watches)
@@ -122,9 +140,10 @@ class ApiServer:
         self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
         verb = "watch" if request.query.get("watch") == "true" else "list"
-        verb = (
-            "get nodes" if "node" in request.match_info else "get" if request.match_info else verb
-        )
+        if "node" in request.match_info or "topology" in request.match_info:
+            verb = f"get {request.path.split('/')[-2]}"
+        elif request.match_info:
+            verb = "get"
         self.requests[verb] += 1
         if self.intercept and (response := await self.intercept(verb, request)) is not None:
             return response
@@ -140,6 +159,12 @@ class ApiServer:
         node = self.nodes.get(request.match_info["node"])
         return web.json_response(node) if node else refusal(404, "NotFound")
 
+    async def _get_topology(self, request: web.Request) -> web.Response:
+        if self.topologies is None:
+            return web.Response(status=404, text="404 page not found")
+        found = self.topologies.get(request.match_info["topology"])
+        return web.json_response(found) if found else refusal(404, "NotFound")
+
     async def _list_or_watch(self, request: web.Request) -> web.StreamResponse:
         query = request.query
         field, _, node = query.get("fieldSelector", "").partition("=")
@@ -150,13 +175,29 @@ class ApiServer:
             return refusal(422, "Invalid", "resourceVersionMatch needs a list with a version")
         if (since or watch) and not since.isdecimal():
             return refusal(400, "BadRequest", "invalid resource version")
+        if watch:  # From a version in the future too: it is accepted, and stays silent.
+            return await self._watch(request, node, int(since))
         if since and int(since) > self.version:
             return refusal(504, "Timeout", "Too large resource version")
-        if watch:
-            return await self._watch(request, node, int(since))
-        items = [pod for pod in self._pods.values() if pod["spec"]["nodeName"] == node]
-        metadata = {"resourceVersion": str(self.version)}
+        return self._list(node, since, int(query.get("limit", 0)), query.get("continue"))
+
+    def _list(self, node: str, since: str, limit: int, token: str | None) -> web.Response:
+        """Later pages are of the first one's moment. The watch cache ignores the limit."""
+        if token and token not in self._pages:
+            return refusal(410, "Expired", "the continue parameter is too old")
+        version, items = self._pages[token] if token else (self.version, self._pods_on(node))
+        metadata = {"resourceVersion": str(version)}
+        if limit and since != "0" and len(items) > limit:
+            metadata["continue"] = uuid.uuid4().hex
+            self._pages = {
+                metadata["continue"]: (version, items[limit:]),
+                **dict(list(self._pages.items())[:8]),
+            }
+            items = items[:limit]
         return web.json_response({"kind": "PodList", "metadata": metadata, "items": items})
+
+    def _pods_on(self, node: str) -> list[Document]:
+        return [pod for pod in self._pods.values() if pod["spec"]["nodeName"] == node]
 
     async def _watch(self, request: web.Request, node: str, since: int) -> web.StreamResponse:
         response = web.StreamResponse()
@@ -177,11 +218,11 @@ class ApiServer:
                     while True:
                         event = await queue.get()
                         await self._flowing.wait()
-                        if event.node == node:
+                        if event.node == node and event.version > since:
                             await response.write(event.line)
-                        since = event.version
+                        since = max(since, event.version)
             await self._flowing.wait()
-            if request.query.get("allowWatchBookmarks") == "true":
+            if request.query.get("allowWatchBookmarks") == "true" and since <= self.version:
                 with suppress(ConnectionError):
                     bookmark = {"metadata": {"resourceVersion": str(since)}}
                     await response.write(_line("BOOKMARK", bookmark))

@@ -1,4 +1,4 @@
-"""A two-zone node: its books, its kubelet, its files and its API server, kept in step."""
+"""A two-zone node: its managers, its kubelet, its files and its API server, kept in step."""
 
 import random
 import tempfile
@@ -9,29 +9,33 @@ from pathlib import Path
 from shim.api import v1_pb2 as v1
 from shim.sim import render
 from shim.sim.apiserver import ApiServer
-from shim.sim.books import Books, Pod
 from shim.sim.kubelet import Kubelet
+from shim.sim.managers import Managers, Pod
 
 NAME = "sim-node"
 
 
 class Node:
-    def __init__(self, directory: Path, books: Books) -> None:
+    def __init__(self, directory: Path, managers: Managers) -> None:
         self.directory = directory
         self.root = directory / "kubelet"
-        self.books = books
+        self.managers = managers
         self.listed: dict[tuple[str, str], Pod] = {}
         self.lists_terminated = True
         self.lists_sidecars = True
         self.api = ApiServer()
         self.api.nodes[NAME] = {
             "metadata": {"name": NAME},
-            "status": {"capacity": {"memory": "5Gi"}, "nodeInfo": {"kubeletVersion": "v1.31.4"}},
+            "status": {
+                "capacity": {"memory": "5Gi"},
+                "allocatable": render.node_allocatable(managers),
+                "nodeInfo": {"kubeletVersion": "v1.31.4"},
+            },
         }
         self.kubelet = Kubelet(
             self.root / "pod-resources/kubelet.sock",
             listing=self.listing,
-            allocatable=render.allocatable(books).SerializeToString(),
+            allocatable=render.allocatable(managers).SerializeToString(),
         )
 
     @property
@@ -46,16 +50,21 @@ class Node:
         }
 
     def admit(self, pod: Pod, *, reuse: bool = True) -> Pod:
-        self.books.admit(pod, reuse=reuse)
+        self.managers.admit(pod, reuse=reuse)
         self.listed[pod.namespace, pod.name] = pod
         return self._publish(pod)
 
     def start(self, pod: Pod) -> Pod:
-        self.books.start(pod)
+        self.managers.start(pod)
         return self._publish(pod)
 
     def run(self, pod: Pod, *, reuse: bool = True) -> Pod:
         return self.start(self.admit(pod, reuse=reuse))
+
+    def reject(self, pod: Pod, reason: str) -> Pod:
+        pod.phase, pod.rejection = "Failed", reason
+        self.listed[pod.namespace, pod.name] = pod
+        return self._publish(pod)
 
     def finish(self, pod: Pod, phase: str = "Succeeded") -> Pod:
         pod.phase = phase
@@ -69,11 +78,11 @@ class Node:
     def listing(self) -> bytes:
         pods = [pod for pod in self.listed.values() if self.lists_terminated or not pod.ended]
         random.shuffle(pods)
-        entries = [render.entry(self.books, pod, sidecars=self.lists_sidecars) for pod in pods]
+        entries = [render.entry(self.managers, pod, sidecars=self.lists_sidecars) for pod in pods]
         return v1.ListPodResourcesResponse(pod_resources=entries).SerializeToString()
 
     def write_checkpoints(self) -> None:
-        for path, content in render.checkpoints(self.books).items():
+        for path, content in render.checkpoints(self.managers).items():
             _replace(self.root / path, content)
 
     def _publish(self, pod: Pod) -> Pod:
@@ -83,14 +92,18 @@ class Node:
 
 
 @asynccontextmanager
-async def simulate(books: Books | None = None) -> AsyncIterator[Node]:
+async def simulate(managers: Managers | None = None) -> AsyncIterator[Node]:
     # A socket's path has to be short, and TMPDIR need not be.
     parent = None if len(tempfile.gettempdir()) < 40 else "/tmp"
     with tempfile.TemporaryDirectory(prefix="shim-", dir=parent) as directory:
-        node = Node(Path(directory), books or Books())
-        for zone, cpus in node.books.cpus.items():
+        node = Node(Path(directory), managers or Managers())
+        for zone, cpus in node.managers.cpus.items():
             cpulist = node.directory / f"sys/devices/system/node/node{zone}/cpulist"
             _replace(cpulist, f"{cpus[0]}-{cpus[-1]}\n".encode())
+            for cpu in cpus:
+                topology = node.directory / f"sys/devices/system/cpu/cpu{cpu}/topology"
+                _replace(topology / "thread_siblings_list", f"{cpu & ~1}-{cpu | 1}\n".encode())
+                _replace(topology / "core_siblings_list", cpulist.read_bytes())
         node.write_checkpoints()
         try:
             await node.api.start()

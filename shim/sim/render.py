@@ -1,4 +1,4 @@
-"""The books as others see them: podresources messages, checkpoints and API objects."""
+"""The managers' state as others see it: podresources messages, checkpoints and API objects."""
 
 import json
 import random
@@ -7,12 +7,12 @@ from typing import Any
 
 from shim.api import v1_pb2 as v1
 from shim.api import v1alpha1_pb2 as v1alpha1
-from shim.sim.books import DEVICE, ZONES, Books, Container, Grant, Pod
+from shim.sim.managers import DEVICE, HUGEPAGES, MI, ZONES, Container, Grant, Managers, Pod
 
 Document = dict[str, Any]
 
 
-def entry(books: Books, pod: Pod, *, sidecars: bool = True) -> v1.PodResources:
+def entry(managers: Managers, pod: Pod, *, sidecars: bool = True) -> v1.PodResources:
     message = v1.PodResources(name=pod.name, namespace=pod.namespace)
     for container in pod.containers:
         if container.role == "app" or (container.role == "sidecar" and sidecars):
@@ -20,7 +20,7 @@ def entry(books: Books, pod: Pod, *, sidecars: bool = True) -> v1.PodResources:
             message.containers.add(
                 name=container.name,
                 cpu_ids=random.sample(grant.cpus, len(grant.cpus)),  # Go's maps have no order.
-                devices=[_device(books, id_) for id_ in grant.devices],
+                devices=[_device(managers, id_) for id_ in grant.devices],
                 memory=[_block(name, size, pod.zones) for name, size in grant.memory.items()],
             )
     return message
@@ -32,19 +32,28 @@ def as_v1alpha1(reply: v1.ListPodResourcesResponse) -> v1alpha1.ListPodResources
     return message
 
 
-def allocatable(books: Books) -> v1.AllocatableResourcesResponse:
+def allocatable(managers: Managers) -> v1.AllocatableResourcesResponse:
     return v1.AllocatableResourcesResponse(
-        cpu_ids=[cpu for zone in ZONES for cpu in books.cpus[zone] if cpu],
-        devices=[_device(books, id_) for zone in ZONES for id_ in books.devices[zone]],
-        memory=[_block(name, size, [z]) for z in ZONES for name, size in books.capacity.items()],
+        cpu_ids=[cpu for zone in ZONES for cpu in managers.cpus[zone] if cpu],
+        devices=[_device(managers, id_) for zone in ZONES for id_ in managers.devices[zone]],
+        memory=[_block(name, size, [z]) for z in ZONES for name, size in managers.capacity.items()],
     )
 
 
-def checkpoints(books: Books) -> dict[str, bytes]:
+def node_allocatable(managers: Managers) -> Document:
+    amounts = {
+        "cpu": sum(map(len, managers.cpus.values())) - 1,
+        DEVICE: sum(map(len, managers.devices.values())),
+        **{name: size * len(ZONES) for name, size in managers.capacity.items()},
+    }
+    return {name: str(amount) for name, amount in amounts.items()}
+
+
+def checkpoints(managers: Managers) -> dict[str, bytes]:
     cpus: Document = {}
     memory: Document = {}
     devices = []
-    for pod in books.pods:
+    for pod in managers.pods:
         uid = pod.kubelet_uid
         for name, grant in pod.grants.items():
             if grant.cpus:
@@ -55,22 +64,24 @@ def checkpoints(books: Books) -> dict[str, bytes]:
                     for resource, size in grant.memory.items()
                 ]
             if grant.devices:
-                ids = {z: [i for i in grant.devices if i in books.devices[z]] for z in pod.zones}
+                ids = {z: [i for i in grant.devices if i in managers.devices[z]] for z in pod.zones}
                 owner = {"PodUID": uid, "ContainerName": name, "ResourceName": DEVICE}
                 devices.append({**owner, "DeviceIDs": ids, "AllocResp": "c2VjcmV0"})
     machine = {
         zone: {"memoryMap": {name: {"reserved": size} for name, size in sizes.items()}}
-        for zone, sizes in books.reserved.items()
+        for zone, sizes in managers.reserved.items()
     }
+    shared = ",".join(str(cpu) for cpu in [0, *(c for z in ZONES for c in managers.free_cpus(z))])
+    registered = {DEVICE: [id_ for zone in ZONES for id_ in managers.devices[zone]]}
     files = {
-        "cpu_manager_state": {"policyName": "static", "entries": cpus},
+        "cpu_manager_state": {"policyName": "static", "defaultCpuSet": shared, "entries": cpus},
         "memory_manager_state": {
             "policyName": "Static",
             "machineState": machine,
             "entries": memory,
         },
         "device-plugins/kubelet_internal_checkpoint": {
-            "Data": {"PodDeviceEntries": devices or None}
+            "Data": {"PodDeviceEntries": devices or None, "RegisteredDevices": registered}
         },
     }
     return {path: json.dumps(content).encode() for path, content in files.items()}
@@ -88,15 +99,31 @@ def pod_object(pod: Pod, node: str) -> Document:
         "metadata": metadata,
         "spec": {
             "nodeName": node,
-            "containers": [{"name": container.name} for container in apps],
-            "initContainers": [{"name": container.name} for container in inits],
+            "containers": [_container(pod, container) for container in apps],
+            "initContainers": [_container(pod, container) for container in inits],
         },
-        "status": {
-            "phase": pod.phase,
-            "containerStatuses": [_status(pod, container) for container in apps],
-            "initContainerStatuses": [_status(pod, container) for container in inits],
-        },
+        "status": _pod_status(pod, apps, inits),
     }
+
+
+def _pod_status(pod: Pod, apps: list[Container], inits: list[Container]) -> Document:
+    if pod.rejection:
+        return {"phase": "Failed", "reason": pod.rejection, "message": "Pod was rejected"}
+    return {
+        "phase": pod.phase,
+        "qosClass": "Guaranteed" if pod.guaranteed else "BestEffort",
+        "containerStatuses": [_status(pod, container) for container in apps],
+        "initContainerStatuses": [_status(pod, container) for container in inits],
+    }
+
+
+def _container(pod: Pod, container: Container) -> Document:
+    limits = {DEVICE: container.devices, HUGEPAGES: container.hugepages}
+    amounts = {name: str(amount) for name, amount in limits.items() if amount}
+    if pod.guaranteed:
+        amounts |= {"cpu": str(container.cpus or "100m"), "memory": str(container.memory or MI)}
+    policy = {"restartPolicy": "Always"} if container.role == "sidecar" else {}
+    return {"name": container.name, "resources": {"limits": amounts, "requests": amounts}, **policy}
 
 
 def _status(pod: Pod, container: Container) -> Document:
@@ -107,8 +134,8 @@ def _status(pod: Pod, container: Container) -> Document:
     return {"name": container.name, "state": {state: {}}}
 
 
-def _device(books: Books, id_: str) -> v1.ContainerDevices:
-    zones = [zone for zone in ZONES if id_ in books.devices[zone]]
+def _device(managers: Managers, id_: str) -> v1.ContainerDevices:
+    zones = [zone for zone in ZONES if id_ in managers.devices[zone]]
     return v1.ContainerDevices(resource_name=DEVICE, device_ids=[id_], topology=_topology(zones))
 
 

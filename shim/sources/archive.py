@@ -11,29 +11,54 @@ import tempfile
 import time
 import zlib
 from pathlib import Path
+from typing import Self
 
-from shim.core.snapshot import FILE_NAMES, DamagedError, Files
+from shim import limits
+from shim.errors import TooLargeError
+from shim.formats.snapshot import FILE_NAMES, TWINS, DamagedError, Files, max_bytes
 
-MAX_FILE_BYTES = 64 * 2**20
-_MAX_ARCHIVE_BYTES = 4 * MAX_FILE_BYTES
+MAX_BYTES = 96 * limits.MIB  # All the files that are read, together.
+_MAX_ARCHIVE_BYTES = 256 * limits.MIB
 _MAX_MEMBERS = 1000
 _MAX_PADDING = 2**24
+_MAX_HEADER = 2**20
 _TOO_MUCH = "it holds far more than a snapshot"
-_TOO_LARGE = f"it is past the limit of {MAX_FILE_BYTES >> 20} MiB"
 
 
 def read_directory(directory: Path) -> Files:
-    files = {}
+    files: dict[str, bytes] = {}
     for name in FILE_NAMES:
         path = directory / name
-        if not os.path.lexists(path):
+        if not os.path.lexists(path) or _is_spare(name, files):
             continue
         if not path.is_file():
             raise DamagedError(name, "it is not a regular file")
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise DamagedError(name, _TOO_LARGE)
+        _check_size(name, path.stat().st_size, files)
         files[name] = path.read_bytes()
     return files
+
+
+def _is_spare(name: str, files: Files) -> bool:
+    return any(name == twin and wire in files for wire, twin in TWINS.items())
+
+
+def _check_size(name: str, size: int, files: Files) -> None:
+    fix = "take the snapshot with 'podresources-shim snapshot', which keeps only what is needed"
+    if size > max_bytes(name):
+        raise DamagedError(name, TooLargeError(max_bytes(name)), fix)
+    if size + sum(map(len, files.values())) > MAX_BYTES:
+        raise DamagedError(name, TooLargeError(MAX_BYTES, "with it, the snapshot"), fix)
+
+
+class _Member(tarfile.TarInfo):
+    """tarfile reads a long name or an extended header whole, whatever size that claims."""
+
+    @classmethod
+    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
+        member = super().frombuf(buf, encoding, errors)
+        if member.type not in tarfile.REGULAR_TYPES and member.size > _MAX_HEADER:
+            raise DamagedError("the archive", _TOO_MUCH)
+        return member
 
 
 def read_tar(stream: io.BufferedReader) -> Files:
@@ -42,17 +67,16 @@ def read_tar(stream: io.BufferedReader) -> Files:
     try:
         # tarfile's own decompression of a stream checks no checksum.
         plain = _decompressed(stream)
-        with tarfile.open(fileobj=plain, mode="r|") as archive:
+        with tarfile.open(fileobj=plain, mode="r|", tarinfo=_Member) as archive:
             for count, member in enumerate(archive):
                 name = next((n for n in FILE_NAMES if f"/{member.name}".endswith(f"/{n}")), None)
-                if member.size > MAX_FILE_BYTES:
-                    raise DamagedError(name or member.name, _TOO_LARGE)
-                if count >= _MAX_MEMBERS or member.offset > _MAX_ARCHIVE_BYTES:
+                if count >= _MAX_MEMBERS or member.offset + member.size > _MAX_ARCHIVE_BYTES:
                     raise DamagedError("the archive", _TOO_MUCH)
                 if name in files:
                     raise DamagedError(name, "the archive has it twice")
-                if name and member.isfile() and (file := archive.extractfile(member)):
-                    files[name] = file.read()
+                if name and member.isfile() and not _is_spare(name, files):
+                    _check_size(name, member.size, files)
+                    files[name] = _extract(archive, member)
             # tarfile takes a cut between two files for the end.
             if not archive.fileobj or archive.fileobj.tell() < archive.offset + tarfile.BLOCKSIZE:
                 raise EOFError("the end marker is missing")
@@ -63,6 +87,13 @@ def read_tar(stream: io.BufferedReader) -> Files:
             "the archive", f"it is damaged, or not tar, tar.gz, tar.bz2 or tar.xz ({error})"
         ) from None
     return files
+
+
+def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
+    """In pieces: read whole, a file is in memory three times."""
+    buffer = io.BytesIO()
+    shutil.copyfileobj(archive.extractfile(member) or io.BytesIO(), buffer)
+    return buffer.getvalue()
 
 
 def _decompressed(stream: io.BufferedReader) -> io.BufferedIOBase:

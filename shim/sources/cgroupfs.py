@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from shim.core.cgroups import CPU_FILES, MEMORY_FILES, is_kubepods
+from shim.formats.cgroups import CPU_FILES, MEMORY_FILES, is_kubepods
 
 
 def read_cgroups(root: Path) -> str:
@@ -14,20 +14,37 @@ def read_cgroups(root: Path) -> str:
     lines = [
         line
         for hierarchy in hierarchies
-        # A kubelet with a cgroup root of its own puts kubepods one level down.
-        for kubepods in sorted([*hierarchy.glob("*kubepods*"), *hierarchy.glob("*/*kubepods*")])
-        if is_kubepods(kubepods.name)
-        for line in _walk(hierarchy, kubepods)
+        for top in sorted(_tops(hierarchy))
+        for line in _walk(hierarchy, top)
     ]
     if not lines:
         raise FileNotFoundError(f"there is no kubepods cgroup under {root}")
     return "".join(lines)
 
 
+def _tops(hierarchy: Path) -> Iterator[Path]:
+    # A kubelet with a cgroup root of its own puts kubepods one level down.
+    for pattern in ("*kubepods*", "*/*kubepods*"):
+        yield from (path for path in hierarchy.glob(pattern) if is_kubepods(path.name))
+    # A runtime with another cgroup driver than the kubelet's keeps containers under its own.
+    for pattern in ("*kubepods*:*", "system.slice/*kubepods*:*", "system.slice/*/*kubepods*:*"):
+        yield from hierarchy.glob(pattern)
+
+
 def _walk(hierarchy: Path, top: Path) -> Iterator[str]:
-    for directory, _, present in os.walk(top):
+    for directory, below, present in os.walk(top):
+        if Path(directory) != top and _is_empty(Path(directory)):
+            below.clear()
+            continue
         for choices in (CPU_FILES, MEMORY_FILES):
             for name in [name for name in choices if name in present][:1]:
                 file = Path(directory, name)
                 with suppress(OSError):  # Containers come and go while we walk.
                     yield f"{file.relative_to(hierarchy)}:{file.read_text().strip()}\n"
+
+
+def _is_empty(cgroup: Path) -> bool:
+    """Only v2 tells. In v1, a container cannot see the processes of others."""
+    with suppress(OSError):
+        return "populated 0" in (cgroup / "cgroup.events").read_text()
+    return False

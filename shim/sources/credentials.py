@@ -1,36 +1,27 @@
-"""Where the API server is and who we are to it. The only user of the kubernetes package."""
+"""Where the API server is, and who we are to it."""
 
-import importlib.util
 import ipaddress
 import logging
 import os
 import re
 import ssl
-import sys
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 import aiohttp
 import yaml
 
-from shim import __version__
+from shim import __version__, k8s
 from shim.errors import UsageError
+from shim.settings import Settings
 
-# The bodies of these packages only import all their parts, a blocking client among them: 8 MiB.
-for _package in ("kubernetes", "kubernetes.aio"):
-    if _package not in sys.modules and (_spec := importlib.util.find_spec(_package)):
-        sys.modules[_package] = importlib.util.module_from_spec(_spec)
+_client, _config = k8s.client_and_config()
 
-from kubernetes.aio import config  # noqa: E402
-from kubernetes.aio.client import ApiClient, Configuration  # noqa: E402
-
-# The package's asyncio half is only partly annotated.
-_load_in_cluster: Callable[..., None] = config.load_incluster_config
-_load_kubeconfig: Callable[..., Any] = config.load_kube_config
+Pairs = Sequence[tuple[str, str]]
 
 
 class PluginError(UsageError):
@@ -38,44 +29,73 @@ class PluginError(UsageError):
 
 
 class Client:
-    """Authenticated GETs with raw replies: the generated models would double our memory."""
+    """Authenticated requests with raw replies: the generated models would double our memory."""
 
-    def __init__(self, configuration: Configuration) -> None:
-        self._api: Any = ApiClient(configuration)
+    def __init__(self, configuration: Any, impersonation: Pairs) -> None:
+        self._configuration = configuration
+        self._impersonation = impersonation
+        self._api = _client.ApiClient(configuration)
         self._api.user_agent = f"podresources-shim/{__version__}"
-
-    async def get(self, path: str, query: dict[str, str]) -> aiohttp.ClientResponse:
-        request = await self._api.param_serialize(
-            "GET",
-            path,
-            query_params=list(query.items()),
-            header_params={"Accept": "application/json"},
-            auth_settings=["BearerToken"],
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=self._api.rest_client.ssl_context),
+            timeout=aiohttp.ClientTimeout(),
+            read_bufsize=2**16,
         )
-        response: aiohttp.ClientResponse = (await self._api.call_api(*request)).response
-        return response
+
+    async def get(self, path: str, query: Pairs, accept: str) -> aiohttp.ClientResponse:
+        return await self._session.get(**await self._prepare(path, query, accept))
+
+    async def websocket(
+        self, path: str, query: Pairs, protocol: str
+    ) -> aiohttp.ClientWebSocketResponse:
+        request = await self._prepare(path, query, "*/*")
+        return await self._session.ws_connect(protocols=[protocol], decode_text=True, **request)
 
     async def close(self) -> None:
+        await self._session.close()
         await self._api.close()
+
+    async def _prepare(self, path: str, query: Pairs, accept: str) -> dict[str, Any]:
+        """The package's own requests can repeat no header, which impersonating groups needs."""
+        _, url, headers, *_ = await self._api.param_serialize(
+            "GET", path, header_params={"Accept": accept}, auth_settings=["BearerToken"]
+        )
+        return {
+            "url": f"{url}?{urlencode(query)}" if query else url,
+            "headers": [*headers.items(), *self._impersonation],
+            "proxy": self._configuration.proxy,
+            "server_hostname": self._configuration.tls_server_name,
+        }
 
 
 @dataclass(frozen=True, slots=True)
 class Credentials:
     kubeconfig: str | None = None
     context: str | None = None
+    impersonate: str | None = None  # In place of the kubeconfig's `as`.
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Credentials":
+        return cls(settings.kubeconfig, settings.context, settings.as_user)
 
     async def connect(self) -> Client:
         """Read the credentials afresh, running an exec plugin if there is one."""
         paths = self._kubeconfig_paths()
-        configuration = Configuration()
+        configuration = _client.Configuration()
+        user: Mapping[str, Any] = {}
         try:
             if paths:
                 with _plugin_failures_raised():
-                    await _load_kubeconfig(paths, self.context, configuration, persist_config=False)
+                    loader = await _config.load_kube_config(
+                        paths, self.context, configuration, persist_config=False
+                    )
+                user = loader._user.value if loader._user else {}  # It offers no other way.
             else:
-                _load_in_cluster(configuration)
+                _config.load_incluster_config(configuration)
             _adjust(configuration)
-            return Client(configuration)
+            if self.impersonate:
+                user = {"as": self.impersonate}
+            return Client(configuration, _impersonation(user))
         except PluginError:
             raise
         except Exception as error:  # The loader raises whatever a malformed file trips over.
@@ -120,18 +140,41 @@ def _plugin_failures_raised() -> Iterator[None]:
             )
 
 
-def _adjust(configuration: Configuration) -> None:
+def _impersonation(user: Mapping[str, Any]) -> Pairs:
+    headers = [
+        *(("Impersonate-Uid", uid) for uid in [user.get("as-uid")] if uid),
+        *(("Impersonate-Group", group) for group in _names(user.get("as-groups"))),
+        *(
+            (f"Impersonate-Extra-{quote(key, safe='')}", value)
+            for key, values in (user.get("as-user-extra") or {}).items()
+            for value in _names(values)
+        ),
+    ]
+    if headers and not user.get("as"):
+        raise ValueError("its user has as-uid, as-groups or as-user-extra without 'as'")
+    headers += [("Impersonate-User", user["as"])] if user.get("as") else []
+    if not all(str(value).isprintable() for _, value in headers):
+        raise ValueError("a name to impersonate has a control character")
+    return [(name, str(value)) for name, value in headers]
+
+
+def _names(found: object) -> list[str]:
+    if found and not isinstance(found, list):
+        raise ValueError("as-groups and the values of as-user-extra have to be lists")
+    return found if isinstance(found, list) else []
+
+
+def _adjust(configuration: Any) -> None:
     server = urlsplit(configuration.host)
     if server.scheme not in ("http", "https") or not server.hostname or server.port == 0:
         raise ValueError("its cluster has no server URL that begins with https://")
-    if configuration.host == Configuration().host:
+    if configuration.host == _client.Configuration().host:
         raise ValueError("its cluster has no server")
     if token := configuration.api_key.get("BearerToken"):
         configuration.api_key["BearerToken"] = token.strip()  # Token files end in a newline.
     # Python 3.13 would otherwise reject the certificates of older clusters, which Go accepts.
     configuration.disable_strict_ssl_verification = True
     configuration.proxy = configuration.proxy or proxy_for(server.scheme, server.hostname)
-    configuration.client_session_kwargs = {"trust_env": False, "read_bufsize": 2**16}
 
 
 def proxy_for(scheme: str, host: str) -> str | None:
@@ -154,6 +197,6 @@ def _explain(error: Exception) -> str:
         return "a certificate or key in it is not valid PEM"
     if isinstance(error, yaml.YAMLError | UnicodeError | RecursionError):
         return "it is not a YAML text file"
-    if isinstance(error, config.ConfigException | OSError | ValueError):
+    if isinstance(error, _config.ConfigException | OSError | ValueError):
         return re.sub(r"/?\{.*\}", "", str(error), flags=re.DOTALL).rstrip(".")
     return "it does not have the clusters, contexts and users of a kubeconfig"

@@ -1,6 +1,9 @@
 """The kubelet's podresources socket, in raw bytes."""
 
+import asyncio
 import logging
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -8,11 +11,14 @@ from urllib.parse import quote
 
 import grpc
 
+from shim import limits
+
 log = logging.getLogger(__name__)
 
-MAX_REPLY_BYTES = 64 * 2**20
+USER_AGENT = "podresources-shim"
 _OPTIONS = (
-    ("grpc.max_receive_message_length", MAX_REPLY_BYTES),
+    ("grpc.primary_user_agent", USER_AGENT),
+    ("grpc.max_receive_message_length", limits.REPLY_BYTES),
     ("grpc.default_authority", "localhost"),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 100),
@@ -40,12 +46,11 @@ class CallError(Exception):
 class Connection:
     """One connection, and so at most one life of the kubelet."""
 
-    first_answer: float | None = None
-    lacks_get: bool = False
+    kubelet_started: float | None = None  # On the monotonic clock. Known from the first answer on.
 
     @property
-    def age(self) -> float:
-        return 0.0 if self.first_answer is None else monotonic() - self.first_answer
+    def kubelet_age(self) -> float:
+        return 0.0 if self.kubelet_started is None else monotonic() - self.kubelet_started
 
 
 class Kubelet:
@@ -53,6 +58,7 @@ class Kubelet:
         self._socket = socket
         self._channel = grpc.aio.insecure_channel(f"unix:{quote(bytes(socket))}", _OPTIONS)
         self._connection = Connection()
+        self._socket_created: float | None = None
         self._away = False
 
     async def __aenter__(self) -> "Kubelet":
@@ -67,7 +73,7 @@ class Kubelet:
         A channel that loses its connection stays idle until the next call, so looking before each
         call misses no restart. The socket's inode would: there may be a relay in between.
         """
-        if not self._ready() and self._connection.first_answer is not None:
+        if not self._ready() and self._connection.kubelet_started is not None:
             self._connection = Connection()
         return self._connection
 
@@ -103,9 +109,9 @@ class Kubelet:
                 log.warning("%s; waiting for the kubelet", details)
         elif code is grpc.StatusCode.DEADLINE_EXCEEDED and details == "Deadline Exceeded":
             details = f"no answer came from {self._socket} in time"
-        elif code is grpc.StatusCode.RESOURCE_EXHAUSTED and f"vs. {MAX_REPLY_BYTES}" in details:
+        elif code is grpc.StatusCode.RESOURCE_EXHAUSTED and f"vs. {limits.REPLY_BYTES}" in details:
             details = (
-                f"the kubelet's reply is larger than the limit of {MAX_REPLY_BYTES >> 20} MiB;"
+                f"the kubelet's reply is larger than the limit of {limits.REPLY_BYTES >> 20} MiB;"
                 " delete finished pods from this node"
             )
         return CallError(code, details)
@@ -114,8 +120,31 @@ class Kubelet:
         return self._channel.get_state() is grpc.ChannelConnectivity.READY
 
     def _note_answer(self, connection: Connection) -> None:
-        if connection.first_answer is None:
-            connection.first_answer = monotonic()
+        if connection.kubelet_started is None:
+            connection.kubelet_started = monotonic() - self._age_of_socket()
         if self._away:
             self._away = False
             log.info("the kubelet answers")
+
+    def _age_of_socket(self) -> float:
+        """Each kubelet makes its socket anew. One that has outlived a kubelet is a relay's."""
+        previous = self._socket_created
+        with suppress(OSError):
+            self._socket_created = created = self._socket.stat().st_mtime
+            if created != previous:
+                return max(0.0, time.time() - created)
+        return 0.0
+
+
+async def call_once(socket: Path, method: str, *, timeout: float = 10.0) -> bytes:
+    """One call, repeated a few times if the kubelet's rate limit is in the way."""
+    async with Kubelet(socket) as kubelet:
+        for _ in range(20):
+            try:
+                return (await kubelet.call(method, b"", timeout=timeout))[0]
+            except CallError as error:
+                if not error.rate_limited:
+                    raise
+                refusal = error
+            await asyncio.sleep(0.05)
+    raise refusal

@@ -3,6 +3,9 @@
 The cache is fresh while a watch is open and not overdue. After that it is usable for
 `max_staleness` more. A watch counts as open only once it has delivered an event or lasted a
 moment, so a server that accepts each watch and then breaks it does not keep the cache fresh.
+
+Every watch that fails is followed by a list. After etcd is restored, versions go back, and a watch
+from one that is now in the future is accepted and stays silent. Only a list tells.
 """
 
 import asyncio
@@ -15,18 +18,17 @@ from http import HTTPStatus
 from time import monotonic
 from typing import NoReturn
 
-from shim.core.cache import PodCache
-from shim.core.documents import Document, ShapeError, optional, required
-from shim.core.pods import PodKey, parse_pod
-from shim.sources.apiserver import ApiError, ApiServer, GarbledError
+from shim.core.model.cache import PodCache
+from shim.core.model.pods import PodKey
+from shim.formats.watch import Event
+from shim.sources.apiserver import ApiError, ApiServer
 from shim.sources.backoff import Backoff
+from shim.sources.podlist import list_pods
 from shim.timing import Timing
 
 log = logging.getLogger(__name__)
 
 _ANY_VERSION = "0"
-# A watch cannot go on from its version: that is too old, too new, or may have missed events.
-_NEEDS_LIST = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT, HTTPStatus.REQUEST_TIMEOUT)
 
 
 class PodWatch:
@@ -39,7 +41,7 @@ class PodWatch:
         self._max_staleness = max_staleness
         self._timing = timing
         self._backoff = Backoff(*timing.backoff)
-        self._version: str | None = _ANY_VERSION
+        self._version = _ANY_VERSION
         self._needs_list = True
         self._started = monotonic()
         self._fresh_until = -math.inf
@@ -76,16 +78,13 @@ class PodWatch:
                 self._expiry.cancel()
 
     async def _list(self) -> None:
-        try:
-            pods, self._version = await self._api.list_pods(
-                not_older_than=self._version, timeout=self._timing.request
-            )
-        except ApiError as error:
-            if error.status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT):
-                self._version = None  # etcd was restored, perhaps: only its latest state is safe.
-            raise
+        pods, self._version = await list_pods(
+            self._api, self._version, timeout=self._timing.request, known=self.cache.pods
+        )
         self._needs_list = False
         changed = self.cache.replace(pods, monotonic())
+        if not self.synced.is_set():  # Those were rejected before our time.
+            self.cache.rejections = dict.fromkeys(self.cache.rejections, 0)
         self._set_fresh_until(monotonic() + self._timing.watch_overdue)
         self.synced.set()
         for key in changed:
@@ -96,7 +95,7 @@ class PodWatch:
         timeout = seconds + self._timing.watch_overdue
         overdue = monotonic() + timeout
         async with self._api.watch_pods(
-            since=self._version or _ANY_VERSION, seconds=seconds, timeout=timeout
+            since=self._version, seconds=seconds, timeout=timeout
         ) as events:
             probation = asyncio.get_running_loop().call_later(
                 self._timing.watch_probation, self._note_success, overdue
@@ -110,21 +109,15 @@ class PodWatch:
         if monotonic() < probation.when():
             raise ApiError("the API server ended the pod watch at once")
 
-    def _apply(self, event: Document) -> None:
-        kind, body = required(event, "type", str), required(event, "object", dict)
-        if kind == "ERROR":
-            message = f"the API server ended the pod watch: {optional(body, 'message', str)[:200]}"
-            raise ApiError(message, optional(body, "code", int))
-        version = required(required(body, "metadata", dict), "resourceVersion", str)
-        if kind in ("ADDED", "MODIFIED"):
-            if self.cache.put(pod := parse_pod(body)):
-                self.on_change(pod.key)
-        elif kind == "DELETED":
-            self.cache.delete(pod := parse_pod(body), monotonic())
-            self.on_change(pod.key)
-        elif kind != "BOOKMARK":
-            raise ShapeError(f"{kind[:40]!r} is not a type of event")
-        self._version = version
+    def _apply(self, event: Event) -> None:
+        if event.type == "ERROR":
+            raise ApiError(f"the API server ended the pod watch: {event.message[:200]}", event.code)
+        if event.pod and event.type == "DELETED":
+            self.cache.delete(event.pod, monotonic())
+            self.on_change(event.pod.key)
+        elif event.pod and self.cache.put(event.pod):
+            self.on_change(event.pod.key)
+        self._version = event.version
 
     def _note_success(self, overdue: float) -> None:
         self._backoff.reset()
@@ -134,7 +127,7 @@ class PodWatch:
             log.info("the pod watch works again")
 
     def _note_failure(self, error: ApiError) -> None:
-        self._needs_list |= error.status in _NEEDS_LIST or isinstance(error, GarbledError)
+        self._needs_list = True
         routine = error.status == HTTPStatus.GONE
         self.restarts["expired" if routine else "failed"] += 1
         if self.fresh:

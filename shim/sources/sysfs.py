@@ -1,4 +1,4 @@
-"""Which NUMA zone each CPU is in."""
+"""Which NUMA zone, core and socket each CPU is in."""
 
 from pathlib import Path
 
@@ -13,3 +13,16 @@ def read_cpu_lists(sysfs: Path) -> dict[str, str]:
     if not lists:
         raise FileNotFoundError(f"{nodes} lists no NUMA zones")
     return lists
+
+
+def read_cpu_layout(sysfs: Path) -> dict[str, list[str]]:
+    cpus = sysfs / "devices/system/cpu"
+
+    def lists(name: str) -> list[str]:
+        files = cpus.glob(f"cpu[0-9]*/topology/{name}")
+        return sorted({file.read_text(errors="replace").strip() for file in files})
+
+    layout = {"cores": lists("thread_siblings_list"), "sockets": lists("core_siblings_list")}
+    if not layout["cores"]:
+        raise FileNotFoundError(f"{cpus} lists no cores")
+    return layout

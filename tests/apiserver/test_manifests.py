@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from shim.cli.settings import resolve
+from shim.cli.flags import resolve
 from shim.sim.node import simulate
 from tests import lab
 from tests.harness import ROOT, running

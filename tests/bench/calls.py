@@ -23,7 +23,7 @@ async def side_by_side():
             for name, client in subjects.items():
                 live = count - len(range(3, count, 10)) * name.startswith("shim")
                 await eventually(lambda client=client: _length(client), live)
-            await asyncio.sleep(Timing().kubelet_doubt)  # The steady state, which is what lasts.
+            await asyncio.sleep(Timing().kubelet_startup)  # The steady state, which is what lasts.
             await _take_turns(subjects, 60)
             servers = {name: client for name, client in subjects.items() if name != "direct"}
             before = {name: rig.cpu_seconds(client) for name, client in servers.items()}
@@ -78,7 +78,7 @@ async def profile(rounds=600):
             steps = (await rig.gauges(client))["seconds"]
             return {"the whole process": rig.cpu_seconds(client), **steps}
 
-        await asyncio.sleep(Timing().kubelet_doubt)
+        await asyncio.sleep(Timing().kubelet_startup)
         await _take_turns(subjects, 60)
         before = [await spent(client) for client in subjects.values()]
         await _take_turns(subjects, rounds)

@@ -21,7 +21,7 @@ async def start(times=15):
 
 async def measure():
     async with rig.full_node(250) as node, rig.shim(node, kubelet_dir=node.root) as shim:
-        print(f"250 pods of {len(json.dumps(rig.real_sized(node.books.pods[0])))} bytes")
+        print(f"250 pods of {len(json.dumps(rig.real_sized(node.managers.pods[0])))} bytes")
         for lists in range(2, 12):
             await asyncio.sleep(1.1)  # A watch that ends sooner lengthens the back-off.
             node.api.compact()

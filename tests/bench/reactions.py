@@ -23,12 +23,12 @@ async def phase_change():
         async with rig.full_node(250) as node, _admin() as admin:
             pods = "/api/v1/namespaces/default/pods"
             await admin.delete(pods, params={"gracePeriodSeconds": 0})
-            for each in node.books.pods:
+            for each in node.managers.pods:
                 await admin.post(pods, json=lab.pod(each.name))
             flags = {"node_name": lab.NODE, "kubeconfig": lab.KUBECONFIG, "kubelet_dir": node.root}
             delays = []
             async with rig.shim(node, **flags) as shim:
-                for each in node.books.pods:
+                for each in node.managers.pods:
                     await asyncio.sleep(random.uniform(0.05, 0.1))
                     await admin.patch(
                         f"{pods}/{each.name}/status",
@@ -56,15 +56,17 @@ def _admin():
 async def restart_and_wake(times=40):
     async with simulate() as node:
         node.run(pod("web"))
-        bell = node.directory / "notify"
-        async with rig.shim(node, kubelet_dir=node.root, notify_file=bell) as shim:
+        file = node.directory / "notify"
+        async with rig.shim(node, kubelet_dir=node.root, notify_file=file) as shim:
             returns, wakes = [], []
             for number in range(times):
                 job = node.run(pod(f"job-{number}"))
                 await asyncio.sleep(1.1)
-                rung = bell.stat().st_mtime_ns
+                touched = file.stat().st_mtime_ns
                 node.finish(job)
-                wakes.append(await _until(lambda rung=rung: bell.stat().st_mtime_ns > rung))
+                wakes.append(
+                    await _until(lambda touched=touched: file.stat().st_mtime_ns > touched)
+                )
 
                 await node.kubelet.stop()
                 await asyncio.gather(shim.call(), return_exceptions=True)

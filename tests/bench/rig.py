@@ -14,7 +14,7 @@ from pathlib import Path
 
 from shim.api.envelope_pb2 import Envelope
 from shim.sim import render
-from shim.sim.books import MI, Books, Container, Pod
+from shim.sim.managers import MI, Container, Managers, Pod
 from shim.sim.node import NAME, simulate
 from tests.harness import COMMAND, RECORDINGS, Client, arguments, eventually, free_port, process
 
@@ -35,33 +35,33 @@ def real_sized(pod):
 @asynccontextmanager
 async def full_node(count):
     """A tenth of the pods are terminated, and a fifth have an init container that hides a CPU."""
-    books = Books(cpus_per_zone=count, memory_per_zone=count * 1024 * MI)
-    async with simulate(books) as node:
+    managers = Managers(cpus_per_zone=count, memory_per_zone=count * 1024 * MI)
+    async with simulate(managers) as node:
         node.kubelet.rate_limited = False
         for number in range(count):
             cpus = _CPUS[number % len(_CPUS)]
             app, helper = Container(cpus=cpus, memory=512 * MI), Container("proxy", memory=64 * MI)
             init = [Container("init", cpus=cpus + 1, role="init")] * (number % 5 == 2)
             pod = Pod(f"workload-7c9d8f6b5-{number:05}", (*init, app, helper), zones=(number % 2,))
-            books.admit(pod)
-            books.start(pod)
+            managers.admit(pod)
+            managers.start(pod)
             node.listed[pod.namespace, pod.name] = pod
-        for number, pod in enumerate(books.pods):
+        for number, pod in enumerate(managers.pods):
             pod.phase = "Succeeded" if number % 10 == 3 else "Running"
             node.api.put(real_sized(pod))
         node.write_checkpoints()
         # Made beforehand, so that the simulator's own time does not drown the differences.
-        node.kubelet.listing = itertools.cycle(list(_listings(books, 400))).__next__
+        node.kubelet.listing = itertools.cycle(list(_listings(managers, 400))).__next__
         yield node
 
 
-def _listings(books, count):
+def _listings(managers, count):
     """Pods and CPU ids come in a new order each time, as they do from a kubelet."""
-    entries = {pod: render.entry(books, pod).SerializeToString() for pod in books.pods}
+    entries = {pod: render.entry(managers, pod).SerializeToString() for pod in managers.pods}
     for _ in range(count):
-        for pod in books.pods:
+        for pod in managers.pods:
             if len(pod.grants["app"].cpus) > 1:
-                entries[pod] = render.entry(books, pod).SerializeToString()
+                entries[pod] = render.entry(managers, pod).SerializeToString()
         shuffled = random.sample(list(entries.values()), len(entries))
         yield Envelope(pod_resources=shuffled).SerializeToString()
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 import grpc
 
 from shim.sim import render
-from shim.sim.books import MI, Books
+from shim.sim.managers import MI, Managers
 from shim.sim.node import NAME, simulate
 from tests.bench import rig
 from tests.harness import eventually, pod
@@ -43,7 +43,7 @@ class Judge:
 
 async def run():
     started = time.monotonic()
-    async with simulate(Books(cpus_per_zone=64, memory_per_zone=2**14 * MI)) as node:
+    async with simulate(Managers(cpus_per_zone=64, memory_per_zone=2**14 * MI)) as node:
         steady = sorted(node.run(pod(f"steady-{n}", cpus=1)).name for n in range(20))
         options = {"kubelet_dir": node.root, "notify_file": node.directory / "notify"}
         async with rig.shim(node, command=rig.GAUGED, **options) as shim:
@@ -62,7 +62,7 @@ async def _live_a_batch(node, judge, lived, steady):
     """Every other name is reused, as a StatefulSet's are."""
     batch = [pod(f"p{n if n % 2 else lived + n}", cpus=1, zones=(1,)) for n in range(BATCH)]
     for each in batch:
-        node.books.admit(each)
+        node.managers.admit(each)
         node.listed[each.namespace, each.name] = each
     node.write_checkpoints()
     _set_phase(node, batch, "Running")

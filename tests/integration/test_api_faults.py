@@ -6,10 +6,10 @@ import time
 import pytest
 from aiohttp import web
 
+from shim.limits import OBJECT_BYTES, POD_LIST_PAGE_BYTES
 from shim.sim import render
 from shim.sim.apiserver import refusal
 from shim.sim.node import NAME
-from shim.sources.apiserver import MAX_LIST_BYTES, MAX_OBJECT_BYTES
 from tests.harness import eventually, pod, quick, running
 
 SHORT_WATCHES = quick(watch_length=(1, 1), watch_overdue=0.3, request=0.3)
@@ -101,20 +101,24 @@ async def test_a_403_names_the_verbs_once(node, logged):
 
 
 async def test_the_socket_waits_for_the_first_pod_list(node):
-    await node.api.stop()
-    async with running(node.flags, wait=False) as shim:
-        await asyncio.sleep(0.5)
+    node.api.allowed.remove("list")
+    async with running(node.flags, wait=False, sync_timeout="1h") as shim:
+        await eventually(lambda: node.api.requests["list"] > 3)
         assert not shim.path.exists()
         assert (await shim.http("/readyz"))[0] == 503
-        await node.api.start()
+        node.api.allowed.add("list")
         await eventually(shim.path.exists)
         assert await shim.names() == ["web"]
 
 
 async def test_watches_resume_from_bookmarks_and_relists_never_go_back(node):
-    seen = []
+    seen, compact = [], asyncio.Event()
 
     async def record(verb, request):
+        if verb == "watch" and compact.is_set():
+            compact.clear()
+            node.finish(node.web)
+            node.api.compact()
         if verb != "get":
             seen.append((verb, int(request.query["resourceVersion"])))
 
@@ -126,21 +130,23 @@ async def test_watches_resume_from_bookmarks_and_relists_never_go_back(node):
         await eventually(lambda: ("watch", bookmark) in seen)
         assert node.api.requests["list"] == 1
 
-        node.api.stall()
-        node.finish(node.web)
-        node.api.compact()
-        node.api.drop_watches()
+        compact.set()
         await eventually(shim.names, [])
         assert [version for verb, version in seen if verb == "list"] == [0, bookmark]
         assert await shim.metric("watch_restarts_total", result="expired") == 1
 
 
-async def test_an_api_server_restored_from_backup_is_listed_afresh(node, shim):
-    await eventually(lambda: node.api.watching)
-    node.api.stall()
-    node.api.version = 1
+@pytest.mark.parametrize("later_writes", [0, 50], ids=["behind", "caught-up"])
+async def test_an_api_server_restored_from_backup_is_listed_afresh(node, shim, later_writes):
+    backup = node.api.backup()
+    for _ in range(10):
+        node.finish(node.web)
+    await eventually(shim.names, [])
+    node.api.restore(backup)
+    for _ in range(later_writes):
+        node.api.put(render.pod_object(pod("elsewhere"), "other-node"))
+    await eventually(shim.names, ["web"])
     node.finish(node.web)
-    node.api.drop_watches()
     await eventually(shim.names, [])
 
 
@@ -208,32 +214,36 @@ async def test_the_watch_goes_on_past_an_odd_pod(node, shim, parts, listed):
 
 async def test_an_event_past_the_size_limit_is_refused_and_a_list_gets_past_it(node, shim, logged):
     await eventually(lambda: node.api.watching)
-    node.api.put(odd_pod(node, padding="x" * 2 * MAX_OBJECT_BYTES))
+    node.api.put(odd_pod(node, padding="x" * 2 * OBJECT_BYTES))
     node.finish(node.web)
     await eventually(shim.names, ["odd"])
     assert logged("an event is past the limit of 8 MiB") == 1
 
 
-async def endless(_, request):
-    response = web.StreamResponse()
-    await response.prepare(request)
-    for _ in range(2 * MAX_LIST_BYTES >> 20):
-        await response.write(b" " * 2**20)
-    raise AssertionError("the shim read on")
+async def test_a_list_past_the_size_limit_is_refused_before_its_end(node, logged):
+    sent = []
 
+    async def endless(_, request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        sent.append(0)
+        this = len(sent) - 1
+        while sent[this] < 4 * POD_LIST_PAGE_BYTES:
+            await response.write(b" " * 2**20)
+            sent[this] += 2**20
+        return response
 
-@pytest.mark.parametrize(
-    ("intercept", "message"),
-    [
-        (endless, "past the limit of 64 MiB"),
-        (answer(lambda: web.Response(text="[" * 1_000_000)), "past the limit of 10000 levels"),
-    ],
-    ids=["size", "nesting"],
-)
-async def test_a_list_past_a_limit_is_refused(node, logged, intercept, message):
-    node.api.intercept = intercept
+    node.api.intercept = endless
     async with running(node.flags, sync_timeout="0s") as shim:
-        await eventually(lambda: logged(message))
+        await eventually(lambda: logged("past the limit of 24 MiB"))
+        assert await shim.names() == ["job", "web"]
+    assert POD_LIST_PAGE_BYTES <= max(sent) < 2 * POD_LIST_PAGE_BYTES
+
+
+async def test_a_list_nested_past_the_limit_is_refused(node, logged):
+    node.api.intercept = answer(lambda: web.Response(text='{"deep":' + "[" * 1_000_000))
+    async with running(node.flags, sync_timeout="0s") as shim:
+        await eventually(lambda: logged("past the limit of 10000 levels"))
         assert await shim.names() == ["job", "web"]
 
 

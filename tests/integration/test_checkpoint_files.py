@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from shim.core import checkpoints
-from shim.sim.books import MI, Container, Pod
-from shim.sources import statedir
+from shim.kubelet_files import CHECKPOINTS, CPU, MEMORY
+from shim.sim.managers import MI, Container, Pod
+from shim.sources import checkpoint_files
 from tests.harness import eventually, running
 
 
@@ -37,7 +37,7 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("kind", checkpoints.KINDS, ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", CHECKPOINTS, ids=lambda kind: kind.name)
 @pytest.mark.parametrize("damage", DAMAGE)
 async def test_a_bad_file_turns_off_only_its_own_correction(node, shim, logged, kind, damage):
     everything = {"cpu", "memory", "devices"}
@@ -54,7 +54,7 @@ async def test_a_bad_file_turns_off_only_its_own_correction(node, shim, logged, 
 
 async def test_a_missing_file_is_normal(node, shim, caplog):
     caplog.clear()
-    (node.root / checkpoints.MEMORY.path).unlink()
+    (node.root / MEMORY.path).unlink()
     assert await added(shim) == {"cpu", "devices"}
     assert not caplog.records
 
@@ -66,8 +66,8 @@ async def test_a_root_without_any_checkpoint_is_mentioned_once(node, logged):
 
 
 async def test_a_file_is_read_again_only_when_it_has_changed(node, shim, monkeypatch):
-    reads, original = [], statedir.read_checkpoint
-    monkeypatch.setattr(statedir, "read_checkpoint", lambda p: reads.append(p) or original(p))
+    reads, original = [], checkpoint_files.read_file
+    monkeypatch.setattr(checkpoint_files, "read_file", lambda p: reads.append(p) or original(p))
 
     async def files_read_by_a_call():
         reads.clear()
@@ -75,5 +75,5 @@ async def test_a_file_is_read_again_only_when_it_has_changed(node, shim, monkeyp
         return [path.name for path in reads]
 
     await eventually(files_read_by_a_call, [])
-    (node.root / checkpoints.CPU.path).touch()
+    (node.root / CPU.path).touch()
     assert await files_read_by_a_call() == ["cpu_manager_state"]

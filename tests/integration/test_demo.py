@@ -11,6 +11,8 @@ async def test_the_demo_shows_both_faults_and_exits():
     assert re.search(r"^job-1 +zone 0: memory 768Mi +not listed$", out, re.MULTILINE)
     assert re.search(r"^loader +zone 1: cpu 2, .+zone 1: cpu 6, ", out, re.MULTILINE)
     assert re.search(r"^1 +cpu +█+▓+·+ +8 +6 +2$", out, re.MULTILINE)
+    assert "default/greedy would be rejected with TopologyAffinityError." in out
+    assert "held by default/loader (6, 4 of it hidden)" in out
 
 
 async def test_it_then_serves_what_it_invites_to_and_cleans_up():
@@ -18,10 +20,10 @@ async def test_it_then_serves_what_it_invites_to_and_cleans_up():
         out = (await demo.stdout.readuntil(b"--sysfs=") + await demo.stdout.readline()).decode()
         kubelet, shim = re.findall(r"knit podres -R unix://(\S+) list", out)
         async with Client(kubelet) as before, Client(shim) as after:
-            assert await before.names() == ["job-1", "job-2", "loader", "web"]
+            assert await before.names() == ["greedy", "job-1", "job-2", "loader", "web"]
             assert await after.names() == ["loader", "web"]
         invited = shlex.split(out[out.index("podresources-shim pods") :].replace("\\\n", ""))
-        assert (await command(*invited[1:]))[1].count("drop: terminated") == 2
+        assert (await command(*invited[1:]))[1].count("drop: terminated") == 3
         demo.send_signal(signal.SIGINT)
         assert await demo.wait() == 0
         assert not after.path.parent.parent.exists()

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from shim.sim.books import MI, Container, Pod
+from shim.sim.managers import MI, Container, Pod
 from tests import exporter
 from tests.harness import (
     COMMAND,
@@ -70,7 +70,10 @@ def test_the_bars_tell_hidden_from_wrongly_held(in_process):
 @pytest.mark.parametrize("situation", SITUATIONS)
 def test_pods_keeps_exactly_the_live_ones(on_recording, situation):
     pods = on_recording(situation, "pods")[1]["pods"]
-    assert [each["name"] for each in pods if each["action"] != "drop"] == truth(situation)["live"]
+    assert (
+        sorted(each["name"] for each in pods if each["action"] != "drop")
+        == truth(situation)["live"]
+    )
 
 
 def test_pods_can_be_narrowed(on_recording, in_process):
@@ -98,13 +101,13 @@ def test_doctor_finds_what_each_recording_shows(on_recording, situation, checks)
     status, report = on_recording(situation, "doctor")
     assert status == 1
     assert {each["check"] for each in report["findings"]} == checks | {"exclusive-cpus-shared"}
-    assert [each["check"] for each in report["skipped"]] == ["setup"]
+    assert [each["check"] for each in report["skipped"]] == ["published-topology", "setup"]
 
 
 async def test_on_a_live_node_zones_agrees_with_the_socket(node):
     node.run(Pod("loader", (Container("i", cpus=6, role="init"), Container(cpus=1)), zones=(1,)))
     async with running(node.flags, kubelet_dir=node.root) as shim:
-        served = exporter.free(await shim.allocatable(), await shim.pods(), node.books.cpus)
+        served = exporter.free(await shim.allocatable(), await shim.pods(), node.managers.cpus)
     assert (served[1]["cpu"], served[0]["memory"]) == (2, (2048 - 64) * MI)
     assert free_by_zone((await live(node, "zones"))[1]) == {str(z): served[z] for z in served}
 
@@ -120,7 +123,9 @@ async def test_a_healthy_node_exits_0_and_says_what_a_skipped_check_needs(empty_
     async with running(empty_node.flags):
         status, report = await live(empty_node, "doctor")
     assert (status, report["findings"], "setup" in report["passed"]) == (0, [], True)
-    assert ["--cgroup-root" in each["reason"] for each in report["skipped"]] == [True, True]
+    *cgroup_checks, published = [each["reason"] for each in report["skipped"]]
+    assert ["--cgroup-root" in reason for reason in cgroup_checks] == [True, True, True]
+    assert "no NodeResourceTopology CRD" in published
 
 
 @pytest.mark.parametrize("verb", ["get", "list", "watch"])

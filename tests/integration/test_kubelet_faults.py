@@ -30,7 +30,7 @@ async def test_a_kubelet_that_is_not_up_yet_is_waited_for(node):
 
 
 async def restart_listing(node, *pods):
-    entries = [render.entry(node.books, each) for each in pods]
+    entries = [render.entry(node.managers, each) for each in pods]
     await node.kubelet.stop()
     node.kubelet.listing = v1.ListPodResourcesResponse(pod_resources=entries).SerializeToString
     await asyncio.sleep(0.05)
@@ -42,7 +42,7 @@ async def restart_listing(node, *pods):
 async def test_the_short_list_of_a_restarted_kubelet_is_never_served(node, get, some):
     node.kubelet.get = get
     database = node.run(pod("db"))
-    async with running(node.flags, quick(kubelet_doubt=5)) as shim:
+    async with running(node.flags, quick(kubelet_startup=5)) as shim:
         await restart_listing(node, *[database] * some)
         for call in (
             shim.call(timeout=0.6),
@@ -68,8 +68,8 @@ async def test_a_pending_pod_is_missed_only_if_the_kubelet_had_admitted_it(node)
         await eventually(shim.names, ["starting", "web"], timeout=5)
 
 
-async def test_doubt_ends_and_begins_again_with_each_restart_however_quiet(node):
-    async with running(node.flags, quick(kubelet_doubt=1.5)) as shim:
+async def test_the_wait_ends_and_begins_again_with_each_restart_however_quiet(node):
+    async with running(node.flags, quick(kubelet_startup=1.5)) as shim:
         for _ in range(2):
             await restart_listing(node)
             assert "just started" in (await failure(shim.call(timeout=0.6)))[1]
@@ -155,10 +155,23 @@ async def test_32_clients_see_no_refusal_and_the_kubelet_at_most_50_calls_a_seco
 
 
 async def test_a_shared_call_outlives_a_caller_that_gives_up(node):
-    async with running(node.flags, quick(kubelet_gap=0.5)) as shim:
-        node.kubelet.intercept = lambda *_: asyncio.sleep(0.5)
+    sent, release = asyncio.Event(), asyncio.Event()
+
+    async def hold(*_):
+        sent.set()
+        await release.wait()
+
+    async with running(node.flags, quick(kubelet_gap=2)) as shim:
+        await shim.names()  # The next call has to wait its turn, and both callers join it.
+        node.kubelet.intercept = hold
         before = len(node.kubelet.calls)
-        impatient = asyncio.ensure_future(failure(shim.call(timeout=0.7)))
-        assert await shim.names() == ["web"]
-        assert (await impatient)[0] == "DEADLINE_EXCEEDED"
+        impatient, patient = (
+            asyncio.ensure_future(shim.names()),
+            asyncio.ensure_future(shim.names()),
+        )
+        await sent.wait()
+        impatient.cancel()
+        await eventually(lambda: shim.metric("calls_total", code="CANCELLED"), 1)
+        release.set()
+        assert await patient == ["web"]
         assert len(node.kubelet.calls) == before + 1

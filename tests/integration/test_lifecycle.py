@@ -13,7 +13,7 @@ import pytest
 
 from shim.errors import FaultError
 from shim.server.listener import Listener
-from shim.server.wakeups import Waker
+from shim.server.notifier import Notifier
 from shim.sim import render
 from shim.sim.node import NAME
 from shim.sources.podwatch import PodWatch
@@ -68,7 +68,7 @@ async def test_a_surge_update_fails_no_call_and_leaks_no_pod(node):
 @pytest.mark.parametrize("lacking", ["list", "get", "kubelet", "trust"])
 async def test_a_successor_leaves_the_socket_alone_until_it_can_filter(node, logged, lacking):
     upstream = node.directory / "upstream"
-    async with running(node.flags, quick(kubelet_doubt=0)) as old:
+    async with running(node.flags, quick(kubelet_startup=0)) as old:
         before = old.path.stat().st_ino
         await eventually(lambda: node.api.watching)
         node.api.allowed.discard(lacking)
@@ -118,7 +118,9 @@ async def test_a_deleted_socket_comes_back(shim, remove):
     assert [path.name for path in shim.path.parent.iterdir()] == ["kubelet.sock"]
 
 
-@pytest.mark.parametrize(("owner", "task"), [(PodWatch, "run"), (Waker, "run"), (Listener, "keep")])
+@pytest.mark.parametrize(
+    ("owner", "task"), [(PodWatch, "run"), (Notifier, "run"), (Listener, "keep")]
+)
 async def test_a_task_that_dies_ends_the_shim(node, monkeypatch, owner, task):
     original, crash = getattr(owner, task), asyncio.Event()
 

@@ -8,7 +8,7 @@ from aiohttp import web
 from shim.server.confirmations import MAX_PARALLEL
 from shim.sim import render
 from shim.sim.apiserver import refusal
-from shim.sim.books import MI, Container, Pod
+from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME
 from tests.harness import eventually, pod, quick, running
 
@@ -91,7 +91,7 @@ async def test_an_edited_static_pod_is_not_hidden_by_its_old_mirror(node, cpus, 
     async with running(node.flags, kubelet_dir=node.root) as shim:
         assert await shim.names() == ["web"]
         node.listed["default", "agent"] = new = pod("agent", cpus=cpus, memory=MI, static=True)
-        node.books.admit(new)
+        node.managers.admit(new)
         node.write_checkpoints()
         if devices_lag:
             devices.write_bytes(before)

@@ -53,7 +53,7 @@ async def test_keep_only_counts(node):
 
 
 async def test_unknown_fields_and_odd_encodings_survive(node, shim):
-    web, job = (render.entry(node.books, each) for each in (node.web, node.job))
+    web, job = (render.entry(node.managers, each) for each in (node.web, node.job))
     odd = UNKNOWN_FIELD + web.SerializeToString()
     sent = Envelope(pod_resources=[job.SerializeToString(), odd]).SerializeToString()
     node.kubelet.listing = lambda: sent + UNKNOWN_FIELD
@@ -61,7 +61,7 @@ async def test_unknown_fields_and_odd_encodings_survive(node, shim):
 
 
 async def test_unknown_and_twice_listed_pods_stay(node, shim):
-    twin = render.entry(node.books, node.job)
+    twin = render.entry(node.managers, node.job)
     extra = [twin, v1.PodResources(name="job", namespace="other")]
     more = v1.ListPodResourcesResponse(pod_resources=extra).SerializeToString()
     node.kubelet.listing = lambda: node.listing() + more
@@ -124,19 +124,19 @@ async def test_reflection_needs_no_kubelet(node, shim):
     assert b"GetAllocatableResources" in file.file_descriptor_response.file_descriptor_proto[0]
 
 
-async def test_replies_pass_up_to_64_mib(node, shim):
+async def test_replies_pass_up_to_20_mib(node, shim):
     def padded(size):
         filler = v1.PodResources(name="big", containers=[{"name": "x" * size}])
         return (
             node.listing() + v1.ListPodResourcesResponse(pod_resources=[filler]).SerializeToString()
         )
 
-    node.kubelet.listing = lambda: padded(64 * 2**20 - 1000)
+    node.kubelet.listing = lambda: padded(20 * 2**20 - 1000)
     assert await shim.names() == ["big", "web"]
-    node.kubelet.listing = lambda: padded(64 * 2**20)
+    node.kubelet.listing = lambda: padded(20 * 2**20)
     code, text = await failure(shim.call())
     assert code == "RESOURCE_EXHAUSTED"
-    assert "limit of 64 MiB" in text
+    assert "limit of 20 MiB" in text
 
 
 async def test_no_caller_gets_a_reply_that_was_requested_before_it_came(node):
@@ -148,7 +148,7 @@ async def test_no_caller_gets_a_reply_that_was_requested_before_it_came(node):
         await release.wait()
         return old
 
-    async with running(node.flags, quick(kubelet_doubt=0)) as shim:
+    async with running(node.flags, quick(kubelet_startup=0)) as shim:
         node.kubelet.intercept = hold
         early = asyncio.ensure_future(shim.names())
         await held.wait()

@@ -22,7 +22,7 @@ def replay(node, situation):
 
 
 def test_all_recordings_are_found():
-    assert len(SITUATIONS) == 8
+    assert len(SITUATIONS) == 14
 
 
 @pytest.mark.parametrize("situation", SITUATIONS)
@@ -46,7 +46,7 @@ async def test_an_exporter_computes_what_the_kubelet_would_admit(empty_node, sit
         pods = await shim.pods()
         free = exporter.free(await shim.allocatable(), pods, CPUS)
         assert {str(zone): left for zone, left in free.items()} == truth(situation)["free"]
-        assert [await shim.get(pod.name) for pod in pods] == list(pods)
+        assert [await shim.get(pod.name, pod.namespace) for pod in pods] == list(pods)
 
 
 async def test_metrics_count_what_was_added_in_each_zone(empty_node):

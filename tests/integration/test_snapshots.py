@@ -8,9 +8,9 @@ import shutil
 
 import pytest
 
-from shim.core.snapshot import DamagedError
+from shim.formats.snapshot import DamagedError
 from shim.sim import render
-from shim.sim.books import Container, Pod
+from shim.sim.managers import Container, Pod
 from shim.sim.node import NAME
 from shim.sources import archive
 from tests.harness import RECORDINGS, ROOT, SITUATIONS, arguments, command
@@ -66,7 +66,8 @@ async def test_a_live_snapshot_reads_as_the_node_did_and_holds_no_secret(node, t
     flags = arguments({**node.flags, "cgroup_root": tmp_path})
 
     status, _, err = await command("snapshot", tmp_path / "new/dir", *flags)
-    assert (status, err.count("\n"), err.startswith("left out cgroups.txt")) == (0, 1, True)
+    left_out = [line.partition(":")[0] for line in err.splitlines()]
+    assert (status, left_out) == (0, ["left out cgroups.txt", "left out noderesourcetopology.json"])
     _, tar, _ = await command("snapshot", "-", *flags, text=False)
     for everything in (tar, b"".join(contents(tmp_path / "new").values())):
         assert b"loader" in everything
@@ -136,12 +137,12 @@ def test_a_partial_snapshot_shows_what_it_can_and_says_what_it_lacks(saved, view
         ("list.pb", b"", "checksum"),
         ("pods.json", b'{"items": [', "not readable JSON"),
         ("pods.json", b"{}", "no items"),
-        ("node.json", b"[]", "not an object"),
+        ("node.json", b"[]", "Expected `object`, got `array`"),
         ("topology.json", b'{"0": "0-99999999999"}', "limit"),
         ("topology.json", b'{"0": "0-7", "1": "7-15"}', "CPU 7 in two zones"),
         ("node.json", b'{"items": []}', "kubectl get node NAME"),
         ("cgroups.txt", b"what\n", "line 1"),
-        ("kubelet/cpu_manager_state", b"\x80", "not UTF-8"),
+        ("kubelet/cpu_manager_state", b"\x80", "not readable JSON"),
     ],
 )
 def test_a_damaged_or_newer_file_is_named(saved, in_process, name, content, cause):

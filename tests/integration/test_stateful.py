@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from shim.sim import render
-from shim.sim.books import MI, AdmissionError
+from shim.sim.managers import MI, AdmissionError
 from shim.sim.node import simulate
 from tests.harness import eventually, pod, quick, running
 
 NAMES = st.sampled_from(["a", "b"])
 # A stalled watch leaves deleted pods Running in the cache, which would make every restart a wait.
-TIMING = quick(backoff=(0.005, 0.02), watch_probation=0.005, kubelet_doubt=0)
+TIMING = quick(backoff=(0.005, 0.02), watch_probation=0.005, kubelet_startup=0)
 
 
 class NodeMachine(RuleBasedStateMachine):
@@ -49,7 +49,7 @@ class NodeMachine(RuleBasedStateMachine):
         if (found := self.node.listed.get(("default", name))) and not found.ended:
             self.node.finish(found)
         if reconcile:
-            self.node.books.reconcile()
+            self.node.managers.reconcile()
             self.node.write_checkpoints()
         self.check()
 
@@ -104,7 +104,8 @@ class NodeMachine(RuleBasedStateMachine):
     def check(self):
         pods = {each.name: each for each in self.node.listed.values()}
         held = {
-            name: render.entry(self.node.books, each).containers[0] for name, each in pods.items()
+            name: render.entry(self.node.managers, each).containers[0]
+            for name, each in pods.items()
         }
         live = sorted(name for name, each in pods.items() if not each.ended)
 

@@ -11,12 +11,12 @@ from tests.harness import eventually, pod, running
 async def shim(node):
     file, directory = node.directory / "shim/notify", node.root / "pod-resources-shim/nfd"
     async with running(node.flags, notify_file=file, notify_dir=directory) as client:
-        client.bells = (file, directory / "cpu_manager_state")
+        client.files = (file, directory / "cpu_manager_state")
         yield client
 
 
 def times(shim):
-    return [bell.stat().st_mtime_ns for bell in shim.bells]
+    return [file.stat().st_mtime_ns for file in shim.files]
 
 
 async def woken(shim, since):
@@ -24,8 +24,8 @@ async def woken(shim, since):
 
 
 async def test_each_step_of_a_life_wakes_both_exporters_through_the_same_empty_files(node, shim):
-    assert (shim.bells[1].parent / "device-plugins").is_dir()
-    inodes = [bell.stat().st_ino for bell in shim.bells]
+    assert (shim.files[1].parent / "device-plugins").is_dir()
+    inodes = [file.stat().st_ino for file in shim.files]
     new = pod("new")
     for step, listed in ((node.admit, 1), (node.start, 1), (node.finish, 0), (node.delete, 0)):
         await asyncio.sleep(0.02)  # File times move in ticks.
@@ -33,7 +33,7 @@ async def test_each_step_of_a_life_wakes_both_exporters_through_the_same_empty_f
         step(new)
         await woken(shim, before)
         assert (await shim.names()).count("new") == listed
-    assert [(b.stat().st_ino, b.stat().st_size) for b in shim.bells] == [(i, 0) for i in inodes]
+    assert [(b.stat().st_ino, b.stat().st_size) for b in shim.files] == [(i, 0) for i in inodes]
 
 
 async def test_no_signal_comes_before_list_shows_the_change(node, shim):

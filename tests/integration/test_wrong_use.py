@@ -7,8 +7,8 @@ import socket
 
 import pytest
 
-from shim.cli import logs
 from shim.cli.main import main
+from shim.server import logs
 from tests.harness import Client, arguments, command
 
 SECRET = "hunter2"

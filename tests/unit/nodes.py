@@ -1,17 +1,17 @@
-"""Generated nodes, and the core's correction of one with no sockets in between."""
+"""Generated nodes, and the decision for one with no sockets in between."""
 
+import json
 from contextlib import suppress
 
 from hypothesis import strategies as st
 
 from shim.api import v1_pb2 as v1
-from shim.core import checkpoints, terminated
-from shim.core.correction import correct
-from shim.core.pods import parse_pods
-from shim.core.reply import ReplyReader
-from shim.core.terminated import Mode
+from shim.core.analysis.inspection import Inspection
+from shim.core.corrections.decision import Options, decide
+from shim.core.corrections.terminated import Mode
+from shim.formats import snapshot
 from shim.sim import render
-from shim.sim.books import MI, AdmissionError, Books, Container, Pod
+from shim.sim.managers import MI, AdmissionError, Container, Managers, Pod
 
 
 def _containers(role, **bounds):
@@ -28,9 +28,9 @@ def _containers(role, **bounds):
 
 
 @st.composite
-def books(draw, zones=((0,), (1,))):
+def managers(draw, zones=((0,), (1,))):
     """A history of admissions, starts and ends. Pods that found no room are left out."""
-    result = Books()
+    result = Managers()
     result.listed = []
     for number in range(draw(st.integers(1, 6))):
         wanted = draw(_containers(st.sampled_from(["init", "init", "sidecar"]), max_size=3))
@@ -54,22 +54,22 @@ def listing(*entries):
     return v1.ListPodResourcesResponse(pod_resources=entries).SerializeToString()
 
 
-def corrected(data, pod_objects, files=None, *, mode=Mode.OMIT, split=False, reader=None):
-    reply = (reader or ReplyReader()).read(data)
-    pods = parse_pods({"items": pod_objects})
-    booked = checkpoints.merge(
-        kind.parse(files[kind.path]) for kind in checkpoints.KINDS if kind.path in (files or {})
-    )
-    ended = {key: pod for key, pod in pods.items() if pod.terminated}
-    dead = terminated.suspects(reply, ended, booked)
-    return correct(reply, dead=dead, pods=pods, books=booked, mode=mode, split=split)
+def inspect(data, pod_objects, files=None):
+    """As a snapshot has it: every terminated pod is confirmed."""
+    found = {"list.pb": data, "pods.json": json.dumps({"items": pod_objects}).encode()}
+    return Inspection(snapshot.parse(found | {f"kubelet/{n}": c for n, c in (files or {}).items()}))
+
+
+def corrected(data, pod_objects, files=None, *, mode=Mode.OMIT, split=False, match=None):
+    options = Options(terminated=mode, split_memory=split, match_scheduler=match)
+    return decide(inspect(data, pod_objects, files).state, options)
 
 
 def served(node, *, sidecars=True, **options):
-    correction = corrected(
+    decision = corrected(
         listing(*(render.entry(node, pod, sidecars=sidecars) for pod in node.listed)),
         [render.pod_object(pod, "node") for pod in node.listed],
         render.checkpoints(node),
         **options,
     )
-    return v1.ListPodResourcesResponse.FromString(correction.data).pod_resources
+    return v1.ListPodResourcesResponse.FromString(decision.encode()).pod_resources

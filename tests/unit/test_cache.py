@@ -1,8 +1,15 @@
-from shim.core.cache import MAX_DELETED, PodCache
-from shim.core.pods import Pod, PodKey
+from dataclasses import replace
+
+import pytest
+
+from shim import limits
+from shim.core.model.cache import PodCache
+from shim.core.model.pods import Pod, PodKey
+from shim.errors import FormatError
 
 KEY = PodKey("x", "a")
 DEAD, LIVE = Pod(KEY, "old", "Succeeded"), Pod(KEY, "new", "Running")
+REMEMBERED = replace(DEAD, deleted=True)
 
 
 def test_a_deleted_pod_is_remembered_for_as_long_as_the_kubelet_lists_it():
@@ -10,9 +17,9 @@ def test_a_deleted_pod_is_remembered_for_as_long_as_the_kubelet_lists_it():
     cache.delete(DEAD, now=0)
     cache.sweep([], now=1)
     cache.sweep([KEY], now=1000)
-    assert cache.terminated == {KEY: DEAD}
+    assert cache.pods == {KEY: REMEMBERED}
     cache.sweep([], now=1000)
-    assert cache.terminated == cache.pods == {}
+    assert cache.pods == {}
 
 
 def test_a_namesake_ends_that_memory():
@@ -20,7 +27,7 @@ def test_a_namesake_ends_that_memory():
     cache.delete(DEAD, now=0)
     cache.put(LIVE)
     cache.sweep([], now=1000)
-    assert (cache.terminated, cache.pods) == ({}, {KEY: LIVE})
+    assert cache.pods == {KEY: LIVE}
 
 
 def test_neither_a_live_pod_nor_a_mirror_is_remembered():
@@ -28,7 +35,7 @@ def test_neither_a_live_pod_nor_a_mirror_is_remembered():
         cache = PodCache()
         cache.put(pod)
         cache.delete(pod, now=0)
-        assert cache.terminated == cache.pods == {}
+        assert cache.pods == {}
 
 
 def test_a_relist_reports_what_changed_and_remembers_the_dead_that_went():
@@ -36,12 +43,32 @@ def test_a_relist_reports_what_changed_and_remembers_the_dead_that_went():
     cache.replace({KEY: DEAD, other.key: other}, now=0)
     assert cache.replace({other.key: other}, now=0) == [KEY]
     assert cache.replace({other.key: other}, now=0) == []
-    assert cache.terminated == {KEY: DEAD}
+    assert cache.pods == {KEY: REMEMBERED, other.key: other}
 
 
-def test_the_memory_is_bounded_when_nobody_calls():
+def test_the_pods_of_a_moment_do_not_change_afterwards():
     cache = PodCache()
-    for number in range(MAX_DELETED + 10):
-        cache.delete(Pod(PodKey("x", str(number)), "u", "Failed"), now=0)
-    assert len(cache.pods) == len(cache.terminated) == MAX_DELETED
-    assert PodKey("x", "0") not in cache.pods
+    cache.put(DEAD)
+    before = cache.pods
+    cache.put(LIVE)
+    assert (before, cache.pods) == ({KEY: DEAD}, {KEY: LIVE})
+
+
+def test_past_the_limit_the_deleted_make_room_and_then_pods_are_refused(monkeypatch):
+    monkeypatch.setattr(limits, "PODS", 3)
+    cache = PodCache()
+    for name in "abcde":
+        cache.delete(Pod(PodKey("x", name), "u", "Failed"), now=0)
+    assert [key.name for key in cache.pods] == list("cde")
+    for name in "fgh":
+        cache.put(Pod(PodKey("x", name), "u", "Running"))
+    with pytest.raises(FormatError, match="limit of 3 pods"):
+        cache.put(LIVE)
+
+
+def test_each_rejected_pod_is_counted_once_under_a_known_reason():
+    cache, rejected = PodCache(), Pod(KEY, "u", "Failed", rejection="OutOfexample.com/vf")
+    for pod in (rejected, replace(rejected, deleting=True), replace(rejected, uid="next")):
+        cache.put(pod)
+    cache.delete(rejected, now=0)
+    assert {reason: n for reason, n in cache.rejections.items() if n} == {"OutOf": 2}

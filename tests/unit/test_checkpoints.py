@@ -5,10 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shim.core import holdings
-from shim.core.checkpoints import CPU, DEVICES, KINDS, MAX_BYTES, MEMORY
-from shim.core.documents import ShapeError
-from shim.core.holdings import Block, Device, Holdings
+from shim.core.model import holdings
+from shim.core.model.holdings import Block, Device, Holdings
+from shim.errors import FormatError
+from shim.formats.checkpoints import parse
+from shim.kubelet_files import CHECKPOINTS, CPU, DEVICES, MEMORY
+from shim.limits import OBJECT_BYTES
 from tests.harness import RECORDINGS
 from tests.unit.nodes import corrected, listing
 
@@ -20,7 +22,7 @@ OPENSHIFT = (
 
 
 def read(kind, document):
-    return kind.parse(json.dumps(document).encode())
+    return parse(kind, json.dumps(document).encode())
 
 
 def state(entries, **more):
@@ -75,7 +77,7 @@ def test_the_openshift_pod_holds_three_cpus_of_which_list_shows_one():
     ],
 )
 def test_every_known_form_reads(kind, document, held):
-    assert read(kind, document).held == ({} if held is None else {"u": {"c": held}})
+    assert read(kind, document).containers == ({} if held is None else {"u": {"c": held}})
 
 
 @pytest.mark.parametrize(
@@ -84,33 +86,34 @@ def test_every_known_form_reads(kind, document, held):
         (CPU, state({"u": {"c": "0-99999999999"}}), "limit of 8192 CPUs"),
         (CPU, state({"u": {f"c{n}": "0-8191" for n in range(9)}}), "limit of 65536 assigned"),
         (CPU, state({"u": {"c": "3-1"}}), "not a CPU or a range"),
-        (CPU, state({"u": {"\ud800": "1"}}), "not valid Unicode"),
-        (CPU, state({}, padding="x" * MAX_BYTES), "limit of 8 MiB"),
+        (CPU, state({"u": {"\ud800": "1"}}), "not readable JSON"),
+        (CPU, state({}, padding="x" * OBJECT_BYTES), "limit of 8 MiB"),
         (CPU, state({}, data="{"), "not readable JSON"),
-        (CPU, {"assignments": {}}, "policyName is not text"),
-        (MEMORY, block(size=-1), "not a possible amount"),
-        (MEMORY, block(size=2**64), "not a possible amount"),
-        (MEMORY, block(numaAffinity=[2**70]), "not a NUMA zone"),
-        (DEVICES, {"Data": {}}, "no PodDeviceEntries"),
-        (DEVICES, devices({"-2": ["a"]}), "not a NUMA zone"),
+        (CPU, {"assignments": {}}, "missing required field `policyName`"),
+        (MEMORY, block(size=-1), ">= 0 - at .*size"),
+        (MEMORY, block(size=2**64), "at .*size"),
+        (MEMORY, block(numaAffinity=[2**70]), "at .*numaAffinity"),
+        (DEVICES, {"Data": {}}, "missing required field `PodDeviceEntries`"),
+        (DEVICES, devices({"-2": ["a"]}), ">= -1 - at .*DeviceIDs"),
+        (DEVICES, devices([""] * 250_001), "limit of 250000 values"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_refusal_names_its_cause(kind, document, cause):
-    with pytest.raises(ShapeError, match=cause):
+    with pytest.raises(FormatError, match=cause):
         read(kind, document)
 
 
-@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", CHECKPOINTS, ids=lambda kind: kind.name)
 def test_a_torn_or_bottomless_file_is_refused(kind):
     whole = (REAL / kind.path).read_bytes().rstrip()
     for data in (*(whole[:end] for end in range(0, len(whole), 7)), b"[" * 100_000):
-        with pytest.raises(ShapeError):
-            kind.parse(data)
+        with pytest.raises(FormatError):
+            parse(kind, data)
 
 
 @settings(max_examples=300)
-@given(st.sampled_from(KINDS), st.data())
+@given(st.sampled_from(CHECKPOINTS), st.data())
 def test_a_changed_value_is_refused_or_fit_for_a_reply(kind, data):
     document = holder = json.loads((REAL / kind.path).read_bytes())
     while True:
@@ -119,7 +122,7 @@ def test_a_changed_value_is_refused_or_fit_for_a_reply(kind, data):
             break
         holder = holder[key]
     holder[key] = data.draw(st.sampled_from([None, True, -1, 1.5, 2**80, "", "\udc00", [[]], {}]))
-    with suppress(ShapeError):
-        for containers in read(kind, document).held.values():
+    with suppress(FormatError):
+        for containers in read(kind, document).containers.values():
             for name, held in containers.items():
                 assert holdings.from_message(holdings.as_container(name, held)) == held

@@ -6,12 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shim.api import v1_pb2 as v1
-from shim.core.reply import ReplyReader
-from shim.core.terminated import Mode
+from shim.core.corrections.terminated import Mode
 from shim.sim import render
-from shim.sim.books import MI, ZONES, Books, Container, Pod
+from shim.sim.managers import MI, ZONES, Container, Managers, Pod
 from tests import exporter
-from tests.unit.nodes import books, corrected, listing, served
+from tests.unit.nodes import corrected, listing, managers, served
 
 ANY_ZONES = ((0,), (1,), (0, 1), (0, 1))
 
@@ -23,18 +22,18 @@ def assert_exact(node, pods):
 
 
 @settings(max_examples=200)
-@given(books(), st.booleans(), st.sampled_from([Mode.OMIT, Mode.EMPTY]))
+@given(managers(), st.booleans(), st.sampled_from([Mode.OMIT, Mode.EMPTY]))
 def test_an_exporter_computes_what_the_kubelet_would_admit(node, sidecars, mode):
     assert_exact(node, served(node, sidecars=sidecars, mode=mode))
 
 
 @settings(max_examples=200)
-@given(books(ANY_ZONES), st.booleans())
+@given(managers(ANY_ZONES), st.booleans())
 def test_so_it_does_with_blocks_over_both_zones_once_they_are_split(node, sidecars):
     assert_exact(node, served(node, sidecars=sidecars, split=True))
 
 
-@given(books(ANY_ZONES))
+@given(managers(ANY_ZONES))
 def test_the_parts_of_a_block_add_up_to_it(node):
     def totals(pods):
         return {
@@ -49,7 +48,7 @@ def test_the_parts_of_a_block_add_up_to_it(node):
     assert totals(served(node, split=True)) == totals(served(node))
 
 
-@given(books(ANY_ZONES), st.booleans())
+@given(managers(ANY_ZONES), st.booleans())
 def test_no_id_is_listed_twice_and_no_pod_is_invented(node, sidecars):
     pods = served(node, sidecars=sidecars)
     containers = [each for pod in pods for each in pod.containers]
@@ -60,7 +59,7 @@ def test_no_id_is_listed_twice_and_no_pod_is_invented(node, sidecars):
 
 
 def one_pod(*containers, **more):
-    node, pod = Books(), Pod("p", containers, **more)
+    node, pod = Managers(), Pod("p", containers, **more)
     node.admit(pod)
     return node, pod
 
@@ -79,28 +78,28 @@ def test_what_the_pod_lists_at_its_own_level_is_not_added():
 def test_what_another_uid_of_the_same_name_held_is_not_added():
     node, pod = one_pod(Container("init", cpus=4, role="init"), Container(cpus=1))
     data, files = listing(render.entry(node, pod)), render.checkpoints(node)
-    assert corrected(data, [render.pod_object(pod, "n")], files).data != data
+    assert corrected(data, [render.pod_object(pod, "n")], files).encode() != data
     pod.uid = "another"
-    assert corrected(data, [render.pod_object(pod, "n")], files).data == data
+    assert corrected(data, [render.pod_object(pod, "n")], files).encode() == data
 
 
-def test_a_block_that_the_books_do_not_cover_yet_stays_whole():
+def test_a_block_that_the_checkpoints_do_not_cover_yet_stays_whole():
     node, pod = one_pod(Container(memory=2200 * MI), zones=(0, 1))
     data, files = listing(render.entry(node, pod)), render.checkpoints(node)
-    assert corrected(data, [], files, split=True).data != data
+    assert corrected(data, [], files, split=True).encode() != data
     state = json.loads(files["memory_manager_state"])
     state["machineState"]["1"]["memoryMap"]["memory"]["reserved"] = 0
     files["memory_manager_state"] = json.dumps(state).encode()
-    assert corrected(data, [], files, split=True).data == data
+    assert corrected(data, [], files, split=True).encode() == data
 
 
 def test_a_checkpoint_that_is_a_step_behind_adds_no_id_of_another_pod():
     node, pod = one_pod(Container("init", cpus=4, role="init"), Container(cpus=1))
-    reader, known = ReplyReader(), [render.pod_object(pod, "n")]
+    known = [render.pod_object(pod, "n")]
 
     def added(*others):
         data = listing(render.entry(node, pod), *others)
-        correction = corrected(data, known, render.checkpoints(node), reader=reader)
+        correction = corrected(data, known, render.checkpoints(node))
         return correction.entries[0].containers[-1][1].cpus
 
     assert added() == (2, 3, 4)

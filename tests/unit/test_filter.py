@@ -1,28 +1,38 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from shim.api import v1_pb2 as v1
 from shim.api.envelope_pb2 import Envelope
-from shim.core import pods, terminated
-from shim.core.documents import ShapeError
-from shim.core.reply import ReplyReader
-from shim.core.terminated import Mode
+from shim.core.corrections import terminated
+from shim.core.corrections.outcome import Status
+from shim.core.corrections.terminated import Mode
+from shim.core.model.pods import Pod, PodKey
+from shim.core.model.reply import ReplyReader
+from shim.errors import FormatError
+from shim.formats import pods
 from tests.unit.nodes import corrected, listing
 
 KEYS = st.tuples(st.sampled_from(["x", "y"]), st.sampled_from(["a", "b", "c"]))
-STATUSES = st.lists(
-    st.sampled_from(["running", "waiting", "terminated"]).map(lambda it: {"state": {it: {}}}),
-    max_size=2,
-)
-STATUS = st.fixed_dictionaries(
-    {"phase": st.sampled_from(["Pending", "Running", "Succeeded", "Failed", "Unknown", "failed"])},
-    optional={
-        "reason": st.sampled_from(["Evicted", "OutOfcpu", "Completed"]),
-        "containerStatuses": STATUSES,
-        "initContainerStatuses": STATUSES,
-    },
-)
+RUNNING, WAITING, ENDED = ({"state": {it: {}}} for it in ("running", "waiting", "terminated"))
+DEAD = [
+    {"phase": "Succeeded"},
+    {"phase": "Succeeded", "containerStatuses": [ENDED], "initContainerStatuses": [ENDED]},
+    {"phase": "Failed", "reason": "OutOfcpu"},
+    {"phase": "Failed", "reason": "Evicted", "containerStatuses": [WAITING, ENDED]},
+]
+ALIVE = [
+    {"phase": "Pending"},
+    {"phase": "Running", "reason": "Completed", "containerStatuses": [ENDED]},
+    {"phase": "Running", "reason": "Evicted", "containerStatuses": [RUNNING]},
+    {"phase": "Unknown", "containerStatuses": [ENDED]},
+    {"phase": "failed"},
+    {"phase": "Failed", "containerStatuses": [ENDED, RUNNING]},
+    {"phase": "Succeeded", "containerStatuses": [ENDED], "initContainerStatuses": [RUNNING]},
+]
+STATUS = st.sampled_from(DEAD) | st.sampled_from(ALIVE)
 UNKNOWN_FIELD = st.just(b"") | st.binary(max_size=8).map(lambda b: bytes([0x7A, len(b)]) + b)
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=3),
@@ -43,10 +53,8 @@ def raw_entry(key, cpus, unknown):
     return unknown + b"".join(v1.PodResources(**part).SerializeToString() for part in parts)
 
 
-def is_dead(status):
-    statuses = status.get("containerStatuses", []) + status.get("initContainerStatuses", [])
-    running = any("running" in each["state"] for each in statuses)
-    return status["phase"] in ("Succeeded", "Failed") and not running
+def parse_pod(document):
+    return pods.parse_pod(json.dumps(document).encode())
 
 
 @given(
@@ -60,15 +68,16 @@ def test_only_the_dead_go_and_the_rest_keep_bytes_and_order(entries, statuses, d
     raws = [raw_entry(*each) for each in entries]
     data = Envelope(pod_resources=raws).SerializeToString() + unknown
     known = [pod_object(status, key, deletionTimestamp=deleted) for key, status in statuses.items()]
-    stays = [
-        keys.count(key) > 1 or key not in statuses or not is_dead(statuses[key]) for key in keys
-    ]
+    stays = [keys.count(key) > 1 or statuses.get(key) not in DEAD for key in keys]
 
     kept = [raw for raw, keep in zip(raws, stays, strict=True) if keep]
-    assert corrected(data, known).data == Envelope(pod_resources=kept).SerializeToString() + unknown
-    assert corrected(data, known, mode=Mode.KEEP).data == data
+    assert (
+        corrected(data, known).encode()
+        == Envelope(pod_resources=kept).SerializeToString() + unknown
+    )
+    assert corrected(data, known, mode=Mode.KEEP).encode() == data
 
-    emptied = Envelope.FromString(corrected(data, known, mode=Mode.EMPTY).data).pod_resources
+    emptied = Envelope.FromString(corrected(data, known, mode=Mode.EMPTY).encode()).pod_resources
     for raw, new, key, keep in zip(raws, emptied, keys, stays, strict=True):
         bare = v1.PodResources(namespace=key[0], name=key[1], containers=[{"name": "app"}])
         assert new == (raw if keep else bare.SerializeToString())
@@ -76,7 +85,7 @@ def test_only_the_dead_go_and_the_rest_keep_bytes_and_order(entries, statuses, d
 
 @given(st.sampled_from(["containerStatuses", "initContainerStatuses"]), JSON)
 def test_a_status_of_any_shape_reads_and_an_unreadable_one_is_live(field, value):
-    pod = pods.parse_pod(pod_object({"phase": "Failed", field: value}))
+    pod = parse_pod(pod_object({"phase": "Failed", field: value}))
     readable = value is None or (type(value) is list and all(type(v) is dict for v in value))
     assert pod.terminated == readable
 
@@ -84,12 +93,12 @@ def test_a_status_of_any_shape_reads_and_an_unreadable_one_is_live(field, value)
 @given(STATUS, st.booleans())
 def test_a_pod_reads_back_the_same_from_a_snapshot(status, mirror):
     annotations = {"kubernetes.io/config.mirror": "hash"} if mirror else {}
-    pod = pods.parse_pod(pod_object(status, annotations=annotations))
-    assert pods.parse_pod(pods.as_document(pod)) == pod
+    pod = parse_pod(pod_object(status, annotations=annotations))
+    assert list(pods.parse_list(pods.encode_list({pod.key: pod})).pods) == [pod]
 
 
 def test_a_config_hash_alone_does_not_make_a_mirror():
-    pod = pods.parse_pod(pod_object({}, annotations={"kubernetes.io/config.hash": "victim"}))
+    pod = parse_pod(pod_object({}, annotations={"kubernetes.io/config.hash": "victim"}))
     assert (pod.mirror, pod.kubelet_uid) == (False, "u")
 
 
@@ -104,10 +113,10 @@ def test_a_config_hash_alone_does_not_make_a_mirror():
         (False, "Running", False),
     ],
 )
-def test_what_confirms_a_suspect(mirror, current, confirmed):
-    key = pods.PodKey("x", "a")
-    suspect = pods.Pod(key, "old", "Failed", config_hash="hash" if mirror else None)
-    assert terminated.confirms(suspect, current and pods.Pod(key, "new", current)) is confirmed
+def test_what_confirms_a_pods_end(mirror, current, confirmed):
+    key = PodKey("x", "a")
+    pod = Pod(key, "old", "Failed", config_hash="hash" if mirror else None)
+    assert terminated.confirms(pod, current and Pod(key, "new", current)) is confirmed
 
 
 def test_an_edited_static_pod_is_not_taken_for_its_dead_mirror():
@@ -116,12 +125,14 @@ def test_an_edited_static_pod_is_not_taken_for_its_dead_mirror():
 
     def dead(uid):
         state = b'{"policyName": "static", "entries": {"%b": {"app": "1"}}}' % uid
-        return len(corrected(data, [mirror], {"cpu_manager_state": state}).dead)
+        return len(
+            corrected(data, [mirror], {"cpu_manager_state": state}).listed_as(Status.TERMINATED)
+        )
 
     assert (dead(b"old"), dead(b"new")) == (1, 0)
 
 
 @pytest.mark.parametrize("data", [b"\xff", b"\x0a\x05ab", b"\x0a\x01\xff", b"\x0a\x03\x0a\x01\xff"])
 def test_bytes_that_do_not_parse_are_never_an_empty_list(data):
-    with pytest.raises(ShapeError):
+    with pytest.raises(FormatError):
         ReplyReader().read(data)

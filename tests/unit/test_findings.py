@@ -4,13 +4,20 @@ import re
 import pytest
 
 from shim.api import v1_pb2 as v1
-from shim.core import snapshot
-from shim.core.findings import CHECKS, diagnose
+from shim.core.analysis import doctor
+from shim.core.analysis.doctor import CHECKS
+from shim.core.analysis.inspection import Inspection
+from shim.formats import snapshot
 from shim.sources import archive
 from shim.sources.cgroupfs import read_cgroups
 from tests.harness import RECORDINGS
 
-POD_CHECKS = CHECKS.keys() - {"kubepods-memory-limit", "setup"}
+ALWAYS_SKIPPED = {"setup", "published-topology"}
+POD_CHECKS = CHECKS.keys() - {"kubepods-memory-limit", "checkpoint-consistency"} - ALWAYS_SKIPPED
+
+
+def diagnose(files):
+    return doctor.diagnose(Inspection(snapshot.parse(files)))
 
 
 @pytest.fixture
@@ -19,7 +26,7 @@ def files():
 
 
 def findings(files, check):
-    report = diagnose(snapshot.parse(files))
+    report = diagnose(files)
     assert check not in report.skipped
     return [finding for name, finding in report.findings if name == check]
 
@@ -106,16 +113,16 @@ def test_an_id_of_two_pods_counts_only_if_both_live(files):
 @pytest.mark.parametrize(
     ("lost", "skipped"),
     [
-        ("cgroups.txt", {"exclusive-cpus-shared", "kubepods-memory-limit"}),
+        ("cgroups.txt", {"exclusive-cpus-shared", "pinning-lost", "kubepods-memory-limit"}),
         ("node.json", {"kubepods-memory-limit"}),
-        ("kubelet/cpu_manager_state", {"hidden-resources"}),
+        ("kubelet/cpu_manager_state", {"hidden-resources", "checkpoint-consistency"}),
         ("pods.json", POD_CHECKS),
     ],
 )
 def test_a_check_without_its_input_is_skipped_and_never_passed(files, lost, skipped):
     del files[lost]
-    report = diagnose(snapshot.parse(files))
-    assert report.skipped.keys() == skipped | {"setup"}
+    report = diagnose(files)
+    assert report.skipped.keys() == skipped | ALWAYS_SKIPPED
     assert all(lost in report.skipped[check] for check in skipped)
     assert skipped.isdisjoint(report.passed)
 
@@ -130,17 +137,18 @@ def test_a_check_without_its_input_is_skipped_and_never_passed(files, lost, skip
 )
 def test_nothing_passes_on_lists_that_tell_of_different_pods(files, name, change, why):
     del files["list.pb"]
+    files["list.json"] = (RECORDINGS / "1.31.4/finished-job/list.json").read_bytes()
     edit(files, name, change)
-    node = snapshot.parse(files)
-    report = diagnose(node)
-    assert report.passed == ["kubepods-memory-limit"]
+    node = Inspection(snapshot.parse(files))
+    report = doctor.diagnose(node)
+    assert report.passed == ["kubepods-memory-limit", "checkpoint-consistency"]
     assert all(why in report.skipped[check] for check in POD_CHECKS)
     assert [why in caveat for caveat in node.caveats()] == [True]
 
 
 def test_cgroups_that_lack_a_pinned_pod_pass_nothing(files):
     files["cgroups.txt"] = b"kubepods/cpuset.cpus.effective:0-15\n"
-    assert "has no cgroup of" in diagnose(snapshot.parse(files)).skipped["exclusive-cpus-shared"]
+    assert "has no cgroup of" in diagnose(files).skipped["exclusive-cpus-shared"]
 
 
 def test_the_effective_cpu_set_counts_wherever_its_line_is(files):
@@ -157,4 +165,5 @@ def test_the_effective_cpu_set_counts_wherever_its_line_is(files):
     ],
 )
 def test_an_input_that_is_too_short_brings_a_caveat(files, name, content, caveat):
-    assert [caveat in each for each in snapshot.parse(files | {name: content}).caveats()] == [True]
+    caveats = Inspection(snapshot.parse(files | {name: content})).caveats()
+    assert [caveat in each for each in caveats] == [True]

@@ -5,11 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shim.cli import values
-from shim.cli.settings import resolve
-from shim.cli.text import printable
-from shim.core import units
+from shim.cli.flags import resolve
+from shim.core.model import units
+from shim.formats import documents
 from shim.sources.backoff import Backoff
 from shim.sources.credentials import proxy_for
+from shim.text import printable
 
 
 @given(st.sets(st.integers(0, 40)))
@@ -28,8 +29,9 @@ def test_sizes_are_written_in_kubernetes_units(size, text):
 @pytest.mark.parametrize(
     ("read", "text", "value"),
     [
-        (units.parse_bytes, "1.5Gi", 3 * 2**29),
-        (units.parse_bytes, "4G", 4 * 10**9),
+        (documents.quantity, "1.5Gi", 3 * 2**29),
+        (documents.quantity, "4G", 4 * 10**9),
+        (documents.quantity, "129e6", 129_000_000),
         (values.duration, "500ms", 0.5),
         (values.duration, "1h1m1.5s", 3661.5),
         (values.duration, "0", 0),

@@ -1,0 +1,156 @@
+"""`fit`: whether the node's kubelet would admit a pod now, and if not, why."""
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rich.console import RenderableType
+from rich.table import Column
+from rich.text import Text
+
+from shim.cli import fit_input, inputs, output
+from shim.core.analysis.admission.admit import Verdict
+from shim.core.analysis.admission.fit import Answer, fit
+from shim.core.analysis.admission.hints import SearchLimitError
+from shim.core.analysis.admission.shortfalls import Share, ZoneReport
+from shim.core.analysis.inspection import Inspection
+from shim.core.model.pods import Pod
+from shim.core.model.units import first_few, format_amount, format_zones
+from shim.errors import UsageError
+from shim.formats.documents import Document
+
+_MAX_ZONES_SHOWN = 8
+
+
+def run(arguments: argparse.Namespace) -> int:
+    pods = fit_input.pods_in_file(arguments)
+    if inputs.is_many(arguments):
+        from shim.cli import fit_cluster
+
+        return fit_cluster.run(arguments, pods or [fit_input.named_pod(arguments, None)])
+    node = inputs.read_node(arguments)
+    node.need_reply()
+    answers = answer_each(arguments, node, pods or [fit_input.named_pod(arguments, node)])
+    if arguments.output == "json":
+        documents = {"pods": [*map(document, answers)]}
+        output.show_json({"node": node.snapshot.name, **document(decisive(answers)), **documents})
+    else:
+        for number, answer in enumerate(answers):
+            output.show(*[Text("\n")] * bool(number), *picture(answer))
+    return int(not decisive(answers).verdict.admitted)
+
+
+def answer_each(arguments: argparse.Namespace, node: Inspection, pods: list[Pod]) -> list[Answer]:
+    config, assumed = fit_input.config(arguments, node)
+    if len(pods) > 1:
+        assumed.append("Each pod of the file is judged alone, not beside the others.")
+    try:
+        answers = [fit(node, pod, config) for pod in pods]
+    except SearchLimitError as error:
+        raise UsageError(f"cannot tell: {error}; ask about a pod that needs fewer zones") from None
+    return [replace(answer, caveats=assumed + answer.caveats) for answer in answers]
+
+
+def decisive(answers: list[Answer]) -> Answer:
+    return next((answer for answer in answers if not answer.verdict.admitted), answers[0])
+
+
+def document(answer: Answer) -> Document:
+    config, verdicts = answer.config, answer.verdicts
+    return {
+        "pod": str(answer.pod.key),
+        **_verdict_document(answer.verdict),
+        "certain": len(verdicts.possible) == 1,
+        "outcomes": [*map(_verdict_document, verdicts.possible)],
+        "depends_on": verdicts.depends_on,
+        "topology_policy": config.policy,
+        "topology_scope": config.scope,
+        "container": answer.verdict.failure and answer.verdict.failure.container,
+        "zones": [*map(_zone_document, answer.zones)],
+        "changes": [
+            {"text": change.text, "limits": change.limits, "remove": [*map(str, change.remove)]}
+            for change in answer.changes
+        ],
+        "caveats": answer.caveats,
+    }
+
+
+def _verdict_document(verdict: Verdict) -> Document:
+    return {
+        "admitted": verdict.admitted,
+        "reason": verdict.reason,
+        "message": verdict.message,
+        "containers": [container._asdict() for container in verdict.containers],
+    }
+
+
+def _zone_document(zone: ZoneReport) -> Document:
+    return {
+        "zone": zone.zone,
+        "obstacles": zone.describe(),
+        "shortfalls": [
+            {
+                "resource": each.resource,
+                "wanted": each.wanted,
+                "free": each.free,
+                "short": each.short,
+                "holders": [{**share._asdict(), "pod": str(share.pod)} for share in each.holders],
+            }
+            for each in zone.shortfalls
+        ],
+    }
+
+
+def placement(verdict: Verdict) -> list[str]:
+    lines = []
+    for each in verdict.containers:
+        parts = [format_zones(each.zones) if each.zones else "not tied to a zone"]
+        for what, where in (("CPUs", each.cpu_zones), ("devices", each.device_zones)):
+            parts += [f"{what} from {format_zones(where)}"] * (where not in ((), each.zones))
+        lines.append(f"container {each.name}: {'; '.join(parts)}")
+    return lines
+
+
+def picture(answer: Answer) -> Iterator[RenderableType]:
+    verdict, (possible, depends_on) = answer.verdict, answer.verdicts
+    if verdict.admitted:
+        word = Text("would be admitted", "bold green")
+    elif any(each.admitted for each in possible):
+        word = output.plain(f"may be admitted, or rejected with {verdict.reason}", "bold yellow")
+    else:
+        word = output.plain(f"would be rejected with {verdict.reason}", "bold red")
+    yield Text.assemble(output.plain(answer.pod.key), " ", word, ".")
+    table = output.table(Column(width=8, style="dim"), Column(), header=False)
+    table.add_row("Policy", Text(f"{answer.config.policy}, {answer.config.scope} scope"))
+    for number, each in enumerate(each for each in possible if each.admitted):
+        table.add_row("Or" if number else "Zones", output.lines(placement(each)))
+    if depends_on:
+        table.add_row("Depends", output.lines(f"on {cause}" for cause in depends_on))
+    if not verdict.admitted:
+        container = verdict.failure and verdict.failure.container
+        table.add_row(
+            "Why", output.plain(f"container {container}: " * bool(container) + verdict.message)
+        )
+    for zone in answer.zones[:_MAX_ZONES_SHOWN]:
+        table.add_row(f"Zone {zone.zone}", output.lines(_zone_lines(zone)))
+    if len(answer.zones) > _MAX_ZONES_SHOWN:
+        table.add_row("", Text("-o json has the other zones"))
+    if answer.changes:
+        changes = ", or if you ".join(change.text for change in answer.changes)
+        table.add_row("Change", output.plain(f"It would fit if you {changes}."))
+    yield table
+    yield from (output.plain(note, "yellow") for note in answer.caveats)
+
+
+def _zone_lines(zone: ZoneReport) -> Iterator[str]:
+    lines = zone.describe()
+    for shortfall in zone.shortfalls:
+        yield lines.pop(0)
+        if holders := [_share(shortfall.resource, share) for share in shortfall.holders]:
+            yield f"  held by {first_few(holders, 3)}"
+    yield from lines or ["it has enough"] * (not zone.shortfalls)
+
+
+def _share(resource: str, share: Share) -> str:
+    hidden = f", {format_amount(resource, share.hidden)} of it hidden" * bool(share.hidden)
+    return f"{share.pod} ({format_amount(resource, share.amount)}{hidden})"

@@ -1,0 +1,76 @@
+"""`fit --all-nodes`: where a pod would be admitted, and the other nodes by reason."""
+
+import argparse
+from collections import defaultdict
+from dataclasses import replace
+
+from rich.table import Column
+from rich.text import Text
+
+from shim.cli import fit, output, remote
+from shim.core.analysis.admission.fit import Answer
+from shim.core.analysis.inspection import Inspection
+from shim.core.model.pods import Pod
+from shim.core.model.units import count, first_few
+from shim.errors import UsageError
+
+_MAX_NODES_SHOWN = 20
+
+
+def run(arguments: argparse.Namespace, pods: list[Pod]) -> int:
+    if len(pods) > 1:
+        raise UsageError("for many nodes, give a file with one pod; each is asked about in turn")
+
+    def examine(node: Inspection) -> Answer:
+        return replace(fit.answer_each(arguments, node, pods)[0], zones=[])
+
+    results = remote.examine_all(arguments, examine)
+    admitted = {name: each for name, each in results.done.items() if each.verdict.admitted}
+    rejected: defaultdict[str, list[str]] = defaultdict(list)
+    caveats: defaultdict[str, list[str]] = defaultdict(list)
+    for name, answer in results.done.items():
+        if name not in admitted:
+            rejected[answer.verdict.reason].append(name)
+        for caveat in answer.caveats:
+            caveats[caveat].append(name)
+    if arguments.output == "json":
+        output.show_json(
+            {
+                "admitted": bool(admitted),
+                "admitted_on": list(admitted),
+                "rejected_on": [{"reason": why, "nodes": names} for why, names in rejected.items()],
+                "nodes": [
+                    {"node": name, **fit.document(each)} for name, each in results.done.items()
+                ],
+                "failed": output.failures(results.failed),
+            }
+        )
+    else:
+        table = output.table(Column(max_width=30), Column(), header=False)
+        for name, answer in admitted.items():
+            varies = ["or other zones"] * (len(answer.verdicts.possible) > 1)
+            table.add_row(output.plain(name), output.lines(fit.placement(answer.verdict) + varies))
+        output.show(
+            output.plain(
+                f"{pods[0].key} would be admitted on {len(admitted)} of {results.total}.", "bold"
+            ),
+            *([table] if admitted else []),
+            *(
+                Text.assemble(
+                    output.plain(f"{reason} on {count(len(names), 'node')}: ", "bold red"),
+                    output.plain(first_few(names, _MAX_NODES_SHOWN)),
+                )
+                for reason, names in rejected.items()
+            ),
+            *output.failure_lines(results.failed),
+            *(
+                output.plain(
+                    caveat
+                    if len(names) == len(results.done)
+                    else f"{first_few(names, 3)}: {caveat}",
+                    "yellow",
+                )
+                for caveat, names in caveats.items()
+            ),
+        )
+    return 0 if admitted else output.status_of(results.done, results.failed) or 1

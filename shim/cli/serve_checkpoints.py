@@ -1,0 +1,22 @@
+"""`serve-checkpoints`: hands the kubelet's checkpoints to a shim in another container."""
+
+import argparse
+
+from shim import checkpoint_reader
+from shim.cli import flags, guards
+from shim.errors import FaultError, UsageError
+
+
+def run(arguments: argparse.Namespace) -> int:
+    settings = flags.resolve(vars(arguments))
+    socket, root = settings.checkpoint_socket, settings.kubelet_dir
+    if not socket or not root:
+        raise UsageError("serve-checkpoints needs both --kubelet-dir and --checkpoint-socket")
+    guards.check_checkpoint_socket(settings, socket)
+    try:
+        checkpoint_reader.serve(socket, settings.checkpoint_paths(root).values())
+    except OSError as error:
+        raise FaultError(
+            f"cannot listen on {socket}: {error.strerror}; name a path in a writable directory"
+        ) from None
+    return 0

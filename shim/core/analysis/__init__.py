@@ -1,0 +1,1 @@
+"""What the commands conclude from a snapshot: free room, faults and admission."""

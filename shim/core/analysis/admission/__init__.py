@@ -1,0 +1,1 @@
+"""Whether the kubelet would admit a pod, worked out as its resource managers would."""

@@ -1,0 +1,89 @@
+"""The answer of `fit`: a verdict, why, what would change it, and what it rests on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from shim.core.analysis.admission import changes, shortfalls, totals
+from shim.core.analysis.admission.admit import Verdict, Verdicts, admit
+from shim.core.analysis.admission.changes import Change
+from shim.core.analysis.admission.config import Config
+from shim.core.analysis.admission.room import Room
+from shim.core.analysis.admission.shortfalls import ZoneReport
+from shim.core.analysis.inspection import Inspection
+from shim.core.model import holdings
+from shim.core.model.pods import Pod
+from shim.core.model.snapshot import CPU_LAYOUT, NODE
+from shim.core.model.units import is_extended
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    pod: Pod
+    config: Config
+    verdicts: Verdicts
+    zones: list[ZoneReport]
+    changes: list[Change]
+    caveats: list[str]
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.verdicts.worst
+
+    def obstacles(self) -> Iterator[str]:
+        for zone in self.zones:
+            yield from (f"zone {zone.zone}: {line}" for line in zone.describe())
+
+
+def fit(node: Inspection, pod: Pod, config: Config) -> Answer:
+    room = _room_for(node, pod)
+    verdicts = admit(room, pod.spec, config)
+    verdict = verdicts.worst
+    zones = shortfalls.by_zone(room, verdict.failure) if verdict.failure else []
+    found = [] if verdict.admitted else changes.find(room, pod.spec, config, verdict, zones)
+    caveats = [*_caveats(node, room, pod, config), *node.caveats()]
+    return Answer(pod, config, verdicts, zones, found, caveats)
+
+
+def fits_without_hidden(node: Inspection, pod: Pod, config: Config) -> bool:
+    """Whether the pod would fit if live pods held only what the kubelet lists."""
+    room, listed = _room_for(node, pod), node.need_reply().by_key
+    holders = tuple(
+        each._replace(held=listed[each.key].container_total, hidden=holdings.NOTHING)
+        if each.hidden
+        else each
+        for each in room.holders
+    )
+    return admit(replace(room, holders=holders), pod.spec, config).worst.admitted
+
+
+def _room_for(node: Inspection, pod: Pod) -> Room:
+    """A Pending pod that is on the node already is not in its own way."""
+    present = (node.snapshot.pods or {}).get(pod.key)
+    return Room.of(node, without=[pod.key] if present and present.uid == pod.uid else ())
+
+
+def _caveats(node: Inspection, room: Room, pod: Pod, config: Config) -> Iterator[str]:
+    snapshot, spec = node.snapshot, pod.spec
+    if pod.rejected:
+        yield f"It was rejected with {pod.rejection}. This is about the node as it is now."
+    if not room.totals:
+        why = f"{NODE} has no allocatable" if snapshot.node else snapshot.why_missing(NODE)
+        yield f"The node's totals are not checked: {why}."
+    elif not totals.are_known(room):
+        yield "The node's totals leave out some pods, whose requests are not known."
+    if config.full_pcpus_only and not room.cpu_layout:
+        yield f"full-pcpus-only is not checked: {snapshot.why_missing(CPU_LAYOUT)}."
+    if spec.has_claims:
+        yield "Its resource claims (DRA) are not modelled."
+    if spec.pod_requests:
+        yield (
+            "It has pod-level resources, and is taken to get no exclusive CPUs or memory. Managers"
+            " that grant those to a whole pod are not modelled."
+        )
+    known = {*room.devices, *(room.totals or ())}
+    for name in sorted(name for name in spec.resource_names - known if is_extended(name)):
+        yield f"This node has no {name}. The kubelet ignores that, but no scheduler would."
+    yield (
+        f"Not modelled: policy options{' but full-pcpus-only' * config.full_pcpus_only}, a device"
+        " plugin's own preferences, and all but resources (selectors, taints, ports, pressure)."
+    )

@@ -1,0 +1,78 @@
+"""Containers that are spread over more zones than they need."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from shim.core.analysis import zones
+from shim.core.analysis.admission.hints import Demand, Family, SearchLimitError, mask_of, narrowest
+from shim.core.analysis.checks.finding import Finding
+from shim.core.analysis.inspection import Inspection
+from shim.core.corrections.outcome import LIVE
+from shim.core.model.holdings import Holdings
+from shim.core.model.topology import Topology
+from shim.core.model.units import count
+from shim.errors import MissingInputError
+
+_Units = dict[str, Counter[int]]  # By resource, the amount that each set of zones has.
+
+
+def misaligned_pods(node: Inspection) -> Iterator[Finding]:
+    topology, _ = node.need_topology(), node.need_pods()
+    capacity = _units(node.need_allocatable(), topology)
+    evidence, pods = [], set()
+    for outcome in node.decision.listed_as(*LIVE):
+        for name, held in outcome.entry.containers:
+            if len(held.zones(topology)) < 2:
+                continue
+            try:
+                spanned, needed = _spanned(held, topology), _needed(held, capacity, topology)
+            except SearchLimitError as error:
+                raise MissingInputError(str(error)) from None
+            if needed and needed < spanned:
+                pods.add(outcome.entry.key)
+                evidence.append(
+                    f"container {name} of {outcome.entry.key} spans {spanned} zones, where {needed}"
+                    f" would do: {'; '.join(zones.describe(zones.tally([held], topology)))}"
+                )
+    if evidence:
+        yield Finding(
+            severity="warning",
+            summary=f"The CPUs, memory and devices of {count(len(evidence), 'container')} lie "
+            "farther apart than they need to.",
+            evidence=evidence,
+            effect="Traffic between zones costs them latency and bandwidth.",
+            remedy="Recreate the pod when there is room. The topology manager's restricted and "
+            "single-numa-node policies reject such a placement.",
+            pods=sorted(pods),
+        )
+    node.need_agreement()
+
+
+def _spanned(held: Holdings, topology: Topology) -> int:
+    """A device or a memory block that is in several zones is near any one of them."""
+    masks = {mask for units in _units(held, topology).values() for mask in units if mask}
+    demands = [Demand(1, {mask: 1}) for mask in masks]
+    return (narrowest([Family(mask_of(held.zones(topology)), demands)]) or 0).bit_count()
+
+
+def _needed(held: Holdings, capacity: _Units, topology: Topology) -> int:
+    """The fewest zones that have as much on an empty node, or 0 if none do."""
+    demands = [
+        Demand(amount, capacity.get(resource, {}))
+        for resource, units in _units(held, topology).items()
+        if (amount := sum(size for mask, size in units.items() if mask))
+    ]
+    everywhere = 0
+    for demand in demands:
+        for mask in demand.units:
+            everywhere |= mask
+    return (narrowest([Family(everywhere, demands)]) or 0).bit_count()
+
+
+def _units(held: Holdings, topology: Topology) -> _Units:
+    units: _Units = {"cpu": Counter(mask_of([topology[c]]) for c in held.cpus if c in topology)}
+    for (resource, _), attached in held.device_zones().items():
+        units.setdefault(resource, Counter())[mask_of(attached)] += 1
+    for block in held.memory:
+        units.setdefault(block.resource, Counter())[mask_of(block.zones)] += block.size
+    return units

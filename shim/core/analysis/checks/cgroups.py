@@ -1,0 +1,178 @@
+"""Whether the cgroups enforce what the kubelet has decided."""
+
+from collections.abc import Iterator
+
+from shim.core.analysis import zones
+from shim.core.analysis.checks.finding import Finding
+from shim.core.analysis.inspection import Inspection
+from shim.core.model.cgroups import UNLIMITED, Leaf
+from shim.core.model.pods import ContainerStatus, Pod, PodKey, by_kubelet_uid
+from shim.core.model.snapshot import CGROUPS, NODE
+from shim.core.model.units import count, format_bytes, format_cpus
+from shim.errors import MissingInputError
+
+_PAGE_ROUNDING = 2**16
+_NEXT_PASS = "The CPU manager sets each container's CPUs again within 10 s, so look once more."
+_PAUSE_REMEDIES = {
+    "cri-o": "Set CRI-O's infra_ctr_cpuset to the reserved CPUs.",
+    "containerd": "The kubelet gives containerd no CPU set for pause containers. They only sleep, "
+    "so this needs no action unless your workloads can bear no interruption at all.",
+}
+
+
+def exclusive_cpus_shared(node: Inspection) -> Iterator[Finding]:
+    leaves, pods = _leaves(node), by_kubelet_uid(node.need_pods().values())
+    node.need_agreement()  # An unknown pod would seem to intrude on its own CPUs.
+    exclusive = {e.key: set(e.holdings.cpus) for e in zones.live_entries(node.decision)}
+    pinned = {(pod.key, name) for pod, name, _ in _pinned_containers(node)}
+    evidence, victims, remedies = [], set[PodKey](), set[str]()
+    for leaf in leaves:
+        pod = pods.get(leaf.pod_uid)
+        status = _container_of(leaf, pod)
+        disturbed = {key for key, cpus in exclusive.items() if cpus & leaf.cpus}
+        if pod and (
+            leaf.cpus <= exclusive.get(pod.key, set())
+            or (status and (pod.key, status.name) in pinned)
+        ):
+            disturbed.discard(pod.key)
+        if disturbed:
+            victims |= disturbed
+            shared = leaf.cpus & set().union(*(exclusive[key] for key in disturbed))
+            evidence.append(
+                f"{_name_of(leaf, pod)} has CPUs {format_cpus(leaf.cpus)}, of which "
+                f"{format_cpus(shared)} {'is' if len(shared) == 1 else 'are'} exclusive"
+            )
+            remedies.add(_NEXT_PASS if status or not pod else _pause_remedy(node))
+    if evidence:
+        yield Finding(
+            severity="warning",
+            summary=f"{count(len(evidence), 'cgroup')} may run on the exclusive CPUs of "
+            f"{count(len(victims), 'pod')}.",
+            evidence=evidence,
+            effect="Workloads that count on having a CPU to themselves can be interrupted.",
+            remedy=" ".join(sorted(remedies)),
+            pods=sorted(victims),
+        )
+    seen = {leaf.pod_uid for leaf in leaves}
+    for uid, pod in pods.items():
+        if exclusive.get(pod.key) and pod.phase == "Running" and uid not in seen:
+            raise _no_cgroup(pod.key)
+
+
+def pinning_lost(node: Inspection) -> Iterator[Finding]:
+    leaves, _ = _leaves(node), node.need_pods()
+    # A runtime may add CPUs that are never handed out, as CRI-O does with its shared_cpuset.
+    assignable = set(node.need_allocatable().cpus)
+    evidence, pods, unseen = [], set[PodKey](), None
+    for pod, name, cpus in _pinned_containers(node):
+        status = next((each for each in pod.statuses if each.name == name and each.running), None)
+        own = [leaf for leaf in leaves if status and _container_of(leaf, pod) == status]
+        allowed = frozenset[int]().union(*(leaf.cpus for leaf in own))
+        if status and not own:
+            unseen = pod.key
+        elif own and ((allowed - cpus) & assignable or not allowed & cpus):
+            pods.add(pod.key)
+            evidence.append(
+                f"container {name} of {pod.key} was given CPUs {format_cpus(cpus)}, and its cgroup"
+                f" has {format_cpus(allowed)}"
+            )
+    if evidence:
+        yield Finding(
+            severity="critical",
+            summary=f"The cgroups of {count(len(evidence), 'container')} do not confine them to "
+            "their exclusive CPUs.",
+            evidence=evidence,
+            effect="They share CPUs with other pods, and may run far from their memory.",
+            remedy="Find what else writes CPU sets, such as an NRI plugin or a tuning daemon. "
+            "Restarting the container has the kubelet set them again.",
+            pods=sorted(pods),
+        )
+    node.need_agreement()
+    if unseen:
+        raise _no_cgroup(unseen)
+
+
+def kubepods_memory_limit(node: Inspection) -> Iterator[Finding]:
+    cgroups = node.need_cgroups()
+    remedy = (
+        "Set memory in the kubelet's systemReserved or kubeReserved, to more than the huge pages "
+        "take, and keep 'pods' in enforceNodeAllocatable."
+    )
+    if cgroups.outside_kubepods:
+        evidence = [f"no limit of kubepods applies to {path}" for path in cgroups.outside_kubepods]
+        remedy = "Give the runtime and the kubelet the same cgroup driver."
+    elif cgroups.kubepods_limit is None:
+        raise MissingInputError(f"{CGROUPS} has no memory limit of kubepods")
+    elif not (evidence := _limit_too_high(node, cgroups.kubepods_limit)):
+        seen = {leaf.pod_uid for leaf in cgroups.leaves or ()}
+        running = [pod for pod in (node.snapshot.pods or {}).values() if pod.phase == "Running"]
+        if running and cgroups.leaves is not None and seen.isdisjoint(by_kubelet_uid(running)):
+            raise _no_cgroup(running[0].key)
+        return
+    yield Finding(
+        severity="critical",
+        summary="No memory is held back from pods for the system.",
+        evidence=evidence,
+        effect="A pod that leaks can starve the kubelet and the runtime, and take the node down.",
+        remedy=remedy,
+    )
+
+
+def _limit_too_high(node: Inspection, limit: int) -> list[str]:
+    if limit >= UNLIMITED:
+        return ["kubepods has no memory limit"]
+    if not node.snapshot.node:
+        raise node.lacks(NODE)
+    capacity = node.snapshot.node.capacity
+    if not (total := int(capacity.get("memory", 0))):
+        raise MissingInputError(f"{NODE} has no memory capacity")
+    huge = int(sum(size for name, size in capacity.items() if name.startswith("hugepages-")))
+    if limit <= total - huge - _PAGE_ROUNDING:
+        return []
+    text = f"kubepods may use {format_bytes(limit)} of the node's {format_bytes(total)}"
+    if limit <= total - _PAGE_ROUNDING:
+        text += f", but huge pages leave only {format_bytes(total - huge)} of ordinary memory"
+    return [text]
+
+
+def _leaves(node: Inspection) -> list[Leaf]:
+    if (leaves := node.need_cgroups().leaves) is None:
+        raise MissingInputError(f"{CGROUPS} has no CPU sets; the cpuset controller is needed")
+    return leaves
+
+
+def _pinned_containers(node: Inspection) -> Iterator[tuple[Pod, str, frozenset[int]]]:
+    """By the checkpoint where it can be: a sidecar's entry may lack CPUs that others list."""
+    saved = node.state.checkpoints.containers if node.state.checkpoints else {}
+    for outcome in node.decision.outcomes:
+        if (pod := outcome.pod) and not pod.terminated:
+            listed = {name: held for name, held in outcome.entry.containers if held.cpus}
+            for name, held in {**saved.get(pod.kubelet_uid, {}), **listed}.items():
+                if held.cpus:
+                    yield pod, name, frozenset(held.cpus)
+
+
+def _container_of(leaf: Leaf, pod: Pod | None) -> ContainerStatus | None:
+    for status in pod.statuses if pod and "conmon" not in leaf.name else ():
+        if status.id and status.id.rpartition("/")[2] in leaf.name:
+            return status
+    return None
+
+
+def _name_of(leaf: Leaf, pod: Pod | None) -> str:
+    if pod is None:
+        return f"a cgroup of the pod with UID {leaf.pod_uid}"
+    if status := _container_of(leaf, pod):
+        return f"container {status.name} of {pod.key}"
+    return f"{'a conmon' if 'conmon' in leaf.name else 'the pause container'} of {pod.key}"
+
+
+def _pause_remedy(node: Inspection) -> str:
+    ids = (status.id for pod in node.need_pods().values() for status in pod.statuses)
+    named = (node.snapshot.node and node.snapshot.node.runtime) or next(filter(None, ids), "")
+    unknown = "See whether the container runtime can keep pause containers on the reserved CPUs."
+    return _PAUSE_REMEDIES.get(named.partition(":")[0], unknown)
+
+
+def _no_cgroup(key: PodKey) -> MissingInputError:
+    return MissingInputError(f"{CGROUPS} has no cgroup of {key}; it needs all of kubepods")

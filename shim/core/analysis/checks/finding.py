@@ -1,0 +1,25 @@
+"""What a check yields."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from shim.core.analysis.zones import Tally
+from shim.core.model.pods import PodKey
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Finding:
+    severity: Literal["warning", "critical"]
+    summary: str
+    evidence: list[str]
+    effect: str
+    remedy: str
+    pods: list[PodKey] = field(default_factory=list)
+    amounts: Tally = field(default_factory=Tally)
+    corrected: bool = False  # A running shim's reply was seen not to have this fault.
+
+
+class Note(NamedTuple):
+    """Worth knowing, and no fault."""
+
+    text: str

@@ -1,0 +1,59 @@
+"""CPUs and devices that live pods hold and should not."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from shim.core.analysis import zones
+from shim.core.analysis.checks.finding import Finding
+from shim.core.analysis.inspection import Inspection
+from shim.core.corrections.outcome import LIVE
+from shim.core.model.holdings import ExclusiveId, Holdings
+from shim.core.model.pods import PodKey
+from shim.core.model.units import count
+
+
+def duplicate_assignment(node: Inspection) -> Iterator[Finding]:
+    node.need_reply()
+    node.need_pods()
+    holders: defaultdict[ExclusiveId, list[PodKey]] = defaultdict(list)
+    for outcome in node.decision.listed_as(*LIVE):
+        for id_ in outcome.entry.holdings.ids():
+            holders[id_].append(outcome.entry.key)
+    if shared := {id_: sorted(keys) for id_, keys in holders.items() if len(keys) > 1}:
+        yield Finding(
+            severity="critical",
+            summary=f"Live pods share {count(len(shared), 'exclusive resource')}.",
+            evidence=sorted(
+                f"{f'CPU {id_}' if isinstance(id_, int) else ' '.join(id_)}: "
+                + " and ".join(map(str, keys))
+                for id_, keys in shared.items()
+            ),
+            effect="The pods contend for it, and exporters subtract it twice.",
+            remedy="Delete one pod of each pair. If it happens again, drain the node, remove the "
+            "kubelet's checkpoint and restart the kubelet.",
+            pods=sorted({key for keys in shared.values() for key in keys}),
+        )
+    node.need_agreement()
+
+
+def unhealthy_devices(node: Inspection) -> Iterator[Finding]:
+    healthy, _ = node.need_allocatable().ids(), node.need_pods()
+    held = [
+        (outcome.entry.key, device)
+        for outcome in node.decision.listed_as(*LIVE)
+        for device in zones.unsplit_holdings(outcome).devices
+        if device[:2] not in healthy
+    ]
+    if lines := sorted({f"{key} holds {device.resource} {device.id}" for key, device in held}):
+        yield Finding(
+            severity="warning",
+            summary=f"Allocatable lacks {count(len(lines), 'device')} of live pods.",
+            evidence=lines,
+            effect="Its plugin has reported it unhealthy, or has not registered. The kubelet "
+            "leaves the pod on it, and an exporter shows one device too few as free.",
+            remedy="See the device plugin's log. If the device is broken, delete the pod, so that "
+            "its successor gets another.",
+            pods=sorted({key for key, _ in held}),
+            amounts=zones.tally([Holdings(devices=tuple(d for _, d in held))], node.topology),
+        )
+    node.need_agreement()

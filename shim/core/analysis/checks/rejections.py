@@ -1,0 +1,121 @@
+"""Pods that the kubelet rejected, with the cause that its message or a replay shows."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from shim.core.analysis import zones
+from shim.core.analysis.admission import fit
+from shim.core.analysis.admission.config import Config, Policy, published_config
+from shim.core.analysis.admission.hints import SearchLimitError
+from shim.core.analysis.checks.finding import Finding
+from shim.core.analysis.inspection import Inspection
+from shim.core.model.pods import Pod
+from shim.core.model.units import count, first_few, format_zones
+from shim.errors import MissingInputError
+
+_MAX_REPLAYS = 10
+_GROUP_RULE = (
+    "The memory manager lets a zone serve either single-zone blocks or the blocks of one group of "
+    "zones, never both."
+)
+_BY_MESSAGE = {
+    "not multiple cpus per core": "With full-pcpus-only, each container has to ask for whole "
+    "cores: make its CPUs a multiple of the threads of a core. The shim cannot help.",
+    "not enough free physical CPUs": "With full-pcpus-only, a core with a reserved CPU is not "
+    "handed out. Ask for fewer whole cores, or reserve whole cores. The shim cannot help.",
+    "unregistered device|unhealthy devices": "The device plugin had not registered or had no "
+    "healthy device, as after a reboot. See that it starts early and stays up, then recreate the "
+    "pod. The shim cannot help.",
+    "^EmptyPodSharedPoolError": "Containers with exclusive resources take all that the pod asks "
+    "for as a whole, and leave nothing for the others. Raise the pod-level request. The shim "
+    "cannot help.",
+    "^SMTAlignmentError": "With full-pcpus-only, ask for whole cores. The shim cannot help.",
+}
+
+
+class _Cause(NamedTuple):
+    remedy: str
+    evidence: tuple[str, ...] = ()
+
+
+def admission_rejections(node: Inspection) -> Iterator[Finding]:
+    alike: defaultdict[tuple[str, str, str], list[Pod]] = defaultdict(list)
+    for _, pod in sorted(node.need_pods().items()):
+        if pod.rejected:
+            alike[pod.rejection, pod.rejection_message, repr(pod.spec)].append(pod)
+    by_cause: defaultdict[tuple[str, _Cause], list[Pod]] = defaultdict(list)
+    for rank, pods in enumerate(sorted(alike.values(), key=len, reverse=True)):
+        by_cause[pods[0].rejection, _cause(node, pods[0], replay=rank < _MAX_REPLAYS)] += pods
+    for (reason, cause), pods in sorted(by_cause.items()):
+        pods.sort(key=lambda pod: pod.key)
+        yield Finding(
+            severity="warning",
+            summary=f"The kubelet rejected {count(len(pods), 'pod')} with {reason}.",
+            evidence=[
+                *cause.evidence,
+                *(f"{p.key}: {p.rejection_message or reason}" for p in pods),
+            ],
+            effect="Rejected pods stay Failed, and their controllers may send more to this node.",
+            remedy=cause.remedy,
+            pods=[pod.key for pod in pods],
+        )
+    node.need_agreement()
+
+
+def _cause(node: Inspection, pod: Pod, *, replay: bool) -> _Cause:
+    if pod.rejection.startswith("OutOf"):
+        return _out_of_room(node)
+    for pattern, remedy in _BY_MESSAGE.items():
+        if re.search(pattern, f"{pod.rejection} {pod.rejection_message}"):
+            return _Cause(remedy)
+    with suppress(MissingInputError, SearchLimitError):
+        if replay and pod.spec.resource_names:
+            return _replayed(node, pod)
+        if "[memorymanager]" in pod.rejection_message and (groups := _memory_groups(node)):
+            remedy = "If the pod needs other zones than those below, these pods have to go first."
+            return _Cause(f"{_GROUP_RULE} {remedy}", groups)
+    return _Cause("The message names no cause. 'fit' with the pod's manifest says what is short.")
+
+
+def _out_of_room(node: Inspection) -> _Cause:
+    version = node.snapshot.node.kubelet_version if node.snapshot.node else ""
+    if re.match(r"v?1\.2[23]\b", version):
+        return _Cause(
+            f"Kubelets 1.22 and 1.23 (this is {version}) have a known race: a pod's phase turns "
+            "terminal before its resources are released. Upgrade to 1.24 or later."
+        )
+    return _Cause("Look for pods that bypass the scheduler: static ones, or ones with nodeName.")
+
+
+def _replayed(node: Inspection, pod: Pod) -> _Cause:
+    """Without a published policy, each one that could have given this reason is tried."""
+    published = published_config(node.snapshot.published)
+    for config in [published] if published else map(Config, Policy):
+        answer = fit.fit(node, pod, config)
+        if answer.verdict.reason != pod.rejection:
+            continue
+        assumed = "" if published else f", if the policy is {config.policy}"
+        evidence = tuple(f"now{assumed}: {line}" for line in answer.obstacles())
+        if fit.fits_without_hidden(node, pod, config):
+            return _Cause(
+                "It fits by the kubelet's List, and not once hidden holdings count. Point the "
+                "exporter at a shim that has --kubelet-dir, and use the NUMA-aware scheduler.",
+                evidence,
+            )
+        rule = [_GROUP_RULE] * any(zone.group for zone in answer.zones)
+        changes = [f"It would fit if you {change.text}." for change in answer.changes[:1]]
+        return _Cause(" ".join([*rule, *changes, "'fit POD' has the details."]), evidence)
+    return _Cause("The node as it is now would not reject it for that reason. Recreate the pod.")
+
+
+def _memory_groups(node: Inspection) -> tuple[str, ...]:
+    return tuple(
+        f"now: {first_few(sorted(o.entry.key for o in holders), 3)} "
+        f"{'has a block' if len(holders) == 1 else 'have blocks'} in {format_zones(group)}"
+        + " alone"
+        * (len(group) == 1)
+        for group, holders in zones.memory_groups(node.decision).items()
+    )

@@ -1,0 +1,145 @@
+"""A snapshot with the decision for it, and what it lacks for a firm answer."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from shim.core.corrections import startup
+from shim.core.corrections.decision import Decision, Options, decide
+from shim.core.model import checkpoints, holdings
+from shim.core.model.cgroups import Cgroups
+from shim.core.model.holdings import Holdings
+from shim.core.model.pods import Pods
+from shim.core.model.reply import Reply
+from shim.core.model.snapshot import (
+    ALLOCATABLE,
+    CGROUPS,
+    LIST,
+    PODS,
+    TOPOLOGY,
+    Snapshot,
+    checkpoint_name,
+)
+from shim.core.model.state import Lookup, NodeState
+from shim.core.model.topology import Topology
+from shim.core.model.units import first_few, format_cpus
+from shim.errors import MissingInputError
+from shim.kubelet_files import CHECKPOINTS
+
+EVERY_CORRECTION = Options(split_memory=True)
+
+
+@dataclass(frozen=True)
+class Inspection:
+    snapshot: Snapshot
+    options: Options = EVERY_CORRECTION  # Of the shim that is asked about.
+
+    @cached_property
+    def state(self) -> NodeState:
+        snapshot, reply = self.snapshot, self.need_reply()
+        saved = checkpoints.merge(snapshot.checkpoints.values()) if snapshot.checkpoints else None
+        # A snapshot's pods are what the GETs found.
+        lookups = {
+            key: Lookup(pod.uid, entry.holdings, pod)
+            for key, pod in (snapshot.pods or {}).items()
+            if pod.terminated
+            and (entry := reply.by_key.get(key))
+            and entry.holds_anything
+            and str(key) not in snapshot.unconfirmed
+        }
+        return NodeState(reply, snapshot.pods, saved, lookups)
+
+    @cached_property
+    def decision(self) -> Decision:
+        """What is true of the node, whatever the shim is set to."""
+        return decide(self.state, EVERY_CORRECTION)
+
+    @property
+    def topology(self) -> Topology:
+        return self.snapshot.topology or {}
+
+    def need_reply(self) -> Reply:
+        if self.snapshot.reply is None:
+            raise self.lacks(LIST)
+        return self.snapshot.reply
+
+    def need_allocatable(self) -> Holdings:
+        if self.snapshot.allocatable is None:
+            raise self.lacks(ALLOCATABLE)
+        return self.snapshot.allocatable
+
+    def need_pods(self) -> Pods:
+        if self.snapshot.pods is None:
+            raise self.lacks(PODS)
+        return self.snapshot.pods
+
+    def need_cgroups(self) -> Cgroups:
+        if self.snapshot.cgroups is None:
+            raise self.lacks(CGROUPS)
+        return self.snapshot.cgroups
+
+    def need_topology(self) -> Topology:
+        if self.snapshot.topology is None:
+            raise self.lacks(TOPOLOGY)
+        return self.snapshot.topology
+
+    def need_checkpoints(self) -> None:
+        if lacking := self.lacking_checkpoints():
+            raise self.lacks(lacking[0])
+
+    def need_agreement(self) -> None:
+        if self.disagreement:
+            raise MissingInputError(self.disagreement)
+
+    def lacks(self, name: str) -> MissingInputError:
+        return MissingInputError(self.snapshot.why_missing(name))
+
+    @cached_property
+    def disagreement(self) -> str | None:
+        """Why the kubelet's List and the pod list do not tell of the same pods."""
+        reply, pods = self.snapshot.reply, self.snapshot.pods
+        if reply is None or pods is None:
+            return None
+        if self.state.is_another_node:
+            return "the pod list has none of the kubelet's pods; check --node-name"
+        if unknown := sorted(
+            e.key for e in reply.entries if e.key not in pods and e.holds_anything
+        ):
+            fix = "look again, or get pods of all namespaces"
+            return f"the pod list lacks {first_few(unknown)}; {fix}"
+        if absent := startup.unlisted_pods(reply, pods):
+            return f"the kubelet does not list {first_few(absent)}; it may have just started"
+        return None
+
+    def lacking_checkpoints(self) -> list[str]:
+        """The absent checkpoints of managers that are at work: under `none` there need be none."""
+        snapshot = self.snapshot
+        at_work = (self._managed.cpus, self._managed.memory, self._managed.devices)
+        return [
+            checkpoint_name(file)
+            for file, used in zip(CHECKPOINTS, at_work, strict=True)
+            if file not in snapshot.checkpoints and (used or snapshot.allocatable is None)
+        ]
+
+    def caveats(self) -> list[str]:
+        """Why the corrected figures may still be wrong."""
+        snapshot, notes = self.snapshot, []
+        if snapshot.pods is None:
+            notes.append(f"No pod is dropped or completed: {snapshot.why_missing(PODS)}.")
+        elif self.disagreement:
+            notes.append(f"Some pods may be misjudged: {self.disagreement}.")
+        if lacking := self.lacking_checkpoints():
+            notes.append(f"Hidden holdings may be missing: {snapshot.why_missing(lacking[0])}.")
+        if snapshot.topology is None:
+            notes.append(f"CPUs have no zone: {snapshot.why_missing(TOPOLOGY)}.")
+        elif strays := set(self._managed.cpus) - snapshot.topology.keys():
+            notes.append(f"CPUs {format_cpus(strays)} have no zone: {TOPOLOGY} lacks them.")
+        if snapshot.allocatable == holdings.NOTHING and self._managed.ids():
+            notes.append("The kubelet reports nothing as allocatable, though pods hold resources.")
+        if snapshot.unconfirmed:
+            notes.append(f"{len(snapshot.unconfirmed)} terminated pods could not be confirmed.")
+        return notes
+
+    @cached_property
+    def _managed(self) -> Holdings:
+        listed = [entry.holdings for entry in self.need_reply().entries]
+        return holdings.combine([self.snapshot.allocatable or holdings.NOTHING, *listed])

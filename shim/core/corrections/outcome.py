@@ -1,0 +1,62 @@
+"""What becomes of one pod in a reply, and why. Each correction maps outcomes to outcomes."""
+
+from enum import Enum, StrEnum
+from typing import NamedTuple
+
+from shim.core.model.holdings import NOTHING, Containers, Holdings
+from shim.core.model.pods import Pod
+from shim.core.model.reply import Entry
+
+
+class Status(Enum):
+    """Whether the pod behind an entry is dead. The value is the reason that users see."""
+
+    LIVE = "live"
+    STILL_RUNNING = "a container still runs"
+    NAME_REUSED = "a live pod has taken its name"
+    TERMINATED = "terminated"
+    UNCONFIRMED = "its end is not confirmed"
+    STATIC_POD_EDITED = "its static pod has been edited since it ended"
+    UNKNOWN = "its phase is not known"
+    LISTED_TWICE = "its name is listed twice"
+
+
+LIVE = (Status.LIVE, Status.STILL_RUNNING, Status.NAME_REUSED)
+
+
+class Action(StrEnum):
+    KEEP = "keep"
+    DROP = "drop"
+    EMPTY = "empty"
+    ADD = "add"
+    SPLIT = "split"
+    RECOUNT = "recount"
+    INSERT = "insert"
+    MARK = "mark"
+
+
+class Outcome(NamedTuple):
+    listed: Entry | None  # None if only the shim lists the pod.
+    served: Entry | None  # None if it is left out.
+    pod: Pod | None
+    status: Status
+    changes: tuple[tuple[Action, str], ...] = ()
+    added: Containers = ()  # Init containers and sidecars, which come last in `served`.
+    pooled: Holdings = NOTHING  # What the pod holds as a whole and no container listed.
+
+    @property
+    def entry(self) -> Entry:
+        entry = self.listed or self.served
+        assert entry
+        return entry
+
+    @property
+    def action(self) -> Action:
+        return self.changes[0][0] if self.changes else Action.KEEP
+
+    @property
+    def reason(self) -> str:
+        return "; ".join(reason for _, reason in self.changes) or self.status.value
+
+    def changed(self, served: Entry | None, action: Action, reason: str) -> "Outcome":
+        return self._replace(served=served, changes=(*self.changes, (action, reason)))

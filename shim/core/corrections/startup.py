@@ -1,0 +1,20 @@
+"""What a kubelet that has only just started has yet to report."""
+
+from shim.api import v1_pb2 as v1
+from shim.core.model.checkpoints import Checkpoints
+from shim.core.model.pods import PodKey, Pods
+from shim.core.model.reply import Reply
+
+
+def unlisted_pods(reply: Reply, pods: Pods) -> list[PodKey]:
+    """A pod that is being deleted may never be listed again."""
+    absent = pods.keys() - reply.by_key.keys()
+    return sorted(key for key in absent if pods[key].admitted and not pods[key].deleting)
+
+
+def unregistered_resources(
+    allocatable: v1.AllocatableResourcesResponse, checkpoints: Checkpoints
+) -> list[str]:
+    """The resources whose device plugins have not registered again."""
+    present = {group.resource_name for group in allocatable.devices}
+    return sorted(checkpoints.registered_resources - present)

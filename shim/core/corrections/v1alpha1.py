@@ -1,0 +1,47 @@
+"""Corrects a v1alpha1 reply as a later v1 reply was corrected.
+
+Its own entries show no CPUs or memory, so they cannot tell a pod from its namesake. The kubelet
+never filters this version, so it can have terminated pods that the v1 reply lacks.
+"""
+
+from shim.core.corrections.decision import Decision
+from shim.core.corrections.outcome import Outcome, Status
+from shim.core.corrections.terminated import Mode
+from shim.core.model.holdings import Holdings
+from shim.core.model.reply import Entry, Reply
+
+
+def correct(alpha: Reply, later: Decision) -> bytes:
+    entries = [
+        entry if entry.key in alpha.listed_twice else _correct_entry(entry, later)
+        for entry in alpha.entries
+    ]
+    inserted = [
+        outcome.entry.emptied
+        for key, outcome in later.by_key.items()
+        if not outcome.listed and key not in alpha.by_key
+    ]
+    return alpha.encode(filter(None, entries + inserted))
+
+
+def _correct_entry(entry: Entry, later: Decision) -> Entry | None:
+    options, outcome = later.options, later.by_key.get(entry.key)
+    if outcome and not outcome.served:
+        return None
+    if outcome and outcome.status is not Status.TERMINATED:
+        return _with_added_devices(entry, outcome)
+    pod = (later.state.pods or {}).get(entry.key)
+    if options.terminated is Mode.KEEP or not (pod and pod.terminated):
+        return entry
+    stays = outcome or (options.terminated is Mode.EMPTY and not options.match_scheduler)
+    return entry.emptied if stays else None
+
+
+def _with_added_devices(entry: Entry, outcome: Outcome) -> Entry:
+    """This version knows devices only, and no zones."""
+    containers = tuple(
+        (name, Holdings(devices=tuple(sorted({d._replace(zones=()) for d in held.devices}))))
+        for name, held in outcome.added
+        if held.devices
+    )
+    return entry.extended(containers) if containers else entry

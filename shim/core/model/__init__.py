@@ -1,0 +1,1 @@
+"""What is known of a node. Plain immutable values, and the questions that they can answer."""

@@ -1,0 +1,51 @@
+"""What the kubelet's CPU, memory and device managers have written down, in one shape."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from shim.core.model import holdings
+from shim.core.model.holdings import NOTHING, Holdings, Zones
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Checkpoints:
+    """Pods go by their `kubelet_uid`. Dead ones stay here for a while."""
+
+    containers: Mapping[str, Mapping[str, Holdings]] = field(default_factory=dict)
+    pod_level: Mapping[str, Holdings] = field(default_factory=dict)
+    shared_cpus: frozenset[int] | None = None  # None unless every other CPU should have an owner.
+    reserved: Mapping[tuple[int, str], int] = field(default_factory=dict)  # By zone and resource.
+    groups: Mapping[int, Zones] = field(default_factory=dict)  # The kubelet calls them cells.
+    registered_resources: frozenset[str] = frozenset()
+
+    @cached_property
+    def uids(self) -> frozenset[str]:
+        return frozenset((*self.containers, *self.pod_level))
+
+    def held_by(self, uid: str) -> Holdings:
+        containers = holdings.combine(self.containers.get(uid, {}).values())
+        return holdings.with_pod_level(containers, self.pod_level.get(uid, NOTHING))
+
+
+def merge(parts: Iterable[Checkpoints]) -> Checkpoints:
+    parts = list(parts)
+    containers: defaultdict[str, dict[str, Holdings]] = defaultdict(dict)
+    pod_level: dict[str, Holdings] = {}
+    for part in parts:
+        for uid, more in part.containers.items():
+            known = containers[uid]
+            known |= {
+                name: holdings.combine((known.get(name, NOTHING), more[name])) for name in more
+            }
+        for uid, held in part.pod_level.items():
+            pod_level[uid] = holdings.combine((pod_level.get(uid, NOTHING), held))
+    return Checkpoints(
+        containers=dict(containers),
+        pod_level=pod_level,
+        shared_cpus=next((p.shared_cpus for p in parts if p.shared_cpus is not None), None),
+        reserved={slot: size for part in parts for slot, size in part.reserved.items()},
+        groups={zone: group for part in parts for zone, group in part.groups.items()},
+        registered_resources=frozenset(r for part in parts for r in part.registered_resources),
+    )

@@ -1,0 +1,119 @@
+"""What a container or a pod holds, in a form that compares equal whatever the kubelet's order."""
+
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from typing import NamedTuple
+
+from shim.api import v1_pb2 as v1
+
+Zones = tuple[int, ...]
+# A CPU's number, or a device's resource name and id: what only one pod at a time can hold.
+ExclusiveId = int | tuple[str, str]
+
+
+class Device(NamedTuple):
+    resource: str
+    id: str
+    zones: Zones
+
+
+class Block(NamedTuple):
+    resource: str
+    size: int
+    zones: Zones
+
+
+class Holdings(NamedTuple):
+    cpus: tuple[int, ...] = ()
+    devices: tuple[Device, ...] = ()
+    memory: tuple[Block, ...] = ()
+    claims: tuple[bytes, ...] = ()
+
+    def __bool__(self) -> bool:
+        return any(self)
+
+    def ids(self) -> frozenset[ExclusiveId]:
+        return frozenset((*self.cpus, *(device[:2] for device in self.devices)))
+
+    def is_within(self, other: "Holdings") -> bool:
+        """Claims aside, which no checkpoint of ours records."""
+        blocks = {block for block in self.memory if block.size}
+        return self.ids() <= other.ids() and blocks <= set(other.memory)
+
+    def device_zones(self) -> dict[tuple[str, str], Zones]:
+        """The kubelet lists a device once for each zone that it is attached to."""
+        found: dict[tuple[str, str], Zones] = {}
+        for resource, id_, zones in self.devices:
+            found[resource, id_] = tuple(sorted({*found.get((resource, id_), ()), *zones}))
+        return found
+
+    def zones(self, zone_of_cpu: Mapping[int, int]) -> Zones:
+        cpus = {zone_of_cpu[cpu] for cpu in self.cpus if cpu in zone_of_cpu}
+        parts: tuple[Device | Block, ...] = (*self.devices, *self.memory)
+        return tuple(sorted(cpus.union(*(part.zones for part in parts))))
+
+
+Containers = tuple[tuple[str, Holdings], ...]
+NOTHING = Holdings()
+
+
+def combine(parts: Iterable[Holdings]) -> Holdings:
+    held = [part for part in parts if part]
+    if len(held) < 2:
+        return held[0] if held else NOTHING
+    return Holdings._make(tuple(sorted(chain(*kind))) for kind in zip(*held, strict=True))
+
+
+def with_pod_level(containers: Holdings, pod_level: Holdings) -> Holdings:
+    """All that a pod holds. What it has as a whole includes what its containers have of that."""
+    if not pod_level:
+        return containers
+    covered = {block.resource for block in pod_level.memory}
+    others = tuple(block for block in containers.memory if block.resource not in covered)
+    cpus = tuple(sorted({*containers.cpus, *pod_level.cpus}))
+    return containers._replace(cpus=cpus, memory=pod_level.memory + others)
+
+
+def from_message(message: v1.ContainerResources | v1.AllocatableResourcesResponse) -> Holdings:
+    devices = [
+        Device(group.resource_name, device_id, _zones(group.topology))
+        for group in message.devices
+        for device_id in group.device_ids
+    ]
+    claims = message.dynamic_resources if isinstance(message, v1.ContainerResources) else ()
+    return Holdings(
+        tuple(sorted(message.cpu_ids)),
+        tuple(sorted(devices)),
+        tuple(sorted(map(block_from_message, message.memory))),
+        tuple(sorted(claim.SerializeToString(deterministic=True) for claim in claims)),
+    )
+
+
+def block_from_message(message: v1.ContainerMemory) -> Block:
+    return Block(message.memory_type, message.size, _zones(message.topology))
+
+
+def as_container(name: str, held: Holdings) -> v1.ContainerResources:
+    return v1.ContainerResources(
+        name=name,
+        cpu_ids=held.cpus,
+        devices=[
+            v1.ContainerDevices(resource_name=resource, device_ids=[id_], topology=_topology(zones))
+            for resource, id_, zones in held.devices
+        ],
+        memory=map(block_as_message, held.memory),
+    )
+
+
+def block_as_message(block: Block) -> v1.ContainerMemory:
+    return v1.ContainerMemory(
+        memory_type=block.resource, size=block.size, topology=_topology(block.zones)
+    )
+
+
+def _topology(zones: Zones) -> v1.TopologyInfo | None:
+    return v1.TopologyInfo(nodes=[v1.NUMANode(ID=zone) for zone in zones]) if zones else None
+
+
+def _zones(message: v1.TopologyInfo) -> Zones:
+    return tuple(sorted(node.ID for node in message.nodes))

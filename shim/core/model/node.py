@@ -1,0 +1,24 @@
+"""What is used of the two API objects that describe a node."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from shim.core.model.pods import Resources
+
+
+class Node(NamedTuple):
+    name: str
+    capacity: Resources
+    allocatable: Resources
+    kubelet_version: str
+    runtime: str  # Such as containerd://1.7.2.
+
+
+class PublishedTopology(NamedTuple):
+    """The NodeResourceTopology: what an exporter has told the scheduler."""
+
+    available: Mapping[tuple[int, str], int]  # By zone and resource.
+    fingerprint: str
+    fingerprint_method: str
+    topology_policy: str  # Both in the kubelet's words, or empty.
+    topology_scope: str

@@ -1,0 +1,132 @@
+"""The facts about a pod that the shim needs.
+
+A pod is terminated when its phase is Succeeded or Failed and none of its containers runs.
+Reasons and deletion timestamps never decide it, and a status that cannot be read means live.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from types import MappingProxyType
+from typing import Literal, NamedTuple
+
+MIRROR = "kubernetes.io/config.mirror"
+CONFIG_HASH = "kubernetes.io/config.hash"
+# The reasons of the kubelet's resource managers, then those of its check of the node's totals.
+# Each is a prefix: the last stands for any other resource.
+REJECTIONS = (
+    *("TopologyAffinityError", "UnexpectedAdmissionError", "SMTAlignmentError"),
+    *("EmptyPodSharedPoolError", "OutOfcpu", "OutOfmemory", "OutOfpods", "OutOf"),
+)
+
+Resources = Mapping[str, Decimal]
+Role = Literal["init", "sidecar", "app"]
+NO_RESOURCES: Resources = MappingProxyType({})
+
+
+class PodKey(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Container(NamedTuple):
+    name: str
+    role: Role = "app"
+    requests: Resources = NO_RESOURCES
+    limits: Resources = NO_RESOURCES
+
+
+class PodSpec(NamedTuple):
+    containers: tuple[Container, ...] = ()  # In the order of admission: init and sidecars first.
+    overhead: Resources = NO_RESOURCES
+    pod_requests: Resources = NO_RESOURCES  # Pod-level resources.
+    has_claims: bool = False
+
+    @property
+    def complete(self) -> bool:
+        """False for an unreadable pod, and in snapshots that kept only init containers' names."""
+        return bool(self.containers) and self.containers[-1].role == "app"
+
+    @property
+    def guaranteed(self) -> bool:
+        return self.complete and all(
+            container.limits.get(name) and container.limits[name] == container.requests.get(name)
+            for container in self.containers
+            for name in ("cpu", "memory")
+        )
+
+    @property
+    def resource_names(self) -> set[str]:
+        return {name for container in self.containers for name in container.requests}
+
+    def peak(self, amount: Callable[[Container], int]) -> int:
+        """The most that is needed at once: init containers run in turn, beside earlier sidecars."""
+        lasting = highest = 0
+        for container in self.containers:
+            if container.role == "init":
+                highest = max(highest, lasting + amount(container))
+            else:
+                lasting += amount(container)
+        return max(highest, lasting)
+
+
+class ContainerStatus(NamedTuple):
+    name: str
+    id: str
+    running: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    key: PodKey
+    uid: str
+    phase: str = "Unknown"
+    deleting: bool = False
+    deleted: bool = False  # Gone from the API server, and remembered by the cache.
+    config_hash: str | None = None
+    spec: PodSpec = PodSpec()  # noqa: RUF009 (immutable)
+    qos_class: str = ""
+    statuses: tuple[ContainerStatus, ...] = ()
+    rejection: str = ""
+    rejection_message: str = ""
+
+    @property
+    def terminal_phase(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def terminated(self) -> bool:
+        return self.terminal_phase and not any(status.running for status in self.statuses)
+
+    @property
+    def admitted(self) -> bool:
+        """Running, or still starting: only after admission has a Pending pod any statuses."""
+        return self.phase == "Running" or (self.phase == "Pending" and bool(self.statuses))
+
+    @property
+    def rejected(self) -> bool:
+        return self.phase == "Failed" and bool(self.rejection)
+
+    @property
+    def guaranteed(self) -> bool:
+        """A rejected pod's status has no class."""
+        return self.qos_class == "Guaranteed" if self.qos_class else self.spec.guaranteed
+
+    @property
+    def mirror(self) -> bool:
+        return self.config_hash is not None
+
+    @property
+    def kubelet_uid(self) -> str:
+        """What checkpoints and cgroups call this pod."""
+        return self.config_hash or self.uid
+
+
+Pods = Mapping[PodKey, Pod]
+
+
+def by_kubelet_uid(pods: Iterable[Pod]) -> dict[str, Pod]:
+    return {pod.kubelet_uid: pod for pod in pods}

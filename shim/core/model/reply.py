@@ -1,0 +1,169 @@
+"""A List reply as entries that keep the kubelet's bytes.
+
+An entry never changes. A correction makes a new one, so the others go out exactly as they came.
+"""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from google.protobuf.message import DecodeError
+
+from shim import limits
+from shim.api import v1_pb2 as v1
+from shim.api.envelope_pb2 import Envelope, Ids
+from shim.core.model import holdings
+from shim.core.model.cache import check_count
+from shim.core.model.holdings import Containers, ExclusiveId, Holdings
+from shim.core.model.pods import PodKey
+from shim.errors import FormatError
+
+_SPARE_ENTRIES, _SPARE_BYTES = 4096, 2 * limits.MIB
+
+
+class Entry:
+    """One pod of a reply. What it holds is worked out only when someone asks."""
+
+    def __init__(self, raw: bytes, key: PodKey | None = None) -> None:
+        self.raw = raw
+        if key is None:
+            message = self.message()
+            key = PodKey(sys.intern(message.namespace), message.name)
+        self.key = key
+        self._extended: tuple[Containers, Entry] | None = None
+
+    @classmethod
+    def from_message(cls, message: v1.PodResources) -> "Entry":
+        return cls(message.SerializeToString())
+
+    @classmethod
+    def empty(cls, key: PodKey, containers: Iterable[str]) -> "Entry":
+        names = [v1.ContainerResources(name=name) for name in containers]
+        message = v1.PodResources(name=key.name, namespace=key.namespace, containers=names)
+        return cls(message.SerializeToString(), key)
+
+    def message(self) -> v1.PodResources:
+        return v1.PodResources.FromString(self.raw)
+
+    @property
+    def containers(self) -> Containers:
+        return tuple((each.name, holdings.from_message(each)) for each in self.message().containers)
+
+    @cached_property
+    def container_names(self) -> tuple[str, ...]:
+        return tuple(sys.intern(each.name) for each in self.message().containers)
+
+    @cached_property
+    def container_total(self) -> Holdings:
+        """What an exporter sees: it reads containers only."""
+        return holdings.combine(held for _, held in self.containers)
+
+    @cached_property
+    def pod_level(self) -> Holdings:
+        message = self.message()
+        if not (message.cpu_ids or message.memory):
+            return holdings.NOTHING
+        memory = sorted(map(holdings.block_from_message, message.memory))
+        return Holdings(cpus=tuple(sorted(message.cpu_ids)), memory=tuple(memory))
+
+    @cached_property
+    def holdings(self) -> Holdings:
+        return holdings.with_pod_level(self.container_total, self.pod_level)
+
+    @cached_property
+    def holds_anything(self) -> bool:
+        """True for unknown fields too: they may be a new kind of resource."""
+        return len(self.raw) > len(Entry.empty(self.key, self.container_names).raw)
+
+    @property
+    def holds_resources(self) -> bool:
+        """Unlike `holds_anything`, False for memory blocks of size 0."""
+        held = self.holdings
+        return bool(held._replace(memory=())) or any(block.size for block in held.memory)
+
+    @cached_property
+    def emptied(self) -> "Entry":
+        return Entry.empty(self.key, self.container_names)
+
+    def extended(self, containers: Containers) -> "Entry":
+        """Concatenated protobuf messages merge, so the kubelet's bytes stay as they are."""
+        if not self._extended or self._extended[0] != containers:
+            more = v1.PodResources(containers=[holdings.as_container(*c) for c in containers])
+            self._extended = containers, Entry(self.raw + more.SerializeToString(), self.key)
+        return self._extended[1]
+
+
+def listed_ids(entries: Sequence[Entry]) -> Iterator[ExclusiveId]:
+    for start in range(0, len(entries), 256):  # One parse for many, but never for all of a crowd.
+        found = Ids.FromString(b"".join([entry.raw for entry in entries[start : start + 256]]))
+        yield from found.cpu_ids[:]
+        yield from found.containers.cpu_ids[:]
+        for group in found.containers.devices:
+            resource = group.resource_name
+            yield from ((resource, id_) for id_ in group.device_ids)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    entries: list[Entry]
+    by_key: dict[PodKey, Entry]
+    listed_twice: frozenset[PodKey]
+    unknown_fields: bytes
+
+    def encode(self, entries: Iterable[Entry]) -> bytes:
+        """This reply with other entries."""
+        envelope = Envelope(pod_resources=[entry.raw for entry in entries])
+        return envelope.SerializeToString() + self.unknown_fields
+
+
+class _Recent(dict[bytes, Entry]):
+    """Parses on a miss, so that looking up a whole reply needs no loop in Python."""
+
+    size = 0
+
+    def __missing__(self, raw: bytes) -> Entry:
+        entry = self[raw] = Entry(raw)
+        self.size += len(raw)
+        return entry
+
+
+class ReplyReader:
+    """Parses replies, reusing recent entries: most of a node is the same from call to call."""
+
+    def __init__(self) -> None:
+        self._recent = _Recent()
+
+    def read(self, data: bytes) -> Reply:
+        try:
+            envelope = Envelope.FromString(data)
+            check_count(len(envelope.pod_resources))
+            entries = list(map(self._recent.__getitem__, envelope.pod_resources))
+        except DecodeError as error:
+            self._recent = _Recent()
+            raise _not_a_reply(error) from None
+        # The kubelet shuffles CPU ids, so one pod comes in several spellings.
+        recent = self._recent
+        if len(recent) > len(entries) + _SPARE_ENTRIES or recent.size > len(data) + _SPARE_BYTES:
+            self._recent = _Recent((entry.raw, entry) for entry in entries)
+            self._recent.size = len(data)
+
+        by_key = {entry.key: entry for entry in entries}
+        twice: frozenset[PodKey] = frozenset()
+        if len(by_key) < len(entries):
+            counts = Counter(entry.key for entry in entries)
+            twice = frozenset(key for key, count in counts.items() if count > 1)
+        envelope.ClearField("pod_resources")
+        return Reply(entries, by_key, twice, envelope.SerializeToString())
+
+
+def parse_allocatable(data: bytes) -> v1.AllocatableResourcesResponse:
+    try:
+        return v1.AllocatableResourcesResponse.FromString(data)
+    except DecodeError as error:
+        raise _not_a_reply(error) from None
+
+
+def _not_a_reply(error: DecodeError) -> FormatError:
+    return FormatError(f"it is not a podresources reply: {error}")

@@ -1,0 +1,56 @@
+"""All that the inspecting commands can know of a node, whether read live or from files.
+
+Any input may be absent. Then `missing` says why, and what would bring it.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from shim.core.model.cgroups import Cgroups
+from shim.core.model.checkpoints import Checkpoints
+from shim.core.model.holdings import Holdings
+from shim.core.model.node import Node, PublishedTopology
+from shim.core.model.pods import Pods
+from shim.core.model.reply import Reply
+from shim.core.model.topology import CpuLayout, Topology
+from shim.kubelet_files import CheckpointFile
+
+# Inputs go by the names of their files in a snapshot.
+LIST, ALLOCATABLE, SERVED = "list.pb", "allocatable.pb", "served.pb"
+PODS, NODE, PUBLISHED = "pods.json", "node.json", "noderesourcetopology.json"
+TOPOLOGY, CPU_LAYOUT, CGROUPS = "topology.json", "cpus.json", "cgroups.txt"
+
+
+def checkpoint_name(file: CheckpointFile) -> str:
+    return f"kubelet/{file.path}"
+
+
+class Problem(NamedTuple):
+    """Something wrong with the installation, as seen while the node was read."""
+
+    summary: str
+    evidence: str
+    remedy: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    name: str = ""
+    reply: Reply | None = None
+    allocatable: Holdings | None = None
+    served: Reply | None = None  # What a running shim answered.
+    pods: Pods | None = None
+    node: Node | None = None
+    published: PublishedTopology | None = None
+    topology: Topology | None = None
+    cpu_layout: CpuLayout | None = None
+    cgroups: Cgroups | None = None
+    checkpoints: Mapping[CheckpointFile, Checkpoints] = field(default_factory=dict)
+    unconfirmed: frozenset[str] = frozenset()  # Terminated pods for which no GET vouched.
+    problems: list[Problem] | None = None  # None if nobody looked.
+    settings: Mapping[str, str] = field(default_factory=dict)  # The shim's, where they matter.
+    missing: Mapping[str, str] = field(default_factory=dict)
+
+    def why_missing(self, name: str) -> str:
+        return self.missing.get(name) or f"the snapshot has no {name}"

@@ -1,0 +1,34 @@
+"""All that a decision depends on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from shim.core.model.checkpoints import Checkpoints
+from shim.core.model.holdings import Holdings
+from shim.core.model.pods import Pod, PodKey, Pods
+from shim.core.model.reply import Reply
+
+
+class Lookup(NamedTuple):
+    """A GET of a terminated pod, made after a reply in which its name held `holdings`."""
+
+    uid: str
+    holdings: Holdings
+    found: Pod | None
+
+
+@dataclass(frozen=True, slots=True)
+class NodeState:
+    """A node at one moment. The checkpoints and the lookups are newer than the reply."""
+
+    reply: Reply
+    pods: Pods | None = None  # None while phases are not known.
+    checkpoints: Checkpoints | None = None  # None if they are not being read.
+    lookups: Mapping[PodKey, Lookup] = field(default_factory=dict)
+
+    @property
+    def is_another_node(self) -> bool:
+        """The API server has none of the kubelet's pods: the node's name is probably wrong."""
+        listed = self.reply.by_key
+        return self.pods is not None and bool(listed) and not any(k in self.pods for k in listed)

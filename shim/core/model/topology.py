@@ -1,0 +1,13 @@
+"""Where the node's CPUs are."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+Topology = Mapping[int, int]  # From CPU to zone.
+
+
+class CpuLayout(NamedTuple):
+    """The CPUs of each physical core, and of each socket."""
+
+    cores: tuple[frozenset[int], ...]
+    sockets: tuple[frozenset[int], ...]

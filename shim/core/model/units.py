@@ -1,0 +1,68 @@
+"""The kernel's CPU lists, and amounts and names as people read them."""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from shim import limits
+from shim.errors import FormatError
+
+_RANGE = re.compile(r"([0-9]{1,20})(?:-([0-9]{1,20}))?")
+_BINARY = {"Pi": 2**50, "Ti": 2**40, "Gi": 2**30, "Mi": 2**20, "Ki": 2**10}
+
+
+def parse_cpus(text: str) -> tuple[int, ...]:
+    """Read a list such as "1,4-5"."""
+    cpus: set[int] = set()
+    named = 0
+    for part in text.strip().split(",") if text.strip() else ():
+        match = _RANGE.fullmatch(part.strip())
+        if not match or int(match[1]) > int(match[2] or match[1]):
+            raise FormatError(f"{part[:40]!r} is not a CPU or a range of CPUs")
+        first, last = int(match[1]), int(match[2] or match[1])
+        named += last - first + 1
+        if last >= limits.CPUS or named > limits.CPUS:
+            raise FormatError(f"{part!r} is past the limit of {limits.CPUS} CPUs")
+        cpus.update(range(first, last + 1))
+    return tuple(sorted(cpus))
+
+
+def format_cpus(cpus: Iterable[int]) -> str:
+    runs = groupby(enumerate(sorted(set(cpus))), key=lambda pair: pair[1] - pair[0])
+    ranges = ([cpu for _, cpu in run] for _, run in runs)
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in ranges)
+
+
+def format_bytes(size: int) -> str:
+    """Use the largest unit that is exact or leaves three digits."""
+    for suffix, scale in _BINARY.items():
+        if size >= scale and (size % scale == 0 or size >= 100 * scale):
+            return f"{round(size / scale)}{suffix}"
+    return str(size)
+
+
+def is_memory(resource: str) -> bool:
+    return resource == "memory" or resource.startswith("hugepages-")
+
+
+def is_extended(resource: str) -> bool:
+    """A device plugin's resource, or any other that Kubernetes itself does not define."""
+    return "/" in resource and "kubernetes.io/" not in resource
+
+
+def format_amount(resource: str, amount: int) -> str:
+    return format_bytes(amount) if is_memory(resource) else str(amount)
+
+
+def format_zones(zones: Iterable[int]) -> str:
+    found = set(zones)
+    return f"zone{'s' * (len(found) > 1)} {format_cpus(found)}" if found else "no zone"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def first_few(names: Sequence[object], most: int = 1) -> str:
+    shown = ", ".join(map(str, names[:most]))
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown

@@ -1,0 +1,1 @@
+"""Files and API objects, to and from the model. No I/O."""

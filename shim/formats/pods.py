@@ -1,0 +1,255 @@
+"""Pods as the API server sends them. One odd pod counts as live, and spoils no list."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from itertools import count
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Raw
+
+from shim import limits
+from shim.core.model.pods import (
+    CONFIG_HASH,
+    MIRROR,
+    REJECTIONS,
+    Container,
+    ContainerStatus,
+    Pod,
+    PodKey,
+    Pods,
+    PodSpec,
+    Role,
+)
+from shim.errors import FormatError
+from shim.formats import documents
+from shim.formats.documents import EMPTY, Camel, Document, Quantities, Source, decode
+
+_MAX_MESSAGE = 500
+_MAX_ITEMS = 4 * limits.PODS  # A list from kubectl has other nodes' pods too.
+_MAX_LIST_VALUES = 4_000_000
+
+
+class _Name(Camel):
+    namespace: str
+    name: str
+
+
+class _Annotations(Camel, rename={"mirror": MIRROR, "config_hash": CONFIG_HASH}):
+    mirror: str | None = None
+    config_hash: str | None = None
+
+
+class _Metadata(_Name):
+    uid: str
+    deletion_timestamp: str | None = None
+    annotations: _Annotations | None = None
+
+
+class _Requirements(Camel):
+    requests: Quantities | None = None
+    limits: Quantities | None = None
+
+
+class _Container(Camel):
+    name: str
+    restart_policy: str | None = None
+    resources: _Requirements | None = None
+
+
+class _Placement(Camel):
+    node_name: str | None = None
+
+
+class _Spec(Camel):
+    containers: list[_Container] | None = None
+    init_containers: list[_Container] | None = None
+    overhead: Quantities | None = None
+    resources: _Requirements | None = None
+    resource_claims: list[Camel] | None = None
+
+
+class _State(Camel):
+    running: Camel | None = None
+
+
+class _ContainerStatus(Camel, rename={"container_id": "containerID"}):
+    name: str | None = None
+    container_id: str | None = None
+    state: _State | None = None
+
+
+class _Status(Camel):
+    phase: str | None = None
+    qos_class: str | None = None
+    reason: str | None = None
+    message: str | None = None
+    init_container_statuses: list[_ContainerStatus] | None = None
+    container_statuses: list[_ContainerStatus] | None = None
+
+
+class _Pod(Camel):
+    """Its parts are decoded one by one, so that an odd one costs no more than this pod."""
+
+    metadata: Raw = EMPTY
+    spec: Raw = EMPTY
+    status: Raw = EMPTY
+
+
+class ListMetadata(Camel, rename={"resource_version": "resourceVersion", "token": "continue"}):
+    resource_version: str | None = None
+    token: str | None = None
+
+
+class PodList(NamedTuple):
+    metadata: ListMetadata
+    pods: Iterator[Pod]
+
+
+def parse_pod(data: Source) -> Pod:
+    return _pod(decode(data, _Pod, max_values=_MAX_LIST_VALUES))
+
+
+def parse_list(data: Source, node: str = "") -> PodList:
+    """Pods without a name cannot match a reply, and are passed over."""
+    counter = count(1)
+
+    class Item(_Pod):
+        def __post_init__(self) -> None:  # Stops the decoder, where a check afterwards could not.
+            if next(counter) > _MAX_ITEMS:
+                raise ValueError(f"it is past the limit of {_MAX_ITEMS} items")
+
+    class List(Camel):
+        items: list[Item | None] | msgspec.UnsetType | None = msgspec.UNSET
+        metadata: ListMetadata | None = None
+
+    found = decode(data, List, max_values=_MAX_LIST_VALUES)
+    if found.items is msgspec.UNSET:
+        raise FormatError("it is not a list of pods: it has no items")
+
+    def pods(items: list[Item | None]) -> Iterator[Pod]:
+        for item in filter(None, items):
+            with suppress(FormatError):
+                placement = node and decode(item.spec, _Placement)
+                if not placement or placement.node_name in (None, node):
+                    yield _pod(item)
+
+    return PodList(found.metadata or ListMetadata(), pods(found.items or []))
+
+
+def _pod(parts: _Pod) -> Pod:
+    name = decode(parts.metadata, _Name)
+    key = PodKey(sys.intern(name.namespace), name.name)
+    uid = ""
+    try:
+        metadata = decode(parts.metadata, _Metadata)
+        uid = metadata.uid
+        return _readable_pod(
+            key, metadata, decode(parts.spec, _Spec), decode(parts.status, _Status)
+        )
+    except FormatError:
+        return Pod(key, uid)
+
+
+def _readable_pod(key: PodKey, metadata: _Metadata, spec: _Spec, status: _Status) -> Pod:
+    annotations = metadata.annotations or _Annotations()
+    rejected = (status.reason or "").startswith(REJECTIONS)
+    pod = Pod(
+        key,
+        metadata.uid,
+        phase=sys.intern(status.phase or "Unknown"),
+        deleting=metadata.deletion_timestamp is not None,
+        # Anyone may write the hash; the API server guards the mirror annotation.
+        config_hash=(
+            None if annotations.mirror is None else annotations.config_hash or annotations.mirror
+        ),
+        spec=_shared_spec(msgspec.json.encode(spec)),
+        qos_class=sys.intern(status.qos_class or ""),
+        statuses=tuple(
+            ContainerStatus(
+                sys.intern(each.name or ""),
+                each.container_id or "",
+                running=each.state is not None and each.state.running is not None,
+            )
+            for each in (
+                *(status.init_container_statuses or ()),
+                *(status.container_statuses or ()),
+            )
+        ),
+        rejection=sys.intern(status.reason or "") if rejected else "",
+        rejection_message=sys.intern((status.message or "")[:_MAX_MESSAGE]) if rejected else "",
+    )
+    # Terminated pods come by the thousand, and their containers are of no further interest.
+    return replace(pod, statuses=()) if pod.statuses and pod.terminated else pod
+
+
+@lru_cache(maxsize=64)
+def _shared_spec(data: bytes) -> PodSpec:
+    """The pods of one controller share one object."""
+    spec = decode(data, _Spec)
+    inits = [
+        _container(each, "sidecar" if each.restart_policy == "Always" else "init")
+        for each in spec.init_containers or ()
+    ]
+    return PodSpec(
+        (*inits, *(_container(each, "app") for each in spec.containers or ())),
+        overhead=documents.resources(spec.overhead),
+        pod_requests=documents.resources(spec.resources.requests if spec.resources else None),
+        has_claims=bool(spec.resource_claims),
+    )
+
+
+def _container(found: _Container, role: Role) -> Container:
+    wanted = found.resources or _Requirements()
+    return Container(
+        found.name, role, documents.resources(wanted.requests), documents.resources(wanted.limits)
+    )
+
+
+def encode_list(pods: Pods) -> bytes:
+    """One pod on each line, since there may be tens of thousands."""
+    items = b",\n".join(msgspec.json.encode(_as_document(pod)) for pod in pods.values())
+    return b'{"kind": "PodList", "items": [\n%b\n]}\n' % items
+
+
+def _as_document(pod: Pod) -> Document:
+    """The inverse of parse_pod, and so all that a snapshot tells about a pod."""
+    metadata: Document = {"namespace": pod.key.namespace, "name": pod.key.name, "uid": pod.uid}
+    if pod.deleting:
+        metadata["deletionTimestamp"] = "1970-01-01T00:00:00Z"
+    if pod.mirror:
+        metadata["annotations"] = {MIRROR: pod.config_hash, CONFIG_HASH: pod.config_hash}
+    status: Document = {"phase": pod.phase}
+    if pod.qos_class:
+        status["qosClass"] = pod.qos_class
+    if pod.rejection:
+        status |= {"reason": pod.rejection, "message": pod.rejection_message}
+    inits = {container.name for container in pod.spec.containers if container.role != "app"}
+    for name, container_id, running in pod.statuses:
+        field = "initContainerStatuses" if name in inits else "containerStatuses"
+        status.setdefault(field, []).append(
+            {"name": name, "containerID": container_id, "state": {"running": {}} if running else {}}
+        )
+    return {"metadata": metadata, "spec": _spec_as_document(pod.spec), "status": status}
+
+
+def _spec_as_document(spec: PodSpec) -> Document:
+    document: Document = {"initContainers": [], "containers": []}
+    for name, role, requests, bounds in spec.containers:
+        wanted = {
+            "requests": documents.quantities(requests),
+            "limits": documents.quantities(bounds),
+        }
+        policy = {"restartPolicy": "Always"} if role == "sidecar" else {}
+        field = "containers" if role == "app" else "initContainers"
+        document[field].append({"name": name, "resources": wanted, **policy})
+    if spec.overhead:
+        document["overhead"] = documents.quantities(spec.overhead)
+    if spec.pod_requests:
+        document["resources"] = {"requests": documents.quantities(spec.pod_requests)}
+    if spec.has_claims:
+        document["resourceClaims"] = [{}]
+    return document

@@ -1,0 +1,224 @@
+"""The snapshot format: named files, to and from a Snapshot. docs/snapshots.md describes it."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Literal, TypeVar
+
+import msgspec
+from google.protobuf import json_format
+from google.protobuf.message import Message
+
+from shim import limits
+from shim.api import v1_pb2 as v1
+from shim.core.model import holdings
+from shim.core.model.cache import check_count
+from shim.core.model.holdings import Holdings
+from shim.core.model.pods import Pods
+from shim.core.model.reply import Reply, ReplyReader, parse_allocatable
+from shim.core.model.snapshot import (
+    ALLOCATABLE,
+    CGROUPS,
+    CPU_LAYOUT,
+    LIST,
+    NODE,
+    PODS,
+    PUBLISHED,
+    SERVED,
+    TOPOLOGY,
+    Problem,
+    Snapshot,
+    checkpoint_name,
+)
+from shim.errors import FormatError
+from shim.formats import cgroups, checkpoints, documents, node, pods, topology
+from shim.formats.documents import Document, decode
+from shim.kubelet_files import CHECKPOINTS, DEVICES
+
+FORMAT_VERSION = 1
+MANIFEST = "snapshot.json"
+
+# Each of the kubelet's replies has a twin for people, which is read only if the reply is gone.
+TWINS = {LIST: "list.json", ALLOCATABLE: "allocatable.json"}
+_MESSAGES: dict[str, type[Message]] = {
+    LIST: v1.ListPodResourcesResponse,
+    ALLOCATABLE: v1.AllocatableResourcesResponse,
+}
+_MAX_TWINNED_BYTES = limits.MIB  # Nobody reads more, and as JSON it is ten times as large.
+_WIRE_FILES = (LIST, ALLOCATABLE, SERVED)
+FILE_NAMES = (
+    *(MANIFEST, LIST, TWINS[LIST], ALLOCATABLE, TWINS[ALLOCATABLE], NODE, PODS, TOPOLOGY, CGROUPS),
+    *map(checkpoint_name, CHECKPOINTS),
+    *(CPU_LAYOUT, PUBLISHED, SERVED),
+)
+
+Files = Mapping[str, bytes]
+T = TypeVar("T")
+
+
+class DamagedError(Exception):
+    def __init__(self, file: str, why: object, fix: str | None = None) -> None:
+        super().__init__(f"{file}: {why}; {fix or 'copy the snapshot again'}")
+
+
+class _Version(msgspec.Struct):
+    format_version: int
+
+
+class _Problem(msgspec.Struct):
+    summary: str
+    evidence: str
+    remedy: str
+
+
+class _Settings(msgspec.Struct):
+    terminated: Literal["omit", "empty", "keep"] = "omit"
+    match_scheduler: Literal["off", "shared", "dedicated"] = "off"
+
+
+class _Manifest(_Version):
+    node: str | None = None
+    missing: dict[str, str] | None = None
+    unconfirmed: list[str] | None = None
+    problems: list[_Problem] | None = None
+    settings: _Settings | None = None
+    sha256: dict[str, str] | None = None
+
+
+def max_bytes(name: str) -> int:
+    if name in _WIRE_FILES:
+        return limits.REPLY_BYTES
+    return 64 * limits.MIB if name in (PODS, *TWINS.values()) else limits.OBJECT_BYTES
+
+
+def parse(files: Files) -> Snapshot:
+    """Any file may be absent; none may be damaged."""
+    manifest = _read(files, MANIFEST, _parse_manifest) or _Manifest(FORMAT_VERSION)
+    for name, digest in (manifest.sha256 or {}).items():
+        # Protobuf that is cut between two pods still parses.
+        if name in files and digest != _digest(files[name]):
+            raise DamagedError(name, f"it does not match its checksum in {MANIFEST}")
+    files = _with_wire_forms(files)
+    node_object = _read(files, NODE, node.parse_node)
+    name = node_object.name if node_object else manifest.node or ""
+    return Snapshot(
+        name=name,
+        reply=_read(files, LIST, parse_reply),
+        allocatable=_read(files, ALLOCATABLE, parse_allocatable_holdings),
+        served=_read(files, SERVED, parse_reply),
+        pods=_read(files, PODS, lambda data: _parse_pods(data, name)),
+        node=node_object,
+        published=_read(files, PUBLISHED, node.parse_published),
+        topology=_read(files, TOPOLOGY, topology.parse_zones),
+        cpu_layout=_read(files, CPU_LAYOUT, topology.parse_layout),
+        cgroups=_read(files, CGROUPS, lambda data: cgroups.parse(data.decode())),
+        checkpoints={
+            file: found
+            for file in CHECKPOINTS
+            if (found := _read(files, checkpoint_name(file), partial(checkpoints.parse, file)))
+        },
+        unconfirmed=frozenset(manifest.unconfirmed or ()),
+        problems=(
+            None
+            if manifest.problems is None
+            else [Problem(each.summary, each.evidence, each.remedy) for each in manifest.problems]
+        ),
+        settings=msgspec.structs.asdict(manifest.settings or _Settings()),
+        missing=manifest.missing or {},
+    )
+
+
+def parse_reply(data: bytes) -> Reply:
+    return ReplyReader().read(data)
+
+
+def parse_allocatable_holdings(data: bytes) -> Holdings:
+    return holdings.from_message(parse_allocatable(data))
+
+
+def encode_manifest(snapshot: Snapshot, files: Files) -> bytes:
+    return documents.encode(
+        {
+            "format_version": FORMAT_VERSION,
+            "node": snapshot.name,
+            "missing": snapshot.missing,
+            "unconfirmed": sorted(snapshot.unconfirmed),
+            "problems": None
+            if snapshot.problems is None
+            else [_Problem(*p) for p in snapshot.problems],
+            "settings": snapshot.settings,
+            "sha256": {name: _digest(files[name]) for name in _WIRE_FILES if name in files},
+        }
+    )
+
+
+def for_sharing(files: Files, snapshot: Snapshot) -> dict[str, bytes]:
+    """The files of that snapshot, with nothing but what the commands read."""
+    result = _with_wire_forms(files)
+    result[MANIFEST] = encode_manifest(snapshot, result)
+    for wire, twin in TWINS.items():
+        if wire in result and len(result[wire]) <= _MAX_TWINNED_BYTES:
+            reply = _MESSAGES[wire].FromString(result[wire])
+            document = json_format.MessageToDict(reply, preserving_proto_field_name=True)
+            result[twin] = documents.encode(document)
+    if snapshot.pods is not None:
+        result[PODS] = pods.encode_list(snapshot.pods)
+    if snapshot.node:
+        result[NODE] = node.encode_node(snapshot.node)
+    if snapshot.published:
+        result[PUBLISHED] = node.encode_published(snapshot.published)
+    if devices := _read(files, checkpoint_name(DEVICES), checkpoints.without_allocation_responses):
+        result[checkpoint_name(DEVICES)] = devices
+    return {name: result[name] for name in FILE_NAMES if name in result}
+
+
+def _read(files: Files, name: str, parser: Callable[[bytes], T]) -> T | None:
+    if name not in files:
+        return None
+    with _blaming(name):
+        return parser(files[name] if name in _WIRE_FILES else documents.as_utf8(files[name]))
+
+
+@contextmanager
+def _blaming(file: str) -> Iterator[None]:
+    try:
+        yield
+    except FormatError as error:
+        raise DamagedError(file, error, error.fix) from None
+    except (json_format.ParseError, UnicodeError) as error:
+        raise DamagedError(file, error) from None
+
+
+def _parse_manifest(data: bytes) -> _Manifest:
+    version = decode(data, _Version).format_version
+    if version > FORMAT_VERSION:
+        raise FormatError(
+            f"its format version is {version} and this release reads up to {FORMAT_VERSION}",
+            fix="upgrade podresources-shim",
+        )
+    if version < 1:
+        raise FormatError(f"there is no format version {version}")
+    return decode(data, _Manifest)
+
+
+def _parse_pods(data: bytes, node_name: str) -> Pods:
+    found = {}
+    for pod in pods.parse_list(data, node_name).pods:
+        found[pod.key] = pod
+        check_count(len(found))
+    return found
+
+
+def _with_wire_forms(files: Files) -> dict[str, bytes]:
+    found = {name: data for name, data in files.items() if name not in TWINS.values()}
+    for wire, twin in TWINS.items():
+        if wire not in files and twin in files:
+            with _blaming(twin):
+                document = decode(documents.as_utf8(files[twin]), Document)
+                found[wire] = json_format.ParseDict(document, _MESSAGES[wire]()).SerializeToString()
+    return found
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

@@ -1,0 +1,13 @@
+"""The most that the shim takes in. Whatever is within these fits the chart's memory limit."""
+
+MIB = 2**20
+
+REPLY_BYTES = 20 * MIB  # Exporters accept 16 MiB.
+REQUEST_BYTES = MIB
+PODS = 60_000
+POD_LIST_PAGE_BYTES = 24 * MIB
+OBJECT_BYTES = 8 * MIB  # One API object, watch event, checkpoint or manifest.
+JSON_VALUES = 250_000  # Each costs some hundred bytes once it is decoded.
+JSON_DEPTH = 10_000  # What the API server's own parser accepts.
+CPUS = 8192  # The most that a Linux kernel can be built for.
+ZONES = 1024

@@ -1,0 +1,133 @@
+"""Tells exporters that the node has changed, once List shows it.
+
+The API server hears of a pod before the kubelet does, so a signal sent on the event alone would
+have the exporter read the old state and then sleep for its whole interval.
+"""
+
+import asyncio
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+from typing import NoReturn
+
+from shim import kubelet_files
+from shim.core.corrections.decision import Decision
+from shim.core.corrections.outcome import Status
+from shim.core.model.pods import PodKey
+from shim.errors import UsageError
+from shim.server.service import PodResourcesService
+from shim.settings import Settings
+from shim.sources.kubelet import CallError
+from shim.sources.podwatch import PodWatch
+from shim.timing import Timing
+
+log = logging.getLogger(__name__)
+
+_EAGER_SECONDS, _EAGER_POLL, _PATIENT_POLL = 5.0, 0.1, 2.0
+_MAX_PENDING = 10_000
+
+
+class NotifyFile:
+    """An empty file whose times are changed. It is never replaced: that would end RTE's watch."""
+
+    def __init__(self, path: Path, *directories: Path) -> None:
+        self.path = path
+        self.directories = directories
+
+    @classmethod
+    def for_nfd(cls, directory: Path) -> "NotifyFile":
+        """NFD wants a directory that looks like the kubelet's."""
+        return cls(directory / kubelet_files.CPU.path, directory / kubelet_files.DEVICE_PLUGINS)
+
+    def touch(self) -> None:
+        for directory in (self.path.parent, *self.directories):
+            directory.mkdir(mode=0o755, parents=True, exist_ok=True)
+        flags = os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+        descriptor = os.open(self.path, flags, 0o644)
+        try:
+            os.utime(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def notify_files(settings: Settings) -> list[NotifyFile]:
+    files = [NotifyFile(settings.notify_file)] if settings.notify_file else []
+    return files + ([NotifyFile.for_nfd(settings.notify_dir)] if settings.notify_dir else [])
+
+
+class Notifier:
+    def __init__(
+        self,
+        files: Sequence[NotifyFile],
+        service: PodResourcesService,
+        watch: PodWatch,
+        timing: Timing,
+    ) -> None:
+        self.signals = 0
+        self._files = files
+        self._service = service
+        self._watch = watch
+        self._timing = timing
+        self._pending: set[PodKey] = set()
+        self._news = asyncio.Event()
+        self._last_news = 0.0
+        self._broken: set[NotifyFile] = set()
+
+    def create_files(self) -> None:
+        for file in self._files:
+            try:
+                file.touch()
+            except OSError as error:
+                raise UsageError(
+                    f"cannot create {file.path}: {error.strerror}; choose another path"
+                ) from None
+
+    def start_watching(self) -> None:
+        if self._files:
+            self._watch.on_change = self._note
+
+    def _note(self, key: PodKey) -> None:
+        if len(self._pending) < _MAX_PENDING:
+            self._pending.add(key)
+        self._last_news = monotonic()
+        self._news.set()
+
+    async def run(self) -> NoReturn:
+        while True:
+            await self._wait_for_work()
+            self._news.clear()
+            changed, self._pending = self._pending, set()
+            shown: set[PodKey] = set()
+            with suppress(CallError):
+                decision = await self._service.decision(monotonic() + self._timing.call)
+                shown = {key for key in changed if self._shows(decision, key)}
+            self._pending |= changed - shown
+            if shown:
+                self._signal()
+                await asyncio.sleep(self._timing.wake_gap)
+
+    async def _wait_for_work(self) -> None:
+        eager = monotonic() - self._last_news < _EAGER_SECONDS
+        poll = _EAGER_POLL if eager else _PATIENT_POLL
+        with suppress(TimeoutError):
+            async with asyncio.timeout(poll if self._pending else None):
+                await self._news.wait()
+
+    def _shows(self, decision: Decision, key: PodKey) -> bool:
+        outcome, pod = decision.by_key.get(key), self._watch.cache.pods.get(key)
+        listed_as_live = outcome is not None and outcome.status is not Status.TERMINATED
+        return listed_as_live == (pod is not None and not pod.terminated)
+
+    def _signal(self) -> None:
+        self.signals += 1
+        for file in self._files:
+            try:
+                file.touch()
+                self._broken.discard(file)
+            except OSError as error:
+                if file not in self._broken:
+                    self._broken.add(file)
+                    log.warning("cannot wake the exporter through %s: %s", file.path, error)

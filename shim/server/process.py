@@ -1,0 +1,184 @@
+"""The serving process: wires sources and server, takes the socket, and runs until stopped."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack, suppress
+from time import monotonic
+
+from shim import __version__
+from shim.core.corrections.decision import Options
+from shim.core.model.topology import Topology
+from shim.errors import FaultError, FormatError
+from shim.formats import documents
+from shim.formats.topology import parse_zones
+from shim.server.confirmations import Confirmations
+from shim.server.corrector import Corrector
+from shim.server.decision_log import DecisionLog
+from shim.server.handlers import Handlers
+from shim.server.listener import Address, Listener
+from shim.server.notifier import Notifier, notify_files
+from shim.server.service import PodResourcesService
+from shim.server.standby import is_listening
+from shim.server.startup import StartupGate
+from shim.server.upstream import Upstream
+from shim.settings import Settings
+from shim.sources import sysfs
+from shim.sources.apiserver import ApiServer
+from shim.sources.checkpoint_files import source_for
+from shim.sources.checkpoints import CheckpointCache
+from shim.sources.credentials import Credentials
+from shim.sources.kubelet import CallError, Kubelet
+from shim.sources.podwatch import PodWatch
+from shim.timing import Timing
+
+log = logging.getLogger(__name__)
+
+_Start = Callable[[str, Coroutine[None, None, object]], None]
+
+
+async def serve(settings: Settings, stop: asyncio.Event, timing: Timing) -> None:
+    async with (
+        ApiServer(Credentials.of(settings), settings.need_node_name()) as api,
+        Kubelet(settings.kubelet_socket) as kubelet,
+    ):
+        await _Process(settings, api, kubelet, timing).run(stop)
+
+
+class _Process:
+    def __init__(
+        self, settings: Settings, api: ApiServer, kubelet: Kubelet, timing: Timing
+    ) -> None:
+        self.settings = settings
+        self.timing = timing
+        self.options = Options.named(
+            settings.terminated, settings.match_scheduler, split_memory=settings.split_memory
+        )
+        self.watch = PodWatch(api, max_staleness=settings.max_staleness, timing=timing)
+        source = source_for(settings, timeout=timing.checkpoint_reader)
+        self.checkpoints = CheckpointCache(source) if source else None
+        self.confirmations = Confirmations(api, self.watch, timing)
+        self.decisions = DecisionLog(node=api.node)
+        self.upstream = Upstream(kubelet, timing)
+        corrector = Corrector(
+            watch=self.watch,
+            checkpoints=self.checkpoints,
+            confirmations=self.confirmations,
+            log=self.decisions,
+            options=self.options,
+        )
+        gate = StartupGate(self.watch, self.checkpoints, timing)
+        self.service = PodResourcesService(self.upstream, gate, corrector)
+        self.notifier = Notifier(notify_files(settings), self.service, self.watch, timing)
+        self.handlers = Handlers(self.service, self.upstream, timing)
+        address = Address(settings.listen, settings.socket_mode, settings.socket_group)
+        self.listener = Listener(address, self.handlers.new_server, timing)
+        self.before_serving: list[Callable[[], Coroutine[None, None, None]]] = []
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Things end in reverse, so the watch still runs while the last calls are answered."""
+        async with AsyncExitStack() as stack:
+            tasks: dict[asyncio.Task[object], str] = {}
+
+            def start(name: str, work: Coroutine[None, None, object]) -> None:
+                task = asyncio.create_task(work)
+                tasks[task] = name
+                stack.push_async_callback(_cancel, task)
+
+            if self.checkpoints:
+                stack.callback(self.checkpoints.source.close)
+            stack.callback(self.upstream.coalescer.close)
+            stack.callback(self.confirmations.close)
+            if self.settings.http:
+                await self._serve_http(stack, start, *self.settings.http)
+            self.notifier.create_files()
+            start("the pod watch", self.watch.run())
+            stack.push_async_callback(self.listener.close)
+            start("the listener", self._listen())
+            start("the notifier", self.notifier.run())
+            start("the wait for a signal", stop.wait())
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            if not stop.is_set():
+                task = done.pop()
+                error = None if task.cancelled() else task.exception()
+                if isinstance(error, FaultError):
+                    raise error
+                log.error("%s died", tasks[task], exc_info=error)
+                raise FaultError(f"{tasks[task]} died; restart the shim, and report its log")
+
+    async def _listen(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.settings.sync_timeout):
+                await self.watch.synced.wait()
+                while await self._reader_is_away():
+                    await asyncio.sleep(0.1)
+        reported = None
+        while (obstacle := await self._warm_up()) and is_listening(self.settings.listen):
+            if obstacle != reported:
+                log.warning("%s; leaving the socket to the instance that serves it", obstacle)
+                reported = obstacle
+            await asyncio.sleep(self.timing.socket_check)
+        if not self.watch.synced.is_set():
+            self.watch.report_unusable("did not arrive within --sync-timeout")
+        for step in self.before_serving:
+            await step()
+        self.notifier.start_watching()
+        await self.listener.publish()
+        log.info("podresources-shim %s serves %s", __version__, self.settings.listen)
+        await self.listener.keep()
+
+    async def _reader_is_away(self) -> bool:
+        if self.checkpoints:
+            await self.checkpoints.source.read()
+        return bool(self.checkpoints and self.checkpoints.source.away)
+
+    async def _warm_up(self) -> str | None:
+        """Confirm the dead before callers come. Return why they would not get a corrected reply."""
+        if not self.watch.usable:
+            return "pod phases are not known"
+        try:
+            await self.service.decision(monotonic() + 1.5 * self.timing.confirmation)
+        except CallError as error:
+            return error.details
+        if self.checkpoints and self.checkpoints.source.away:
+            return "the checkpoint reader does not answer"
+        patience = self.timing.call if is_listening(self.settings.listen) else 0
+        if not await self.confirmations.settle(timeout=patience):
+            return "terminated pods cannot be confirmed"
+        return None
+
+    async def _serve_http(self, stack: AsyncExitStack, start: _Start, host: str, port: int) -> None:
+        from shim.server import metrics, probes, sampler  # Memory that only --http should cost.
+
+        zones = sampler.ZoneSampler(self.service, self.decisions, self._topology(), self.timing)
+        state = metrics.State(
+            watch=self.watch,
+            confirmations=self.confirmations,
+            decisions=self.decisions,
+            notifier=self.notifier,
+            checkpoints=self.checkpoints,
+            handlers=self.handlers,
+            sampler=zones,
+            options=self.options,
+        )
+        recorder = metrics.Metrics(state)
+        self.handlers.observe = recorder.observe
+        await stack.enter_async_context(
+            probes.serve_http(
+                (host, port), lambda: self.listener.serving, recorder.registry, self.timing
+            )
+        )
+        self.before_serving.append(lambda: zones.read_allocatable(self.timing.confirmation / 2))
+        start("the zone sampler", zones.run())
+
+    def _topology(self) -> Topology:
+        """Only metrics need it. Without it they count CPUs under the zone "none"."""
+        try:
+            return parse_zones(documents.encode(sysfs.read_cpu_lists(self.settings.sysfs)))
+        except (OSError, FormatError):
+            return {}
+
+
+async def _cancel(task: asyncio.Task[object]) -> None:
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)

@@ -1,0 +1,68 @@
+"""Bounds the memory of replies that their callers have not read yet.
+
+grpc copies each reply, and keeps the copy until the caller has read it or its connection ends.
+Replies that were just sent share a small budget, and callers queue for it. One that stays unread
+moves to a larger budget, so that it does not keep other callers waiting.
+"""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+
+from grpc import StatusCode
+
+from shim import limits
+from shim.sources.kubelet import CallError
+
+_RECENT_BYTES = 8 * limits.MIB
+_TOTAL_BYTES = 48 * limits.MIB
+
+
+class SendBudget:
+    def __init__(self, *, patience: float) -> None:
+        self._patience = patience
+        self._unread: dict[object, tuple[float, int]] = {}  # Oldest first.
+        self._total = 0
+        self._last_progress = 0.0
+        self._queue = asyncio.Lock()
+        self._released = asyncio.Event()
+
+    async def reserve(self, size: int) -> Callable[[], None]:
+        """Return what to call once the reply is read or its call has ended."""
+        if self._total + size > _RECENT_BYTES and self._unread:
+            await self._wait_for_room(size)
+        token = object()
+        self._unread[token] = monotonic(), size
+        self._total += size
+        return lambda: self._release(token)
+
+    async def _wait_for_room(self, size: int) -> None:
+        arrived = monotonic()
+        async with self._queue:
+            while (recent := self._recent_bytes()) and recent + size > _RECENT_BYTES:
+                self._released.clear()
+                try:
+                    async with asyncio.timeout_at(
+                        max(arrived, self._last_progress) + self._patience
+                    ):
+                        await self._released.wait()
+                except TimeoutError:
+                    break
+            # Whoever has queued behind a stalled reader all this time is probably that reader.
+            stalled = monotonic() >= max(arrived, self._last_progress) + self._patience
+            if stalled or self._total + size > _TOTAL_BYTES:
+                raise CallError(
+                    StatusCode.RESOURCE_EXHAUSTED,
+                    "a client of the shim is not reading its replies; try again",
+                )
+
+    def _recent_bytes(self) -> int:
+        since = monotonic() - self._patience
+        return sum(size for sent, size in self._unread.values() if sent > since)
+
+    def _release(self, token: object) -> None:
+        sent, size = self._unread.pop(token)
+        self._total -= size
+        if monotonic() < sent + self._patience:
+            self._last_progress = monotonic()
+        self._released.set()

@@ -1,0 +1,52 @@
+"""Holds back the incomplete replies of a kubelet that has just started."""
+
+import logging
+from collections.abc import Sequence
+
+from shim.core.corrections import startup
+from shim.core.model.reply import Reply, parse_allocatable
+from shim.core.model.units import first_few
+from shim.server.upstream import StartingError
+from shim.sources.checkpoints import CheckpointCache
+from shim.sources.kubelet import Connection
+from shim.sources.podwatch import PodWatch
+from shim.timing import Timing
+
+log = logging.getLogger(__name__)
+
+
+class StartupGate:
+    def __init__(
+        self, watch: PodWatch, checkpoints: CheckpointCache | None, timing: Timing
+    ) -> None:
+        self._watch = watch
+        self._checkpoints = checkpoints
+        self._period = timing.kubelet_startup
+        self._logged: dict[str, Connection] = {}
+
+    def check_list(self, reply: Reply, connection: Connection) -> None:
+        if connection.kubelet_age < self._period and self._watch.usable:
+            absent = startup.unlisted_pods(reply, self._watch.cache.pods)
+            self._wait_for(absent, "running pods", connection)
+
+    async def check_allocatable(self, data: bytes, connection: Connection) -> bytes:
+        """An exporter that asks once would keep an answer without devices for good."""
+        if connection.kubelet_age < self._period and self._checkpoints:
+            saved = (await self._checkpoints.read()).checkpoints
+            absent = startup.unregistered_resources(parse_allocatable(data), saved)
+            self._wait_for(absent, "device resources", connection)
+        return data
+
+    def _wait_for(self, absent: Sequence[object], what: str, connection: Connection) -> None:
+        if not absent:
+            return
+        if self._logged.get(what) is not connection:
+            self._logged[what] = connection
+            log.info(
+                "the kubelet has just started; waiting up to %.0f s for it to list these %s: %s",
+                *(self._period - connection.kubelet_age, what, first_few(absent, 5)),
+            )
+        raise StartingError(
+            f"the kubelet has just started and does not list {len(absent)} of its {what} yet;"
+            " try again"
+        )

@@ -1,0 +1,54 @@
+"""What describes a node and the shim on it. cli/flags.py says where each value comes from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from shim.errors import UsageError
+from shim.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
+
+KUBELET_SOCKET = "/var/lib/kubelet/pod-resources/kubelet.sock"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    kubelet_socket: Path
+    listen: Path
+    socket_mode: int
+    socket_group: int | None
+    node_name: str | None
+    kubeconfig: str | None
+    context: str | None
+    as_user: str | None
+    terminated: str
+    match_scheduler: str
+    max_staleness: float
+    sync_timeout: float
+    kubelet_dir: Path | None
+    device_plugins_dir: Path | None
+    checkpoint_socket: Path | None
+    split_memory: bool
+    notify_file: Path | None
+    notify_dir: Path | None
+    sysfs: Path
+    cgroup_root: Path
+    http: tuple[str, int] | None
+    log_level: str
+    log_format: str
+
+    @property
+    def kubelet_root(self) -> Path | None:
+        """The kubelet's root, as given or as the place of its socket betrays it."""
+        if self.kubelet_dir or self.kubelet_socket.parent.name != "pod-resources":
+            return self.kubelet_dir
+        return self.kubelet_socket.parent.parent
+
+    def checkpoint_paths(self, root: Path) -> dict[CheckpointFile, Path]:
+        paths = {file: root / file.path for file in CHECKPOINTS}
+        if self.device_plugins_dir:
+            paths[DEVICES] = self.device_plugins_dir / paths[DEVICES].name
+        return paths
+
+    def need_node_name(self) -> str:
+        if not self.node_name:
+            raise UsageError("the node's name is not set; pass --node-name, or set NODE_NAME")
+        return self.node_name

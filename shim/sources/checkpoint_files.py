@@ -1,0 +1,145 @@
+"""The two ways to the bytes of the kubelet's checkpoints: the files, or the checkpoint reader."""
+
+import asyncio
+import stat
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import aiofiles
+
+from shim import limits
+from shim.checkpoint_reader import MISSING, OK, UNREADABLE, stamp_of
+from shim.errors import TooLargeError
+from shim.kubelet_files import CHECKPOINTS, CheckpointFile
+from shim.settings import Settings
+
+# File times move in kernel ticks and inodes are reused, so a file this young can change unseen.
+_SETTLED_NS = 50_000_000
+
+
+class Reading(NamedTuple):
+    state: str
+    stamp: str = "-"
+    data: bytes = b""
+    error: str = ""
+
+
+Readings = Mapping[CheckpointFile, Reading]
+
+
+class Source(Protocol):
+    away: bool  # There may be checkpoints, and nothing is there to ask.
+
+    async def read(self) -> Readings:
+        """The files as they are now."""
+
+    def name(self, file: CheckpointFile) -> str: ...
+
+    def close(self) -> None: ...
+
+
+def source_for(settings: Settings, *, timeout: float, guess_root: bool = False) -> Source | None:
+    if settings.checkpoint_socket and not settings.kubelet_dir:
+        return Reader(settings.checkpoint_socket, timeout=timeout)
+    root = settings.kubelet_root if guess_root else settings.kubelet_dir
+    return Files(settings.checkpoint_paths(root)) if root else None
+
+
+class Files:
+    away = False
+
+    def __init__(self, paths: Mapping[CheckpointFile, Path]) -> None:
+        self._paths = paths
+        self._settled: dict[CheckpointFile, Reading] = {}
+
+    async def read(self) -> Readings:
+        return {file: await self._read(file) for file in CHECKPOINTS}
+
+    def name(self, file: CheckpointFile) -> str:
+        return str(self._paths[file])
+
+    def close(self) -> None:
+        pass
+
+    async def _read(self, file: CheckpointFile) -> Reading:
+        stamp = "-"
+        try:
+            # Not through aiofiles: handing a stat to a thread costs many times the stat itself.
+            stamp = stamp_of(found := self._paths[file].stat())
+            if (known := self._settled.get(file)) and known.stamp == stamp:
+                return known
+            if not stat.S_ISREG(found.st_mode):  # Opening a pipe would never return.
+                return Reading(UNREADABLE, stamp, error="it is not a regular file")
+            if found.st_size > limits.OBJECT_BYTES:
+                return Reading(UNREADABLE, stamp, error=str(TooLargeError(limits.OBJECT_BYTES)))
+            settled = abs(time.time_ns() - found.st_ctime_ns) > _SETTLED_NS
+            reading = Reading(OK, stamp, await read_file(self._paths[file]))
+        except FileNotFoundError:
+            return Reading(MISSING)
+        except PermissionError:
+            return Reading(UNREADABLE, stamp, error="it is root's alone; run as root")
+        except OSError as error:
+            return Reading(UNREADABLE, stamp, error=str(error.strerror))
+        if settled:
+            self._settled[file] = reading
+        return reading
+
+
+async def read_file(path: Path) -> bytes:
+    async with aiofiles.open(path, "rb") as file:
+        return await file.read(limits.OBJECT_BYTES + 1)
+
+
+class Reader:
+    """A client of `serve-checkpoints`. Its one connection keeps that from stopping before we do."""
+
+    def __init__(self, socket: Path, *, timeout: float) -> None:
+        self.away = False
+        self._socket = socket
+        self._timeout = timeout
+        self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+        self._turn = asyncio.Lock()
+
+    async def read(self) -> Readings:
+        try:
+            async with asyncio.timeout(self._timeout), self._turn:
+                if self._streams and self._streams[0].at_eof():  # It has restarted since.
+                    self.close()
+                readings = await self._ask()
+            self.away = False
+            return readings
+        except (OSError, EOFError, ValueError) as error:
+            self.away = True
+            why = getattr(error, "strerror", None) or "no whole answer came in time"
+            reading = Reading(UNREADABLE, error=f"the checkpoint reader does not answer ({why})")
+            return dict.fromkeys(CHECKPOINTS, reading)
+
+    def name(self, file: CheckpointFile) -> str:
+        return f"{file.path} from {self._socket}"
+
+    def close(self) -> None:
+        if self._streams:
+            self._streams[1].close()
+            self._streams = None
+
+    async def _ask(self) -> Readings:
+        self._streams = self._streams or await asyncio.open_unix_connection(self._socket)
+        answers, requests = self._streams
+        try:
+            requests.write(b"?")
+            return {file: await _next_reading(answers) for file in CHECKPOINTS}
+        except BaseException:
+            self.close()  # A late answer would be taken for the next request's.
+            raise
+
+
+async def _next_reading(answers: asyncio.StreamReader) -> Reading:
+    state, stamp, size = (await answers.readline()).decode().split()
+    if state not in (OK, MISSING, UNREADABLE) or int(size) > limits.OBJECT_BYTES:
+        raise ValueError
+    data = await answers.readexactly(int(size))
+    return (
+        Reading(state, stamp, data) if state == OK else Reading(state, stamp, error=data.decode())
+    )

@@ -1,0 +1,80 @@
+"""The kubelet's checkpoints, kept parsed. A bad one turns off its own correction and no other."""
+
+import asyncio
+import logging
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from shim.checkpoint_reader import MISSING, OK, UNREADABLE
+from shim.core.model.checkpoints import Checkpoints, merge
+from shim.errors import FormatError
+from shim.formats import checkpoints
+from shim.kubelet_files import CHECKPOINTS, CheckpointFile
+from shim.sources.checkpoint_files import Reading, Source
+
+log = logging.getLogger(__name__)
+
+_LARGE = 2**17  # Parsing more than this would hold up other calls.
+
+
+class Current(NamedTuple):
+    checkpoints: Checkpoints
+    unreadable: Hashable  # Changes with each write to an unreadable file: it may be an admission.
+
+
+class _Parsed(NamedTuple):
+    reading: Reading
+    state: str
+    content: Checkpoints
+
+
+class CheckpointCache:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._parsed: dict[CheckpointFile, _Parsed] = {}
+        self._current = Current(Checkpoints(), ())
+        self._parsing = asyncio.Lock()
+
+    @property
+    def states(self) -> dict[str, str]:
+        return {f.name: self._parsed[f].state if self._parsed else MISSING for f in CHECKPOINTS}
+
+    async def read(self) -> Current:
+        """The checkpoints as they are now. A file is parsed again only when it has changed."""
+        readings = await self.source.read()
+        async with self._parsing:
+            parsed = {file: await self._parse(file, each) for file, each in readings.items()}
+            if any(parsed[file] is not self._parsed.get(file) for file in parsed):
+                unreadable = [
+                    p.reading.stamp if p.state == UNREADABLE else None for p in parsed.values()
+                ]
+                self._current = Current(
+                    merge(p.content for p in parsed.values()), tuple(unreadable)
+                )
+                self._parsed = parsed
+                if all(each.state == MISSING for each in parsed.values()):
+                    name = self.source.name(CHECKPOINTS[0])
+                    log.info("there is no checkpoint such as %s; is that the kubelet's root?", name)
+            return self._current
+
+    async def _parse(self, file: CheckpointFile, reading: Reading) -> _Parsed:
+        before = self._parsed.get(file)
+        if before and before.reading == reading:
+            return before
+        state, error, content = reading.state, reading.error, Checkpoints()
+        try:
+            if state == OK and len(reading.data) > _LARGE:
+                content = await asyncio.to_thread(checkpoints.parse, file, reading.data)
+            elif state == OK:
+                content = checkpoints.parse(file, reading.data)
+        except FormatError as refusal:
+            state, error = UNREADABLE, str(refusal)
+        was_unreadable = before is not None and before.state == UNREADABLE
+        if state == UNREADABLE and not was_unreadable:
+            log.warning(
+                "cannot use %s: %s; hidden %s is not added until it can be read",
+                *(self.source.name(file), error, file.name),
+            )
+        elif was_unreadable and state != UNREADABLE:
+            log.info("%s is no longer unreadable", self.source.name(file))
+        return _Parsed(reading, state, content)

@@ -1,0 +1,149 @@
+"""Fetches snapshots from the shim's pods through the exec API, with the caller's own rights."""
+
+import asyncio
+import io
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from http import HTTPStatus
+from typing import NamedTuple, TypeVar
+
+import aiohttp
+
+from shim import limits
+from shim.core.model.pods import PodKey
+from shim.errors import TooLargeError
+from shim.formats import cluster, documents, watch
+from shim.formats.cluster import Page, ShimPod
+from shim.formats.snapshot import DamagedError, Files
+from shim.sources import archive
+from shim.sources.apiserver import ApiError, Connection, pod_path, read
+from shim.sources.credentials import Pairs
+
+SHIM_SELECTOR = "app.kubernetes.io/name=podresources-shim"
+# For pods whose name label is overridden, or that run the shim as a sidecar.
+_MARKED_SELECTOR = "podresources-shim/container"
+_COMMAND = ("podresources-shim", "snapshot", "-")
+_PROTOCOL = "v4.channel.k8s.io"
+_STDOUT, _STDERR, _STATUS = 1, 2, 3
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+_PAGE_SIZE = "250"
+_TIMEOUT = 60.0
+
+T = TypeVar("T")
+
+
+class NodeError(Exception):
+    """Why one node gave no snapshot."""
+
+
+class Target(NamedTuple):
+    node: str
+    pod: ShimPod | None
+
+
+async def find_nodes(api: Connection, selector: str | None) -> list[Target]:
+    query = [("labelSelector", selector)] if selector else []
+    pages = _pages(api, "nodes", query, cluster.parse_names, _METADATA_ONLY)
+    names = sorted([name async for name in pages])
+    pods = await _find_shims(api, [])
+    return [Target(name, pods.get(name)) for name in names]
+
+
+async def find_node(api: Connection, name: str) -> Target:
+    pods = await _find_shims(api, [("fieldSelector", f"spec.nodeName={name}")])
+    return Target(name, pods.get(name))
+
+
+async def fetch_snapshot(api: Connection, target: Target, *, timeout: float) -> Files:
+    pod = target.pod
+    if pod is None:
+        raise NodeError(f"no pod of the shim is on it (with the label {SHIM_SELECTOR})")
+    if not pod.running:
+        raise NodeError(f"the shim's pod {pod.key} is not running")
+    try:
+        tar = await _exec(api, pod.key, pod.container, timeout)
+        return archive.read_tar(io.BufferedReader(tar))
+    except ApiError as error:
+        slow = error.status == HTTPStatus.REQUEST_TIMEOUT
+        late = f"{pod.key} sent no snapshot within {timeout:g} s; try a longer --timeout"
+        raise NodeError(late if slow else error) from None
+    except DamagedError as error:
+        raise NodeError(f"{pod.key} sent a damaged snapshot: {error}") from None
+
+
+async def _find_shims(api: Connection, query: Pairs) -> dict[str, ShimPod]:
+    """During a rollout a node has two. The one that is ready serves."""
+    found: dict[str, ShimPod] = {}
+    for selector in (SHIM_SELECTOR, f"{_MARKED_SELECTOR},{SHIM_SELECTOR.replace('=', '!=')}"):
+        pages = _pages(api, "pods", [("labelSelector", selector), *query], cluster.parse_shim_pods)
+        async for pod in pages:
+            found[pod.node] = max(found.get(pod.node, pod), pod, key=lambda p: (p.running, p.ready))
+    return found
+
+
+async def _pages(
+    api: Connection,
+    resource: str,
+    query: Pairs,
+    parse: Callable[[bytearray], Page[T]],
+    accept: str = "application/json",
+) -> AsyncIterator[T]:
+    token = None
+    while token != "":
+        paging = [("limit", _PAGE_SIZE), *([("continue", token)] if token else [])]
+        path = f"/api/v1/{resource}"
+        try:
+            async with api.request(
+                f"list {resource}", path, [*query, *paging], _TIMEOUT, accept
+            ) as r:
+                items, token = parse(await read(r, limits.POD_LIST_PAGE_BYTES))
+        except ApiError as error:
+            if error.status == HTTPStatus.FORBIDDEN:
+                raise ApiError(
+                    f"you lack the permission to list {resource} in the cluster"
+                ) from None
+            raise
+        for item in items:
+            yield item
+
+
+async def _exec(api: Connection, pod: PodKey, container: str, timeout: float) -> io.BytesIO:
+    query = [("container", container), ("stdout", "true"), ("stderr", "true")]
+    query += [("command", word) for word in _COMMAND]
+    streams = {number: io.BytesIO() for number in (_STDOUT, _STDERR, _STATUS)}
+    async with api.client("create pods/exec", timeout) as client:
+        try:
+            socket = await client.websocket(f"{pod_path(pod)}/exec", query, _PROTOCOL)
+        except aiohttp.WSServerHandshakeError as error:
+            raise _refusal(pod, error.status) from None
+        try:
+            async for message in socket:
+                if message.type is aiohttp.WSMsgType.BINARY and message.data[:1] in (
+                    b"\1",
+                    b"\2",
+                    b"\3",
+                ):
+                    streams[message.data[0]].write(message.data[1:])
+                if sum(stream.tell() for stream in streams.values()) > archive.MAX_BYTES:
+                    raise TooLargeError(archive.MAX_BYTES)
+        finally:
+            with suppress(TimeoutError):  # A node that hangs would not say goodbye either.
+                await asyncio.wait_for(socket.close(), 1)
+        if not streams[_STATUS].tell():
+            raise NodeError(f"the connection to {pod} broke before the snapshot was whole")
+        status = documents.decode(streams[_STATUS].getvalue(), watch.Status)
+    if status.reason or status.message:
+        last_words = streams[_STDERR].getvalue().decode(errors="replace").strip().splitlines()[-1:]
+        raise NodeError(
+            f"'snapshot' failed in {pod}: {''.join(last_words or [status.message or ''])[:300]}"
+        )
+    streams[_STDOUT].seek(0)
+    return streams[_STDOUT]
+
+
+def _refusal(pod: PodKey, status: int) -> NodeError:
+    if status == HTTPStatus.FORBIDDEN:
+        return NodeError(
+            f"you lack the permission to get and create pods/exec in namespace {pod.namespace}"
+        )
+    return NodeError(f"the API server answered {status} to an exec in {pod}; is its kubelet up?")

@@ -1,0 +1,225 @@
+"""Reads a live node into the files of a snapshot, in the order in which `serve` reads it.
+
+What cannot be read is noted with the mount or permission that it needs, and the rest goes on.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import replace
+from http import HTTPStatus
+
+from shim import api
+from shim.checkpoint_reader import MISSING, OK
+from shim.core.corrections.decision import Options, decide
+from shim.core.corrections.outcome import Status
+from shim.core.model.checkpoints import Checkpoints, merge
+from shim.core.model.pods import PodKey, Pods
+from shim.core.model.reply import Reply, parse_allocatable
+from shim.core.model.snapshot import (
+    ALLOCATABLE,
+    CGROUPS,
+    CPU_LAYOUT,
+    LIST,
+    NODE,
+    PODS,
+    PUBLISHED,
+    SERVED,
+    TOPOLOGY,
+    Snapshot,
+    checkpoint_name,
+)
+from shim.core.model.state import Lookup, NodeState
+from shim.errors import FormatError, UsageError
+from shim.formats import cgroups, checkpoints, documents, node, pods, snapshot, topology
+from shim.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
+from shim.settings import Settings
+from shim.sources import cgroupfs, sysfs
+from shim.sources.apiserver import AbsentError, ApiError, ApiServer, get_pod
+from shim.sources.checkpoint_files import source_for
+from shim.sources.credentials import Credentials
+from shim.sources.kubelet import CallError, call_once
+from shim.sources.podlist import list_pods
+from shim.sources.setup import TIMEOUT, SetupCheck
+
+_PARALLEL_GETS = 16
+
+
+async def collect(settings: Settings, *, check_setup: bool) -> snapshot.Files:
+    return await _Collector(settings, check_setup).run()
+
+
+class _Collector:
+    def __init__(self, settings: Settings, check_setup: bool) -> None:
+        self.settings = settings
+        self.check_setup = check_setup
+        self.setup = SetupCheck()
+        self.files: dict[str, bytes] = {}
+        self.missing: dict[str, str] = {}
+        self.state: NodeState | None = None
+
+    async def run(self) -> snapshot.Files:
+        reply = await self._read_kubelet()
+        saved = await self._read_checkpoints()
+        self.state = NodeState(reply, checkpoints=saved) if reply else None
+        self._read_host()
+        await self._read_api()
+        decision = decide(self.state, Options()) if self.state else None
+        if self.check_setup:
+            if served := await self.setup.try_shim(self.settings, decision):
+                self.files[SERVED] = served
+            self.setup.note_device_checkpoint(reply, self.files, self.missing)
+        unconfirmed = decision.listed_as(Status.UNCONFIRMED) if decision else []
+        facts = Snapshot(
+            name=self.settings.node_name or "",
+            settings={
+                name: getattr(self.settings, name) for name in ("terminated", "match_scheduler")
+            },
+            missing=self.missing,
+            unconfirmed=frozenset(str(outcome.entry.key) for outcome in unconfirmed),
+            problems=self.setup.problems if self.check_setup else None,
+        )
+        return {**self.files, snapshot.MANIFEST: snapshot.encode_manifest(facts, self.files)}
+
+    async def _read_kubelet(self) -> Reply | None:
+        name, reply = LIST, None
+        try:
+            data = await call_once(self.settings.kubelet_socket, api.LIST)
+            reply, self.files[LIST], name = snapshot.parse_reply(data), data, ALLOCATABLE
+            data = await call_once(self.settings.kubelet_socket, api.ALLOCATABLE)
+            parse_allocatable(data)
+            self.files[ALLOCATABLE] = data
+        except (CallError, FormatError) as error:
+            remedy = "run as root, with the kubelet's pod-resources directory mounted"
+            self.missing[name] = f"{error}; {remedy}, or pass --kubelet-socket"
+            self.setup.note(
+                "The kubelet's socket does not answer.", error, f"Start the kubelet; {remedy}."
+            )
+        return reply
+
+    async def _read_checkpoints(self) -> Checkpoints | None:
+        parts, absent = [], list(CHECKPOINTS)
+        if source := source_for(self.settings, guess_root=True, timeout=TIMEOUT):
+            with closing(source):
+                readings = await source.read()
+            absent = [file for file in CHECKPOINTS if readings[file].state == MISSING]
+            for file, reading in readings.items():
+                try:
+                    if reading.state != OK:
+                        raise FormatError(reading.error)
+                    parts.append(checkpoints.parse(file, reading.data))
+                    self.files[checkpoint_name(file)] = reading.data
+                except FormatError as error:
+                    self.missing[checkpoint_name(file)] = f"{file.path} is unreadable: {error}"
+        for file in absent:
+            self.missing[checkpoint_name(file)] = _why_absent(file, absent)
+        return merge(parts) if parts else None
+
+    def _read_host(self) -> None:
+        root = self.settings.sysfs
+
+        def read(
+            name: str, get: Callable[[], bytes], parse: Callable[[bytes], object], fix: str
+        ) -> None:
+            try:
+                parse(data := get())
+                self.files[name] = data
+            except (OSError, FormatError, UnicodeError) as error:
+                self.missing[name] = f"{error}; {fix}"
+
+        fix = "pass --sysfs"
+        read(
+            TOPOLOGY,
+            lambda: documents.encode(sysfs.read_cpu_lists(root)),
+            topology.parse_zones,
+            fix,
+        )
+        read(
+            CPU_LAYOUT,
+            lambda: documents.encode(sysfs.read_cpu_layout(root)),
+            topology.parse_layout,
+            fix,
+        )
+        read(
+            CGROUPS,
+            lambda: cgroupfs.read_cgroups(self.settings.cgroup_root).encode(),
+            lambda data: cgroups.parse(data.decode()),
+            "mount the host's cgroups, and pass --cgroup-root",
+        )
+
+    async def _read_api(self) -> None:
+        try:
+            name = self.settings.need_node_name()
+            async with ApiServer(Credentials.of(self.settings), name) as server:
+                await self._read_pods(server)
+                await self._read_node(server)
+                await self._read_published(server)
+        except UsageError as error:
+            self.missing |= dict.fromkeys((PODS, NODE, PUBLISHED), str(error))
+            self.setup.note("The API server cannot be asked.", error, "Run this in the shim's pod.")
+
+    async def _read_pods(self, server: ApiServer) -> None:
+        try:
+            found, version = await list_pods(server, "0", timeout=TIMEOUT)
+        except ApiError as error:
+            self.missing[PODS] = str(error)
+            self.setup.note_refusal("list", error)
+            return
+        if self.state:
+            self.state = await _with_lookups(server, self.state, found)
+            # A snapshot has no lookups of its own: it keeps the pods as the GETs found them.
+            found = found | {k: each.found for k, each in self.state.lookups.items() if each.found}
+        self.files[PODS] = pods.encode_list(found)
+        if self.check_setup:
+            await self.setup.try_verbs(server, found, version)
+
+    async def _read_node(self, server: ApiServer) -> None:
+        try:
+            self.files[NODE] = node.encode_node(
+                node.parse_node(await server.get_node(timeout=TIMEOUT))
+            )
+        except AbsentError:
+            self.missing[NODE] = why = f"the API server has no node named {server.node}"
+            self.setup.note("There is no such node.", why, "Correct --node-name.")
+        except (ApiError, FormatError) as error:
+            self.missing[NODE] = str(error)
+
+    async def _read_published(self, server: ApiServer) -> None:
+        try:
+            data = await server.get_published_topology(timeout=TIMEOUT)
+            self.files[PUBLISHED] = node.encode_published(node.parse_published(data))
+        except AbsentError:
+            self.missing[PUBLISHED] = (
+                "no exporter has published a NodeResourceTopology of this node"
+            )
+        except (ApiError, FormatError) as error:
+            no_kind = isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND
+            why = "the cluster has no NodeResourceTopology CRD of version v1alpha2"
+            self.missing[PUBLISHED] = why if no_kind else str(error)
+
+
+async def _with_lookups(server: ApiServer, state: NodeState, found: Pods) -> NodeState:
+    state = replace(state, pods=found)
+    unconfirmed = iter(decide(state, Options()).listed_as(Status.UNCONFIRMED))
+    lookups: dict[PodKey, Lookup] = {}
+
+    async def work() -> None:
+        for outcome in unconfirmed:
+            key = outcome.entry.key
+            with suppress(ApiError):
+                current = await get_pod(server, key, timeout=TIMEOUT / 5)
+                lookups[key] = Lookup(found[key].uid, outcome.entry.holdings, current)
+
+    await asyncio.gather(*(work() for _ in range(_PARALLEL_GETS)))
+    return replace(state, lookups=lookups)
+
+
+def _why_absent(file: CheckpointFile, absent: list[CheckpointFile]) -> str:
+    if len(absent) == len(CHECKPOINTS):
+        return f"{file.path} was not found; mount the kubelet's root, and pass --kubelet-dir"
+    if file is DEVICES:
+        return (
+            f"{file.path} was not found; pass --device-plugins-dir, which is"
+            " /var/lib/kubelet/device-plugins on the host whatever the kubelet's root"
+        )
+    return f"the kubelet has written no {file.path}"
