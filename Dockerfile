@@ -20,7 +20,7 @@ FROM ${BASE}
 # Python's own images ship the standard library without bytecode.
 RUN python3 -c "import compileall, re, sysconfig; compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2, rx=re.compile('/(test|tests|idlelib|site-packages)/'))"
 COPY --from=build /opt/shim /opt/shim
-ARG VERSION=0.1.0 REVISION SOURCE
+ARG VERSION REVISION SOURCE
 LABEL org.opencontainers.image.title="podresources-shim" \
       org.opencontainers.image.description="Serves the kubelet's podresources API, corrected." \
       org.opencontainers.image.version="${VERSION}" \

@@ -3,7 +3,7 @@ BIN := .venv/bin
 TOOLS := .tools/bin
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/$(TOOLS):$(PATH)
 
-.PHONY: demo test lint test-apiserver e2e bench stubs manifests drift lock
+.PHONY: demo test lint test-apiserver test-monitoring e2e bench mutants dist stubs manifests drift lock
 
 demo: .venv/runtime
 	$(BIN)/podresources-shim demo $(ARGS)
@@ -20,11 +20,15 @@ lint: .venv/dev
 test-apiserver: .venv/dev $(TOOLS)/helm
 	$(BIN)/pytest --timeout=900 tests/apiserver $(ARGS)
 
-KUBERNETES ?= 1.31.4 1.34.3
+test-monitoring: .venv/dev $(TOOLS)/helm
+	tests/monitoring/install-tools $(TOOLS)
+	$(BIN)/pytest tests/monitoring $(ARGS)
+
+KUBERNETES ?= 1.24.3 1.25.3 1.29.4 1.30.3 1.31.4 1.32.3 1.33.4 1.34.3
 e2e: .venv/dev $(TOOLS)/helm
 	tests/e2e/build-image build/image.tar
 	for version in $(KUBERNETES); do \
-	  LAB_VERSION=$$version $(BIN)/pytest --timeout=1500 -v tests/e2e $(ARGS) || exit; \
+	  LAB_VERSION=$$version $(BIN)/pytest --timeout=2400 -v tests/e2e $(ARGS) || exit; \
 	done
 
 bench: .venv/dev
@@ -35,17 +39,35 @@ stubs: .venv/dev
 	$(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=$(OUT) --mypy_out=quiet:$(OUT) \
 	  protos/shim/api/*.proto
 
-manifests: $(TOOLS)/helm
-	mkdir -p $(OUT)/deploy/kustomize/base
-	$(TOOLS)/helm template podresources-shim deploy/helm --namespace podresources-shim \
-	  > $(OUT)/deploy/kustomize/base/rendered.yaml
+RENDER := $(TOOLS)/helm template podresources-shim deploy/helm --namespace podresources-shim
+RENDERED := deploy/kustomize/base/rendered.yaml deploy/kustomize/rte-sidecar/sidecar.yaml
+manifests: .venv/runtime $(TOOLS)/helm
+	mkdir -p $(addprefix $(OUT)/,$(dir $(RENDERED)))
+	$(RENDER) > $(OUT)/deploy/kustomize/base/rendered.yaml
+	$(RENDER) --set notify.rte=true,matchScheduler=dedicated | $(BIN)/python deploy/render_sidecar.py \
+	  > $(OUT)/deploy/kustomize/rte-sidecar/sidecar.yaml
 
-# Fails if the committed stubs or the kustomize base differ from what their sources give.
+# Fails if the committed stubs or manifests differ from what their sources give.
 drift:
 	rm -rf build/drift && mkdir -p build/drift
 	$(MAKE) stubs manifests OUT=build/drift
 	diff -r -x __init__.py -x __pycache__ build/drift/shim/api shim/api
-	diff build/drift/deploy/kustomize/base/rendered.yaml deploy/kustomize/base/rendered.yaml
+	for file in $(RENDERED); do diff build/drift/$$file $$file || exit; done
+
+VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' shim/__init__.py)
+IMAGE := localhost/podresources-shim:$(VERSION)
+IMAGE_ARCHIVE := dist/podresources-shim-$(VERSION)-image.tar
+dist: .venv/runtime $(TOOLS)/helm
+	rm -rf dist
+	$(BIN)/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir dist .
+	$(TOOLS)/helm package deploy/helm --version $(VERSION) --app-version $(VERSION) --destination dist
+	if docker info >/dev/null 2>&1; then \
+	  docker build --build-arg VERSION=$(VERSION) --tag $(IMAGE) . && docker save --output $(IMAGE_ARCHIVE) $(IMAGE); \
+	else \
+	  echo "No Docker engine: building with buildah, on a base made from Debian's packages."; \
+	  tests/e2e/build-image $(IMAGE_ARCHIVE) $(IMAGE); \
+	fi
+	cd dist && sha256sum * > SHA256SUMS
 
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 lock:

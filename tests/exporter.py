@@ -1,4 +1,4 @@
-"""An exporter's arithmetic, written apart from the shim's so that it can judge it."""
+"""An exporter's arithmetic, written apart from the shim's so that it can test it."""
 
 from collections import Counter
 
@@ -22,3 +22,16 @@ def _count(holder, zone_of):
         for node in block.topology.nodes:
             counts[node.ID, block.memory_type] += block.size
     return counts
+
+
+def fingerprinted(pods, method):
+    """The pods that it puts in its fingerprint."""
+
+    def is_exclusive(pod):
+        return any(
+            container.cpu_ids
+            or any(each.topology.nodes for each in (*container.memory, *container.devices))
+            for container in pod.containers
+        )
+
+    return sorted((pod.namespace, pod.name) for pod in pods if method == "all" or is_exclusive(pod))

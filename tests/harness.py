@@ -144,7 +144,7 @@ async def running(flags, timing=QUICK, *, wait=True, **more):
     task = asyncio.create_task(serve(settings, stop, timing))
     try:
         async with Client(settings.listen, port) as client:
-            client.task = task
+            client.task, client.stop = task, stop
             if wait:
                 await eventually(lambda: task.done() or is_listening(settings.listen))
             yield client
@@ -218,3 +218,32 @@ async def polling(call, interval=0.005):
     finally:
         done = True
         await task
+
+
+@asynccontextmanager
+async def never_reading(path, *, calls):
+    """An HTTP/2 client that asks for Lists and grants no window for their replies."""
+
+    def frame(kind, flags, stream, payload):
+        return len(payload).to_bytes(3) + bytes([kind, flags]) + stream.to_bytes(4) + payload
+
+    fields = {
+        ":method": "POST",
+        ":scheme": "http",
+        ":path": api.LIST,
+        ":authority": "localhost",
+        "content-type": "application/grpc",
+        "te": "trailers",
+    }
+    headers = "".join(f"\0{chr(len(k))}{k}{chr(len(v))}{v}" for k, v in fields.items()).encode()
+    stream, writer = await asyncio.open_unix_connection(path)
+    no_window = frame(4, 0, 0, b"\0\4" + bytes(4))
+    writer.write(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + no_window)
+    await stream.read(9)
+    writer.write(frame(4, 1, 0, b""))
+    for number in range(1, 2 * calls, 2):
+        writer.write(frame(1, 4, number, headers) + frame(0, 1, number, bytes(5)))
+    try:
+        yield stream
+    finally:
+        writer.close()

@@ -3,9 +3,13 @@
 import asyncio
 import json
 import os
+import ssl
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
+
+import aiohttp
+import yaml
 
 from tests.harness import ROOT, process
 
@@ -13,6 +17,7 @@ SCRIPT = ROOT / "tests/e2e/lab"
 DIRECTORY = Path(os.environ.get("LAB", "/tmp/numa-lab"))
 KUBECONFIG = DIRECTORY / "kubeconfig"
 VERSION = os.environ.get("LAB_VERSION", "1.31.4")
+MINOR = int(VERSION.split(".")[1])
 NODE = "numa-node"
 NAMESPACE = "podresources-shim"
 CHART = ROOT / "deploy/helm"
@@ -60,6 +65,43 @@ async def helm(*words, **options):
     return await run("helm", f"--kubeconfig={KUBECONFIG}", f"-n{NAMESPACE}", *words, **options)
 
 
+def admin():
+    """An HTTP session with the API server, for what kubectl is too slow for."""
+    config = yaml.safe_load(KUBECONFIG.read_text())
+    context = ssl.create_default_context(cafile=DIRECTORY / "tls.crt")
+    return aiohttp.ClientSession(
+        config["clusters"][0]["cluster"]["server"],
+        headers={"Authorization": f"Bearer {config['users'][0]['user']['token']}"},
+        connector=aiohttp.TCPConnector(ssl=context),
+        timeout=aiohttp.ClientTimeout(),
+        raise_for_status=True,
+    )
+
+
+def definition(group, kind, plural, scope, version="v1"):
+    """Another project's kind, with an open schema."""
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    served = {"name": version, "served": True, "storage": True}
+    approval = {"api-approved.kubernetes.io": "unapproved, for tests only"}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}", "annotations": approval},
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{**served, "schema": {"openAPIV3Schema": schema}}],
+        },
+    }
+
+
+async def define_topologies():
+    kind, plural = "NodeResourceTopology", "noderesourcetopologies"
+    await apply(definition("topology.node.k8s.io", kind, plural, "Cluster", "v1alpha2"))
+    await kubectl("wait", "crd", "--all", "--for=condition=Established")
+
+
 def container(script=None, *, name="app", **limits):
     command = {"command": ["sh", "-c", script]} if script else {}
     return {"name": name, "image": "lab.test/busybox:1", "resources": {"limits": limits}, **command}
@@ -67,7 +109,8 @@ def container(script=None, *, name="app", **limits):
 
 def pod_spec(app, **more):
     """Bound to the node from the start, so that the kubelet alone decides on it."""
-    return {"containers": [app], "nodeName": NODE, "restartPolicy": "Never", **more}
+    quick = {"hostNetwork": True, "automountServiceAccountToken": False}  # Under emulation.
+    return {"containers": [app], "nodeName": NODE, "restartPolicy": "Never", **quick, **more}
 
 
 def pod(name, app=None, **more):

@@ -1,19 +1,27 @@
+nameOverride: ""
+fullnameOverride: ""
+commonLabels: {} # On every object, and on the pods.
+
 image:
   # Build the Dockerfile and push it where your nodes can pull it. The default resolves nowhere,
   # so that no node runs a stranger's image of the same name.
   repository: localhost/podresources-shim
   tag: "" # The chart's appVersion if empty.
+  digest: "" # sha256:..., which then decides what is pulled.
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# k0s: /var/lib/k0s/kubelet. MicroK8s: /var/snap/microk8s/common/var/lib/kubelet.
+# deploy/distributions/ has values for the distributions that differ.
 kubeletRoot: /var/lib/kubelet
+devicePluginsDir: /var/lib/kubelet/device-plugins # The kubelet writes here whatever its root is.
 
 socket:
   directory: "" # On the host. KUBELET_ROOT/pod-resources-shim if empty.
   mode: "0600"
   group: null # A number, for exporters that do not run as root.
 
+# The informerMode of your NodeResourceTopologyMatch plugin: dedicated (its default) or shared.
+matchScheduler: "off"
 terminated: omit # Or empty, or keep for a dry run.
 maxStaleness: 5m
 syncTimeout: 10s
@@ -22,10 +30,14 @@ logFormat: text
 port: 9440 # Probes and metrics.
 
 checkpoints:
-  # Mounts the kubelet's root read-only, to add what init containers and sidecars hold.
+  # Adds what init containers and sidecars hold. A second container, with no token and no port,
+  # mounts the kubelet's root read-only and hands the shim three files of it.
   enabled: true
-  # Directories of that root that the shim must not see. Each has to exist on the node.
-  cover: [pods, plugins, pki]
+  # Directories of that root that not even that container sees. Each has to exist on the node.
+  cover: [pods, plugins]
+  resources:
+    requests: {cpu: 1m, memory: 16Mi}
+    limits: {memory: 64Mi}
 splitMemory: false
 
 # Files beside the socket that wake an exporter.
@@ -33,17 +45,28 @@ notify:
   rte: false # SOCKET_DIRECTORY/notify
   nfd: false # SOCKET_DIRECTORY/nfd/
 
-# Mounts the host's cgroups read-only, for two checks of `doctor`.
+# Mounts the host's cgroups read-only, for three checks of `doctor`.
 hostCgroups: true
 
 rbac:
-  create: true # If false, the pod gets no token either.
+  create: true
+  useSCC: "" # On OpenShift, the SecurityContextConstraints that the pods may use.
+serviceAccount:
+  create: true
+  name: "" # The release's name if empty.
+  annotations: {}
+  automountToken: null # Whether the shim's container gets a token. As rbac.create if null.
 
 # With no CPU limit the pod is Burstable, and takes no exclusive CPUs or memory itself.
 # docs/performance.md has the measurements.
 resources:
   requests: {cpu: 10m, memory: 80Mi}
   limits: {memory: 256Mi}
+
+# Merged over uid 0 and the default seccomp profile. SELinux options go here.
+podSecurityContext: {}
+# Merged over no capabilities, no escalation and a read-only root, in both containers.
+securityContext: {}
 
 priorityClassName: system-node-critical
 nodeSelector:
@@ -52,17 +75,38 @@ tolerations:
   - operator: Exists
 affinity: {}
 maxSurge: 10%
+updateStrategy: {} # Replaces the surge. Without one, each node has a moment with no socket.
+minReadySeconds: 0
 podLabels: {}
 podAnnotations: {}
-extraEnv: []
+extraEnv: [] # These three go to the shim's container alone.
 extraVolumes: []
 extraVolumeMounts: []
+
+networkPolicy:
+  enabled: false
+  from: [] # The peers that may reach the metrics. With none, only the kubelet's probes get in.
 
 # Both need the Prometheus operator's CRDs.
 podMonitor:
   enabled: false
   interval: 30s
   labels: {}
+  relabelings: [] # After the one that sets the label `node`.
+  metricRelabelings: []
 alerts:
   enabled: false
   labels: {}
+  severity: {} # By the alert's name, as in PodresourcesShimDown: critical. The rest are warnings.
+  runbookUrl: docs/troubleshooting.md # Where your copy of that page is served.
+  job: "" # The job that scrapes the shims. The PodMonitor's if empty.
+  # PromQL for the nodes that should have a shim. If empty, each Linux node of kube-state-metrics
+  # or, with your own nodeSelector or affinity, each of them that had one within a day.
+  nodes: ""
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  namespace: "" # The release's if empty.
+  labels: {grafana_dashboard: "1"}
+  annotations: {}

@@ -1,4 +1,5 @@
-# For the scheduler of kubernetes-sigs/scheduler-plugins.
+# For the scheduler of kubernetes-sigs/scheduler-plugins, with its cache on and otherwise as shipped.
+# That means informerMode Dedicated, so install the shim with matchScheduler=dedicated.
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 profiles:
@@ -11,5 +12,3 @@ profiles:
       - name: NodeResourceTopologyMatch
         args:
           cacheResyncPeriodSeconds: 5
-          cache:
-            informerMode: Shared # Dedicated counts terminated pods, and so never matches the shim.

@@ -60,8 +60,12 @@ def _looking() -> Iterator[None]:
 
 
 def _check_new_socket(flag: str, path: Path, settings: Settings) -> None:
-    registration = [root / DEVICE_PLUGINS / "kubelet.sock" for root in _roots(settings)]
-    for socket in (settings.kubelet_socket, Path(KUBELET_SOCKET), *registration):
+    sockets = [
+        root / directory / "kubelet.sock"
+        for root in _roots(settings)
+        for directory in (DEVICE_PLUGINS, "pod-resources")
+    ]
+    for socket in (settings.kubelet_socket, *sockets):
         if _same_place(path, socket):
             raise UsageError(
                 f"{flag} {path} is the kubelet's own socket; choose a path in another directory"

@@ -16,12 +16,22 @@ from shim.formats import documents
 MAX_BYTES = limits.MIB
 _MAX_PODS = _MAX_CONTAINERS = 100
 _MAX_FIELDS = 100_000  # YAML's aliases can make a small file endless.
-_MAX_DEPTH = 12
+_MAX_BRACKETS = 100
+_MAX_DEPTH = 12  # At which a pod template is looked for.
 _BUILT_IN = ("cpu", "memory", "ephemeral-storage")
 _WORKLOADS = {
     *("Pod", "PodTemplate", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"),
     *("ReplicationController", "Job", "CronJob"),
 }
+
+
+class _Loader(yaml.SafeLoader):
+    def fetch_flow_collection_start(self, token: Any) -> None:
+        if self.flow_level >= _MAX_BRACKETS:  # Each open bracket slows the scanner down.
+            raise FormatError(
+                f"it is nested past the limit of {_MAX_BRACKETS} levels", fix="flatten it"
+            )
+        super().fetch_flow_collection_start(token)
 
 
 def parse(data: bytes) -> list[Pod]:
@@ -49,11 +59,13 @@ def _load(data: bytes) -> list[Any]:
         text = documents.as_utf8(data).decode()
         # JSON is YAML but for its tabs, which inside a string are escaped.
         text = text.expandtabs(1) if text.lstrip().startswith(("{", "[")) else text
-        return list(yaml.safe_load_all(text))
+        return list(yaml.load_all(text, _Loader))
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}" if error.problem_mark else "it"
         fix = "check its indentation, which must be of spaces, and its quotes"
         raise FormatError(f"{line} is not valid YAML: {error.problem}", fix=fix) from None
+    except FormatError:
+        raise
     except (yaml.YAMLError, ValueError, RecursionError):
         raise FormatError("it is not YAML or JSON text", fix="save it as UTF-8") from None
 

@@ -40,17 +40,17 @@ class Listener:
         self._timing = timing
         self._server: grpc.aio.Server | None = None
         self._identity: os.stat_result | None = None
-        self._retiring: set[asyncio.Task[None]] = set()
+        self._retiring: dict[asyncio.Task[None], os.stat_result] = {}
 
     @property
     def serving(self) -> bool:
         return self._identity is not None
 
     async def publish(self) -> None:
-        if self._server:
+        if self._server and self._identity:
             task = asyncio.create_task(self._retire(self._server))
-            self._retiring.add(task)
-            task.add_done_callback(self._retiring.discard)
+            self._retiring[task] = self._identity
+            task.add_done_callback(self._retiring.pop)
         self._server = self._new_server()
         try:
             await self._bind(self._server)
@@ -102,7 +102,7 @@ class Listener:
 
     async def _give_path_to(self, others: list[Path]) -> None:
         for other in others:
-            if self._identity and os.path.samestat(other.lstat(), self._identity):
+            if self._is_ours(other):
                 other.unlink()
             elif await self._answers(other):
                 other.rename(self._path)
@@ -148,6 +148,10 @@ class Listener:
                 self._identity = identity
             finally:
                 temporary.unlink(missing_ok=True)
+
+    def _is_ours(self, link: Path) -> bool:
+        found, ours = link.lstat(), (self._identity, *self._retiring.values())
+        return any(each and os.path.samestat(found, each) for each in ours)
 
     def _owns_path(self) -> bool:
         with suppress(OSError):

@@ -7,6 +7,7 @@ moves to a larger budget, so that it does not keep other callers waiting.
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 
 from grpc import StatusCode
@@ -39,26 +40,27 @@ class SendBudget:
     async def _wait_for_room(self, size: int) -> None:
         arrived = monotonic()
         async with self._queue:
-            while (recent := self._recent_bytes()) and recent + size > _RECENT_BYTES:
+            while (recent := self._recent()) and size + sum(recent.values()) > _RECENT_BYTES:
                 self._released.clear()
-                try:
-                    async with asyncio.timeout_at(
-                        max(arrived, self._last_progress) + self._patience
-                    ):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(min(recent) + self._patience):
                         await self._released.wait()
-                except TimeoutError:
-                    break
-            # Whoever has queued behind a stalled reader all this time is probably that reader.
-            stalled = monotonic() >= max(arrived, self._last_progress) + self._patience
-            if stalled or self._total + size > _TOTAL_BYTES:
+            if self._came_with_a_stalled_reader(arrived) or self._total + size > _TOTAL_BYTES:
                 raise CallError(
                     StatusCode.RESOURCE_EXHAUSTED,
                     "a client of the shim is not reading its replies; try again",
                 )
 
-    def _recent_bytes(self) -> int:
+    def _recent(self) -> dict[float, int]:
         since = monotonic() - self._patience
-        return sum(size for sent, size in self._unread.values() if sent > since)
+        return {sent: size for sent, size in self._unread.values() if sent > since}
+
+    def _came_with_a_stalled_reader(self, arrived: float) -> bool:
+        """Callers cannot be told apart, but a burst is probably all from one."""
+        since = max(arrived - self._patience / 4, self._last_progress)
+        return any(
+            since < sent <= monotonic() - self._patience for sent, _ in self._unread.values()
+        )
 
     def _release(self, token: object) -> None:
         sent, size = self._unread.pop(token)

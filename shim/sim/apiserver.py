@@ -43,7 +43,6 @@ class ApiServer:
         self.token = "simulated"
         self.allowed = {"get", "list", "watch", "get nodes", "get noderesourcetopologies"}
         self.intercept: Interceptor | None = None
-        self.more_routes: list[web.RouteDef] = []
         self.requests: Counter[str] = Counter()
         self.nodes: dict[str, Document] = {}
         self.topologies: dict[str, Document] | None = None  # None without the CRD.
@@ -63,7 +62,6 @@ class ApiServer:
         app.router.add_get("/api/v1/namespaces/{namespace}/pods/{name}", self._get_pod)
         app.router.add_get("/api/v1/nodes/{node}", self._get_node)
         app.router.add_get(_TOPOLOGIES + "/{topology}", self._get_topology)
-        app.add_routes(self.more_routes)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self.port).start()

@@ -64,7 +64,8 @@ class Node:
     def reject(self, pod: Pod, reason: str) -> Pod:
         pod.phase, pod.rejection = "Failed", reason
         self.listed[pod.namespace, pod.name] = pod
-        return self._publish(pod)
+        self.api.put(render.pod_object(pod, NAME))
+        return pod
 
     def finish(self, pod: Pod, phase: str = "Succeeded") -> Pod:
         pod.phase = phase

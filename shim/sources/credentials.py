@@ -9,7 +9,7 @@ import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote, urlencode, urlsplit
 
 import aiohttp
@@ -49,7 +49,8 @@ class Client:
         self, path: str, query: Pairs, protocol: str
     ) -> aiohttp.ClientWebSocketResponse:
         request = await self._prepare(path, query, "*/*")
-        return await self._session.ws_connect(protocols=[protocol], decode_text=True, **request)
+        socket = await self._session.ws_connect(protocols=[protocol], **request)
+        return cast(aiohttp.ClientWebSocketResponse, socket)
 
     async def close(self) -> None:
         await self._session.close()

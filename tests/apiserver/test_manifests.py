@@ -27,26 +27,11 @@ VARIANTS = {
 def _other_projects_kinds():
     """With open schemas: of these three kinds, only the metadata is checked."""
 
-    def definition(group, kind, plural, scope):
-        schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-        version = {"name": "v1", "served": True, "storage": True}
-        return {
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": {"name": f"{plural}.{group}"},
-            "spec": {
-                "group": group,
-                "scope": scope,
-                "names": {"kind": kind, "plural": plural},
-                "versions": [{**version, "schema": {"openAPIV3Schema": schema}}],
-            },
-        }
-
     scc = "SecurityContextConstraints"
     definitions = (
-        definition("monitoring.coreos.com", "PodMonitor", "podmonitors", "Namespaced"),
-        definition("monitoring.coreos.com", "PrometheusRule", "prometheusrules", "Namespaced"),
-        definition("security.openshift.io", scc, scc.lower(), "Cluster"),
+        lab.definition("monitoring.coreos.com", "PodMonitor", "podmonitors", "Namespaced"),
+        lab.definition("monitoring.coreos.com", "PrometheusRule", "prometheusrules", "Namespaced"),
+        lab.definition("security.openshift.io", scc, scc.lower(), "Cluster"),
     )
     asyncio.run(lab.apply(*definitions))
     asyncio.run(lab.kubectl("wait", "crd", "--all", "--for=condition=Established"))

@@ -3,11 +3,7 @@
 import asyncio
 import random
 import shutil
-import ssl
 import time
-
-import aiohttp
-import yaml
 
 from shim.sim.node import simulate
 from tests import lab
@@ -20,7 +16,7 @@ async def phase_change():
         print("not measured: the lab's API server needs micromamba")
         return
     with lab.started("api"):
-        async with rig.full_node(250) as node, _admin() as admin:
+        async with rig.full_node(250) as node, lab.admin() as admin:
             pods = "/api/v1/namespaces/default/pods"
             await admin.delete(pods, params={"gracePeriodSeconds": 0})
             for each in node.managers.pods:
@@ -40,17 +36,6 @@ async def phase_change():
                         assert time.perf_counter() < written + 10, "the pod is never dropped"
                     delays.append(time.perf_counter() - written)
     print(f"from the API server's write to a corrected reply: {rig.percentiles(delays)}")
-
-
-def _admin():
-    config = yaml.safe_load(lab.KUBECONFIG.read_text())
-    context = ssl.create_default_context(cafile=lab.DIRECTORY / "tls.crt")
-    return aiohttp.ClientSession(
-        config["clusters"][0]["cluster"]["server"],
-        headers={"Authorization": f"Bearer {config['users'][0]['user']['token']}"},
-        connector=aiohttp.TCPConnector(ssl=context),
-        raise_for_status=True,
-    )
 
 
 async def restart_and_wake(times=40):

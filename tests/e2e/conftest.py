@@ -3,21 +3,27 @@ import asyncio
 import pytest
 
 from tests import lab
-from tests.e2e.steps import install, wait
-from tests.harness import Client
+from tests.e2e.steps import clear, install, wait
+from tests.harness import ROOT, Client
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _cluster():
     with lab.started("up"):
-        asyncio.run(install())
+        asyncio.run(_prepare())
         yield
+
+
+async def _prepare():
+    await lab.lab("load", ROOT / "build/image.tar")
+    await lab.kubectl("apply", "-k", "deploy/kustomize/namespace")
+    await install()
 
 
 @pytest.fixture(autouse=True)
 async def _empty_node():
     yield
-    await lab.kubectl("delete", "jobs,pods,secrets", "--all", "--cascade=foreground")
+    await clear()
 
 
 @pytest.fixture

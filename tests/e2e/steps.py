@@ -3,20 +3,56 @@
 from functools import partial
 
 from tests import exporter, lab
-from tests.harness import ROOT, eventually
+from tests.harness import Client, eventually
 
 CPUS = {0: range(8), 1: range(8, 16)}
 DAEMONSET = ("-n", lab.NAMESPACE, "ds/podresources-shim")
 
-wait = partial(eventually, timeout=600, interval=1)
+IMAGE = "--set=image.repository=lab.test/podresources-shim,image.tag=e2e"
+VF = "example.com/vf"
+
+wait = partial(eventually, timeout=600, interval=0.5)
 
 
-async def install():
-    await lab.lab("load", ROOT / "build/image.tar")
-    await lab.kubectl("apply", "-k", "deploy/kustomize/namespace")
-    image = "image.repository=lab.test/podresources-shim,image.tag=e2e"
-    await lab.helm("upgrade", "--install", "podresources-shim", lab.CHART, "--set", image)
+async def install(*options, chart=lab.CHART):
+    await lab.helm("upgrade", "--install", "podresources-shim", chart, IMAGE, *options)
+    await rolled_out()
+
+
+async def rolled_out():
     await lab.kubectl("rollout", "status", *DAEMONSET, "--timeout=10m")
+
+    async def pods():
+        return len(await shim_pods())
+
+    await wait(pods, 1)
+
+
+async def uninstall():
+    await lab.helm("uninstall", "podresources-shim")
+    await wait(shim_pods, [])
+
+
+async def restart_kubelet(change):
+    """Run a shell command on the node while its kubelet is down."""
+    await lab.lab("stop", "kubelet")
+    await lab.lab("exec", f"while pidof kubelet; do sleep 0.2; done; {change}")
+    await lab.lab("start", "kubelet")
+    async with Client(lab.DIRECTORY / "kubelet.sock") as kubelet:
+
+        async def devices():
+            return len((await kubelet.allocatable()).devices)
+
+        await wait(devices, 8)
+
+    async def advertised():
+        return (await lab.get("node", lab.NODE))["status"]["allocatable"].get(VF)
+
+    await wait(advertised, "8")
+
+
+async def clear():
+    await lab.kubectl("delete", "jobs,pods,secrets", "--all", "--cascade=foreground")
 
 
 async def settled(pod, *phases):
@@ -57,5 +93,5 @@ async def shim_pods():
     return (await lab.get("pods", "-n", lab.NAMESPACE))["items"]
 
 
-async def in_shim(*words, **options):
-    return await lab.kubectl("exec", *DAEMONSET, "--", *words, **options)
+async def in_shim(*words, container="shim", **options):
+    return await lab.kubectl("exec", *DAEMONSET, "-c", container, "--", *words, **options)

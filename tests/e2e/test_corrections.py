@@ -6,11 +6,11 @@ from datetime import datetime
 import pytest
 
 from tests import lab
-from tests.e2e.steps import complete, free, names, settled, shim_pods, start, wait, workloads
+from tests.e2e.steps import VF, complete, free, names, settled, shim_pods, start, wait, workloads
 from tests.harness import failure, polling
 from tests.lab import container
 
-LISTS_TERMINATED_PODS = int(lab.VERSION.split(".")[1]) < 34
+LISTS_TERMINATED_PODS = lab.MINOR < 34
 
 
 async def test_a_finished_job_is_gone_from_the_shims_list(kubelet, shim):
@@ -51,6 +51,17 @@ async def test_the_kubelet_admits_exactly_what_the_shim_says_is_free(kubelet, sh
     await start("exact", container(cpu=str(zone["cpu"]), memory=str(zone["memory"])))
 
 
+async def test_devices_that_only_an_init_container_holds_are_not_free(kubelet, shim):
+    for name in ("first", "second"):
+        init = container("true", name="init", cpu="100m", memory="64Mi", **{VF: "3"})
+        await start(name, container(cpu="100m", memory="64Mi", **{VF: "1"}), initContainers=[init])
+    assert [zone[VF] for zone in (await free(kubelet)).values()] == [3, 3]
+    assert [zone[VF] for zone in (await free(shim)).values()] == [1, 1]
+    greedy = lab.pod("one-more", container(**{VF: "2"}))
+    assert (await settled(greedy, "Running", "Failed")).get("reason") == "TopologyAffinityError"
+    await start("exact", container(**{VF: "1"}))
+
+
 async def test_no_running_pod_is_missing_while_a_job_churns(shim):
     before = time.monotonic()
     node_time = int(await lab.lab("exec", "date +%s"))
@@ -84,4 +95,4 @@ async def test_a_pod_that_eats_memory_is_dropped_and_the_shim_lives(shim, limits
     assert status.get("reason") == "Evicted" or killed["exitCode"] == 137, status
     await wait(lambda: names(shim), [])
     (pod,) = await shim_pods()
-    assert pod["status"]["containerStatuses"][0]["restartCount"] == 0
+    assert [each["restartCount"] for each in pod["status"]["containerStatuses"]] == [0, 0]

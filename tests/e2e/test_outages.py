@@ -1,9 +1,24 @@
 import asyncio
+import json
 
+from shim import __version__
 from tests import lab
-from tests.e2e.steps import DAEMONSET, names, settled, shim_pods, start, wait
-from tests.harness import Client, failure, free_port, polling, serving
+from tests.e2e.steps import (
+    DAEMONSET,
+    in_shim,
+    install,
+    names,
+    rolled_out,
+    settled,
+    start,
+    uninstall,
+    wait,
+    workloads,
+)
+from tests.harness import Client, command, failure, free_port, polling, serving
 from tests.lab import container
+
+RELEASED = "f11eb21"
 
 
 async def one_live_and_one_dead_pod(shim):
@@ -12,13 +27,54 @@ async def one_live_and_one_dead_pod(shim):
     await wait(lambda: names(shim), ["web"])
 
 
+async def test_an_upgrade_from_the_first_release_and_back_fails_no_call(shim, tmp_path):
+    """That release's chart and code run on this image, whose packages are a superset of its own."""
+    await lab.run("sh", "-c", f"git archive {RELEASED} deploy/helm shim | tar -x -C {tmp_path}")
+    await lab.run("tar", "-cf", tmp_path / "code.tar", "-C", tmp_path, "shim")
+    await lab.lab("put", tmp_path / "code.tar", "/released/code.tar")
+    await lab.lab("exec", "tar -C /released -xf /released/code.tar")
+    values = {
+        "checkpoints": {"cover": ["pods", "plugins", "pki"]},
+        "extraEnv": [{"name": "PYTHONPATH", "value": "/released"}],
+        "extraVolumes": [{"name": "code", "hostPath": {"path": "/released"}}],
+        "extraVolumeMounts": [{"name": "code", "mountPath": "/released"}],
+    }
+    (tmp_path / "values.json").write_text(json.dumps(values))
+    await uninstall()
+    await install(f"--values={tmp_path}/values.json", chart=tmp_path / "deploy/helm")
+    init = container("true", name="init", cpu="4", memory="64Mi")
+    await start("loader", container(cpu="1", memory="64Mi"), initContainers=[init])
+    await settled(lab.pod("job", container("true", cpu="1", memory="128Mi")), "Succeeded")
+    await wait(lambda: names(shim), ["loader"])
+
+    async def held():
+        pods = await workloads(shim)
+        return {name: sum(len(each.cpu_ids) for each in pods[name].containers) for name in pods}
+
+    async def release():
+        return (await in_shim("podresources-shim", "--version")).split()[1]
+
+    expected = await held()
+    assert expected["loader"] >= 4
+    assert await release() == "0.1.0"
+    _, out, _ = await command("pods", "--node", lab.NODE, "-ojson", "--kubeconfig", lab.KUBECONFIG)
+    assert {pod["name"]: pod["action"] for pod in json.loads(out)["pods"]}["loader"] == "add"
+    async with polling(held, 0.1) as calls:
+        await install("--reuse-values", "--set-json=extraEnv=[]")
+        assert await release() == __version__
+        await lab.helm("rollback", "podresources-shim")
+        await rolled_out()
+        assert await release() == "0.1.0"
+        await install("--reset-values")
+    assert len(calls) > 20
+    assert [reply for *_, reply in calls if reply != expected] == []
+
+
 async def test_a_rollout_fails_no_call(shim):
     await one_live_and_one_dead_pod(shim)
-    (old,) = await shim_pods()
     async with polling(lambda: names(shim), 0.05) as calls:
         await lab.kubectl("rollout", "restart", *DAEMONSET)
-        gone = ("-n", lab.NAMESPACE, f"pod/{old['metadata']['name']}", "--for=delete")
-        await lab.kubectl("wait", *gone, "--timeout=10m")
+        await rolled_out()
         await asyncio.sleep(3)
     assert len(calls) > 20
     assert [reply for *_, reply in calls if reply != ["web"]] == []
@@ -26,16 +82,20 @@ async def test_a_rollout_fails_no_call(shim):
 
 async def test_a_restarted_kubelet_is_never_passed_on_short(shim):
     await one_live_and_one_dead_pod(shim)
-    async with polling(lambda: names(shim), 0.05) as calls:
+    async with (
+        polling(lambda: names(shim), 0.05) as calls,
+        polling(shim.allocatable, 0.2) as offers,
+    ):
         await lab.lab("stop", "kubelet")
         try:
             await wait(lambda: not isinstance(calls[-1][2], list))
             assert (await failure(shim.names()))[0] == "UNAVAILABLE"
         finally:
             await lab.lab("start", "kubelet")
-        await wait(lambda: calls[-1][2] == ["web"])
-        await asyncio.sleep(10)
+        await wait(lambda: calls[-1][2] == ["web"] and not isinstance(offers[-1][2], Exception))
+        await asyncio.sleep(5)
     assert all("web" in reply for *_, reply in calls if isinstance(reply, list))
+    assert {len(reply.devices) for *_, reply in offers if not isinstance(reply, Exception)} == {8}
     await lab.kubectl("wait", f"node/{lab.NODE}", "--for=condition=Ready", "--timeout=5m")
 
 

@@ -1,36 +1,86 @@
 """What the shim's pod can see, and what an operator can run in it."""
 
 import json
+from functools import partial
 
 from tests import lab
-from tests.e2e.steps import free, in_shim, names, settled, shim_pods, start, wait
+from tests.e2e.steps import (
+    VF,
+    clear,
+    free,
+    in_shim,
+    install,
+    names,
+    restart_kubelet,
+    settled,
+    shim_pods,
+    start,
+    uninstall,
+    wait,
+)
 from tests.harness import command
 from tests.lab import container
 
 
-async def test_it_reads_no_secret_of_another_pod_and_pins_no_volume():
+async def test_it_reads_no_secret_and_pins_no_volume():
     await lab.kubectl("create", "secret", "generic", "key", "--from-literal=key=open-sesame")
     app = container() | {"volumeMounts": [{"name": "key", "mountPath": "/key"}]}
     await start("holder", app, volumes=[{"name": "key", "secret": {"secretName": "key"}}])
     uid = (await lab.get("pod", "holder"))["metadata"]["uid"]
 
+    planted = "/var/lib/kubelet/kubeconfig /var/lib/kubelet/config.json /var/lib/kubelet/pki/key"
+    await lab.lab("exec", f"echo open-sesame | tee {planted}")
+
     search = "grep -rls open-sesame"
     assert uid in await lab.lab("exec", f"{search} /var/lib/kubelet/pods/{uid}/volumes")
-    assert await in_shim("sh", "-c", f"{search} /host/kubelet /run", status=None) == ""
-    assert await in_shim("sh", "-c", "cd /host/kubelet && find pods plugins pki -mindepth 1") == ""
+    assert (
+        await in_shim("sh", "-c", f"{search} /run /var /host --exclude-dir=cgroup", status=None)
+        == ""
+    )
+    assert (await in_shim("ls", "/host")).split() == ["cgroup"]
+    assert sorted((await in_shim("find", "/run", "-type", "s")).split()) == [
+        "/run/checkpoints/reader.sock",
+        "/run/kubelet/pod-resources/kubelet.sock",
+        "/run/shim/kubelet.sock",
+    ]
 
-    assert uid in await in_shim("cat", "/proc/self/mountinfo")
+    in_reader = partial(in_shim, container="checkpoints")
+    assert await in_reader("sh", "-c", "cd /host/kubelet && find pods plugins -mindepth 1") == ""
+    assert await in_reader("sh", "-c", "find /run -name token") == ""
+    assert uid in await in_reader("cat", "/proc/self/mountinfo")
     await lab.kubectl("delete", "pod", "holder")
     await wait(lambda: lab.lab("exec", f"ls /var/lib/kubelet/pods | grep -c {uid}; true"), "0\n")
-    assert uid not in await in_shim("cat", "/proc/self/mountinfo")
+    assert uid not in await in_reader("cat", "/proc/self/mountinfo")
+
+
+async def test_it_works_with_a_root_elsewhere_that_has_no_pki(shim):
+    async def move_to(root, *options):
+        await clear()
+        await uninstall()
+        await restart_kubelet(f"mkdir -p {root} && ln -sfn {root} /run/kubelet-root")
+        await install(*options)
+
+    try:
+        await move_to("/var/lib/k0s/kubelet", "--values=deploy/distributions/k0s.yaml")
+        present = (await lab.lab("exec", "ls /var/lib/k0s/kubelet")).split()
+        assert "cpu_manager_state" in present
+        assert {"pki", "device-plugins"}.isdisjoint(present)
+        init = container("true", name="init", cpu="4", memory="64Mi", **{VF: "3"})
+        await start("loader", container(cpu="1", memory="64Mi"), initContainers=[init])
+        await wait(shim.names)
+        zone = (await free(shim))[0]
+        assert (zone["cpu"] <= 3, zone[VF]) == (True, 1)
+    finally:
+        await move_to("/var/lib/kubelet")
 
 
 async def test_it_has_no_capabilities_and_takes_nothing_exclusive(kubelet):
-    assert "CapBnd:\t0000000000000000" in await in_shim("cat", "/proc/1/status")
+    for name in ("shim", "checkpoints"):
+        assert "CapBnd:\t0000000000000000" in await in_shim("cat", "/proc/1/status", container=name)
     (pod,) = await shim_pods()
     (entry,) = [each for each in await kubelet.pods() if each.name == pod["metadata"]["name"]]
     assert pod["status"]["qosClass"] == "Burstable"
-    assert [(list(each.cpu_ids), list(each.memory)) for each in entry.containers] == [([], [])]
+    assert [(list(each.cpu_ids), list(each.memory)) for each in entry.containers] == [([], [])] * 2
 
 
 async def test_its_commands_agree_with_its_socket_and_with_its_snapshot(shim):
@@ -50,8 +100,41 @@ async def test_its_commands_agree_with_its_socket_and_with_its_snapshot(shim):
     assert {pod["name"]: pod["action"] for pod in live["pods"]["pods"]}["loader"] == "add"
     checks = {finding["check"] for finding in live["doctor"]["findings"]}
     assert checks - {"terminated-pods"} == {"hidden-resources", "exclusive-cpus-shared"}
-    assert live["doctor"]["skipped"] == []
+    assert [each["check"] for each in live["doctor"]["skipped"]] == ["published-topology"]
+    hidden = next(
+        each for each in live["doctor"]["findings"] if each["check"] == "hidden-resources"
+    )
+    assert hidden["corrected"]
 
     tar = await in_shim("podresources-shim", "snapshot", "-", text=False)
     for name, document in live.items():
         assert json.loads((await command(name, "--from=-", "-ojson", stdin=tar))[1]) == document
+
+
+async def test_a_workstation_sees_each_node_or_why_not(shim, tmp_path):
+    await start("web", container(cpu="2", memory="64Mi"))
+    taint = {"unschedulable": True}
+    await lab.apply(
+        {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "bare"}, "spec": taint}
+    )
+    admin = ("-ojson", "--kubeconfig", lab.KUBECONFIG, "--timeout=5m")
+    try:
+        status, out, _ = await command("zones", "--all-nodes", *admin)
+        report, served = json.loads(out), await free(shim)
+        assert (status, [each["node"] for each in report["failed"]]) == (1, ["bare"])
+        assert {(row["zone"], row["resource"]): row["free"] for row in report["zones"]} == {
+            (zone, resource): amount for zone in served for resource, amount in served[zone].items()
+        }
+    finally:
+        await lab.kubectl("delete", "node", "bare")
+
+    await lab.apply(
+        lab.pod("waiting", container(cpu="8", memory="64Mi"), nodeName="", schedulerName="none")
+    )
+    ask = ("fit", "waiting", "--topology-policy=single-numa-node", "-l", "kubernetes.io/os=linux")
+    status, out, _ = await command(*ask, *admin)
+    assert (status, json.loads(out)["nodes"][0]["containers"][0]["zones"]) == (0, [1])
+
+    reader = await lab.kubeconfig_of("podresources-shim", tmp_path / "reader")
+    status, _, err = await command("zones", "--node", lab.NODE, "--kubeconfig", reader)
+    assert (status, "pods/exec in namespace podresources-shim" in err) == (2, True)

@@ -179,6 +179,32 @@ async def test_credentials_are_read_again_when_they_stop_working(node, kind):
         await eventually(shim.names, [])
 
 
+async def test_impersonation_is_honoured_as_by_kubectl(node):
+    seen = []
+
+    async def record(_, request):
+        seen.append(sorted(each for each in request.headers.items() if each[0].startswith("Imp")))
+
+    node.api.intercept = record
+    user = {"token": node.api.token, "as": "me", "as-uid": "7", "as-groups": ["a", "b"]}
+    user["as-user-extra"] = {"acme.com/scope": ["x"]}
+    (node.directory / "kubeconfig").write_text(node.api.kubeconfig(user))
+    async with running(node.flags):
+        assert (
+            seen[0]
+            == seen[-1]
+            == [
+                ("Impersonate-Extra-acme.com%2Fscope", "x"),
+                ("Impersonate-Group", "a"),
+                ("Impersonate-Group", "b"),
+                ("Impersonate-Uid", "7"),
+                ("Impersonate-User", "me"),
+            ]
+        )
+    async with running({**node.flags, "as": "system:node:n"}):
+        assert seen[-1] == [("Impersonate-User", "system:node:n")]
+
+
 async def test_a_missing_exec_plugin_is_named_once(node, logged):
     plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "/no/such/plugin"}
     (node.directory / "kubeconfig").write_text(node.api.kubeconfig({"exec": plugin}))

@@ -1,17 +1,38 @@
+import asyncio
+import json
 import os
+import signal
+from contextlib import asynccontextmanager
 
 import pytest
 
 from shim.kubelet_files import CHECKPOINTS, CPU, MEMORY
+from shim.server.standby import is_listening
 from shim.sim.managers import MI, Container, Pod
 from shim.sources import checkpoint_files
-from tests.harness import eventually, running
+from tests.harness import COMMAND, arguments, command, eventually, process, quick, running
+
+EVERYTHING = {"cpu", "memory", "devices"}
 
 
 @pytest.fixture
-async def shim(node):
+def loader(node):
     fetch = Container("fetch", cpus=2, memory=128 * MI, devices=1, role="init")
     node.admit(Pod("loader", (fetch, Container())))
+
+
+@asynccontextmanager
+async def reader(node, **more):
+    socket = node.directory / "reader.sock"
+    flags = {"kubelet_dir": node.root, "checkpoint_socket": socket, **more}
+    async with process(*COMMAND, "serve-checkpoints", *arguments(flags)) as child:
+        await eventually(lambda: is_listening(socket))
+        child.socket = socket
+        yield child
+
+
+@pytest.fixture
+async def shim(node, loader):
     async with running(node.flags, kubelet_dir=node.root) as client:
         yield client
 
@@ -40,16 +61,15 @@ DAMAGE = {
 @pytest.mark.parametrize("kind", CHECKPOINTS, ids=lambda kind: kind.name)
 @pytest.mark.parametrize("damage", DAMAGE)
 async def test_a_bad_file_turns_off_only_its_own_correction(node, shim, logged, kind, damage):
-    everything = {"cpu", "memory", "devices"}
     DAMAGE[damage](node.root / kind.path)
     for _ in range(3):
-        assert await added(shim) == everything - {kind.name}
+        assert await added(shim) == EVERYTHING - {kind.name}
     assert await shim.names() == ["loader", "web"]
     assert logged(f"cannot use {node.root / kind.path}") == 1
     assert await shim.metric("checkpoint_state", checkpoint=kind.name, state="unreadable") == 1
     assert await shim.metric("checkpoint_state", state="ok") == 2
     node.write_checkpoints()
-    assert await added(shim) == everything
+    assert await added(shim) == EVERYTHING
 
 
 async def test_a_missing_file_is_normal(node, shim, caplog):
@@ -77,3 +97,79 @@ async def test_a_file_is_read_again_only_when_it_has_changed(node, shim, monkeyp
     await eventually(files_read_by_a_call, [])
     (node.root / CPU.path).touch()
     assert await files_read_by_a_call() == ["cpu_manager_state"]
+
+
+async def test_the_device_checkpoint_may_be_outside_the_root(node, loader):
+    moved = (node.root / "device-plugins").rename(node.directory / "elsewhere")
+    async with running(node.flags, kubelet_dir=node.root) as shim:
+        assert await added(shim) == {"cpu", "memory"}
+    async with running(node.flags, kubelet_dir=node.root, device_plugins_dir=moved) as shim:
+        assert await added(shim) == EVERYTHING
+    async with (
+        reader(node, device_plugins_dir=moved) as child,
+        running(node.flags, checkpoint_socket=child.socket) as shim,
+    ):
+        assert await added(shim) == EVERYTHING
+
+
+async def test_through_the_reader_each_call_sees_the_files_as_they_are(node, loader):
+    def link_to_a_secret(path):
+        path.rename(node.directory / "secret")
+        path.symlink_to(node.directory / "secret")
+
+    async with reader(node) as child, running(node.flags, checkpoint_socket=child.socket) as shim:
+        for damage in (*DAMAGE.values(), link_to_a_secret, os.unlink):
+            damage(node.root / CPU.path)
+            assert await added(shim) == {"memory", "devices"}
+            node.write_checkpoints()
+            assert await added(shim) == EVERYTHING
+        flags = arguments({**node.flags, "checkpoint_socket": child.socket})
+        (found,) = json.loads((await command("pods", "loader", "-ojson", *flags))[1])["pods"]
+        assert len(found["hidden"]) == 3
+
+
+async def test_while_the_reader_is_away_calls_go_on_as_with_unreadable_files(node, loader, logged):
+    timing = quick(checkpoint_reader=1)
+    async with (
+        reader(node) as first,
+        running(node.flags, timing, checkpoint_socket=first.socket) as shim,
+    ):
+        for fault in (signal.SIGSTOP, signal.SIGKILL):
+            first.send_signal(fault)
+            assert await shim.names() == ["loader", "web"]
+            assert len((await shim.get("loader")).containers) == 1
+            assert await shim.metric("checkpoint_state", state="unreadable") == 3
+        assert logged("the checkpoint reader does not answer") == 3
+        await first.wait()
+        async with reader(node):
+            assert await added(shim) == EVERYTHING
+
+
+async def test_the_reader_outlasts_the_shim_when_their_pod_stops(node, loader):
+    async with reader(node) as child:
+        async with running(node.flags, checkpoint_socket=child.socket) as shim:
+            child.terminate()
+            await asyncio.sleep(0.3)
+            assert await added(shim) == EVERYTHING
+        assert await child.wait() == 0
+
+
+async def test_a_successor_waits_for_its_reader(node, shim, logged):
+    flags = {**node.flags, "checkpoint_socket": node.directory / "reader.sock"}
+    before = shim.path.stat().st_ino
+    async with running(flags, sync_timeout="500ms"):
+        await eventually(
+            lambda: logged("the checkpoint reader does not answer; leaving the socket")
+        )
+        assert shim.path.stat().st_ino == before
+        async with reader(node):
+            await eventually(lambda: shim.path.stat().st_ino != before)
+
+
+@pytest.mark.parametrize(
+    "socket", [None, "kubelet/pod-resources/kubelet.sock", "kubelet/cpu_manager_state"]
+)
+async def test_the_reader_spares_the_kubelets_files(node, socket):
+    flags = {"kubelet_dir": node.root, "checkpoint_socket": socket and node.directory / socket}
+    status, _, err = await command("serve-checkpoints", *arguments(flags))
+    assert (status, "--checkpoint-socket" in err) == (2, True)

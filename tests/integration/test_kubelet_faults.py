@@ -1,4 +1,6 @@
 import asyncio
+import os
+import time
 
 import grpc
 import pytest
@@ -74,6 +76,55 @@ async def test_the_wait_ends_and_begins_again_with_each_restart_however_quiet(no
             await restart_listing(node)
             assert "just started" in (await failure(shim.call(timeout=0.6)))[1]
             assert await shim.names() == []
+
+
+@pytest.mark.parametrize("restarts", [0, 1])
+async def test_a_pod_that_an_old_kubelet_never_lists_is_not_waited_for(node, restarts):
+    def age_the_socket():
+        os.utime(node.kubelet.socket, (time.time() - 60,) * 2)
+
+    node.api.put(render.pod_object(pod("orphan", phase="Running"), NAME))
+    age_the_socket()
+    async with running(node.flags) as shim:
+        for _ in range(restarts):  # Long ago, and nobody has called since.
+            await restart_listing(node, node.web)
+            age_the_socket()
+        assert await shim.names() == ["web"]
+
+
+async def test_the_log_names_what_a_new_kubelet_is_waited_for(node, shim, logged):
+    await restart_listing(node)
+    await failure(shim.call(timeout=1))
+    assert logged("these running pods: default/web") == 1
+
+
+async def test_a_restart_behind_a_relay_with_an_old_socket_is_noticed(node):
+    os.utime(node.kubelet.socket, (1, 1))
+    async with running(node.flags) as shim:
+        await restart_listing(node)
+        os.utime(node.kubelet.socket, (1, 1))
+        assert "just started" in (await failure(shim.call(timeout=1)))[1]
+
+
+async def test_allocatable_waits_for_the_device_plugins_of_a_new_kubelet(node, logged):
+    whole = node.kubelet.allocatable
+    without = render.allocatable(node.managers)
+    without.ClearField("devices")
+    async with running(node.flags, kubelet_dir=node.root) as shim:
+        node.kubelet.allocatable = without.SerializeToString()
+        await restart_listing(node, node.web)
+        code, text = await failure(shim.call(api.ALLOCATABLE, timeout=1))
+        assert (code, "1 of its device resources" in text) == ("UNAVAILABLE", True)
+        assert logged("these device resources: example.com/vf") == 1
+        patient = asyncio.ensure_future(shim.call(api.ALLOCATABLE))
+        await asyncio.sleep(0.1)
+        node.kubelet.allocatable = whole
+        assert await patient == whole
+
+        node.kubelet.allocatable = without.SerializeToString()  # The plugin is gone for good.
+        await restart_listing(node, node.web)
+        os.utime(node.kubelet.socket, (1, 1))
+        assert await shim.allocatable() == without
 
 
 async def test_a_hung_call_fails_clearly_and_wedges_no_other(node, shim):

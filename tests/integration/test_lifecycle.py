@@ -1,8 +1,10 @@
 """The process and its socket."""
 
 import asyncio
+import errno
 import json
 import os
+import re
 import signal
 import socket
 import stat
@@ -17,7 +19,19 @@ from shim.server.notifier import Notifier
 from shim.sim import render
 from shim.sim.node import NAME
 from shim.sources.podwatch import PodWatch
-from tests.harness import Client, eventually, pod, polling, quick, running, serving
+from tests.harness import (
+    COMMAND,
+    Client,
+    arguments,
+    eventually,
+    free_port,
+    pod,
+    polling,
+    process,
+    quick,
+    running,
+    serving,
+)
 
 
 async def test_the_socket_appears_with_its_mode_and_group_and_sigterm_exits_0(node):
@@ -89,6 +103,82 @@ async def test_a_successor_leaves_the_socket_alone_until_it_can_filter(node, log
                 node.api.delete("default", "unlisted")
             await eventually(lambda: old.path.stat().st_ino != before)
             assert await new.names() == ["web"]
+
+
+async def test_a_rollout_that_is_undone_fails_no_call(node):
+    async with serving(node.flags), Client(node.flags["listen"]) as steady:
+        async with polling(steady.names) as calls, serving(node.flags) as newer:
+            await asyncio.sleep(2.5)  # The client has moved to it.
+            newer.terminate()
+            assert await newer.wait() == 0
+            await asyncio.sleep(0.3)
+        assert [path.name for path in steady.path.parent.iterdir()] == ["kubelet.sock"]
+    assert [result for *_, result in calls if result != ["web"]] == []
+
+
+async def test_the_old_one_serves_until_a_stalled_successor_does(node):
+    async def names():
+        async with Client(node.flags["listen"]) as client:
+            return await client.names(timeout=1)
+
+    async with serving(node.flags) as old, serving(node.flags) as new:
+        new.send_signal(signal.SIGSTOP)
+        old.terminate()
+        await eventually(names, ["web"])
+        async with polling(names, 0.1) as calls:
+            await asyncio.sleep(5)
+            assert old.returncode is None
+            new.send_signal(signal.SIGCONT)
+            assert await old.wait() == 0
+        assert await names() == ["web"]
+    assert [result for *_, result in calls if result != ["web"]] == []
+
+
+async def test_but_not_beyond_its_grace_period(node):
+    async with running(node.flags, quick(handover=0.5)) as old, serving(node.flags) as new:
+        new.send_signal(signal.SIGSTOP)
+        old.stop.set()
+        await asyncio.wait_for(old.task, 20)
+        new.send_signal(signal.SIGCONT)
+        await eventually(old.names, ["web"])
+
+
+@pytest.mark.parametrize("delay", [0, 0.1, 0.3, 0.6])
+async def test_sigterm_during_start_up_is_never_lost(node, delay):
+    async with process(*COMMAND, "serve", *arguments(node.flags)) as child:
+        status = Path(f"/proc/{child.pid}/status")
+        await eventually(
+            lambda: int(re.search(r"SigCgt:\t(\w+)", status.read_text())[1], 16) >> 14 & 1
+        )
+        await asyncio.sleep(delay)
+        child.terminate()
+        assert await asyncio.wait_for(child.wait(), 30) == 0
+
+
+async def test_a_directory_that_has_become_read_only_costs_one_line(node, logged, monkeypatch):
+    def refuse(path, **_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    async with running(node.flags) as shim:
+        monkeypatch.setattr(Path, "unlink", refuse)
+    assert logged(f"cannot clear {shim.path}: [Errno 30] Read-only file system") == 1
+
+
+async def test_log_lines_that_nobody_reads_are_dropped_and_counted(node):
+    for number in range(4000):
+        node.reject(pod(f"rejected-{number}-{'x' * 200}"), "OutOfcpu")
+    unread, pipe = os.pipe()
+    port = free_port()
+    async with (
+        serving({**node.flags, "http": f"127.0.0.1:{port}"}, stderr=pipe) as child,
+        Client(node.flags["listen"], port) as shim,
+    ):
+        await eventually(shim.names, ["web"])
+        assert await shim.metric("log_lines_dropped_total") > 1000
+        child.terminate()
+        assert await child.wait() == 0
+    os.close(unread)
+    os.close(pipe)
 
 
 async def test_the_socket_is_taken_back_from_a_successor_that_dies(node, shim):

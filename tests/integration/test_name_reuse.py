@@ -52,6 +52,66 @@ async def test_a_new_kubelet_connection_voids_confirmations(node, shim):
     await eventually(shim.names, ["job", "web"])
 
 
+async def test_a_namesake_that_the_watch_reports_during_the_get_is_listed(node, shim):
+    async def answer_with_the_old_pod(verb, _):
+        if verb != "get":
+            return None
+        old = web.json_response(render.pod_object(node.web, NAME))
+        node.api.put(render.pod_object(pod("web", phase="Running"), NAME))
+        await eventually(lambda: shim.metric("terminated_pods"), 1)
+        return old
+
+    node.finish(node.web)
+    await eventually(lambda: shim.metric("terminated_pods"), 2)
+    node.api.intercept = answer_with_the_old_pod
+    assert await shim.names() == ["web"]
+    await eventually(lambda: shim.metric("confirmations_total", result="confirmed"), 2)
+    assert await shim.names() == ["web"]
+
+
+async def test_a_confirmation_does_not_stand_for_the_next_pod_of_that_name(node, shim):
+    """The second pod ends, and a third takes the name unseen, all between two calls."""
+    node.delete(node.job)
+    node.job = node.finish(node.run(pod("job")))
+    node.finish(node.run(pod("marker", memory=0)))
+    await eventually(lambda: shim.metric("terminated_pods"), 2)
+    reuse_unseen(node, pod("job"))
+    assert await shim.names() == ["job", "web"]
+
+
+async def test_nor_for_a_name_that_has_held_nothing_in_between(node, shim):
+    node.managers.collect()
+    assert await shim.names() == ["web"]
+    reuse_unseen(node, pod("job"))
+    assert await shim.names() == ["job", "web"]
+
+
+async def test_pods_that_the_watch_knows_void_no_confirmation(node):
+    for each in [node.run(pod(f"done-{n}", memory=MI)) for n in range(50)]:
+        node.finish(each)
+    node.managers.collect = lambda: None  # As with claims, which no admission releases.
+    async with running(node.flags, quick(watch_lag=10), kubelet_dir=node.root) as shim:
+        await eventually(shim.names, ["web"])
+        gets = node.api.requests["get"]
+        for number in range(5):
+            node.api.stall()  # The kubelet is a little ahead of our watch.
+            node.run(pod(f"new-{number}", memory=MI))
+            asyncio.get_running_loop().call_later(0.05, node.api.resume)
+            assert len(await shim.names()) == number + 2
+        assert node.api.requests["get"] == gets
+
+
+async def test_a_pods_end_costs_one_get_though_its_cpus_go_before_its_memory(node):
+    async with running(node.flags, kubelet_dir=node.root) as shim:
+        gets = node.api.requests["get"]
+        node.finish(node.web)
+        await eventually(shim.names, [])
+        node.managers.reconcile()
+        node.write_checkpoints()
+        assert await shim.names() == []
+        assert node.api.requests["get"] == gets + 1
+
+
 async def test_the_documented_case_ends_when_the_watch_is_renewed(node):
     async with running(node.flags, quick(watch_length=(1, 1), watch_overdue=0.5)) as shim:
         reuse_unseen(node, pod("job"))

@@ -174,3 +174,21 @@ async def test_probes_and_call_metrics(shim):
     assert await shim.metric("filtering") == await shim.metric("build_info") == 1
     assert await shim.metric("confirmations_total", result="confirmed") == 1
     assert '"job"' not in (await shim.http("/metrics"))[1]
+
+
+@pytest.mark.parametrize("lists_terminated", [True, False])
+async def test_all_methods_agree_on_what_the_scheduler_counts(node, lists_terminated):
+    node.lists_terminated = lists_terminated
+    node.admit(pod("starting", memory=0))
+    async with running(node.flags, match_scheduler="dedicated") as shim:
+        pods = await shim.pods()
+        assert sorted(each.name for each in pods) == ["job", "web"]
+        assert sorted(each.name for each in await shim.alpha()) == ["job", "web"]
+        (job,) = [each for each in pods if each.name == "job"]
+        assert await shim.get("job") == job
+        assert [(block.size, len(block.topology.nodes)) for block in job.containers[0].memory] == [
+            (0, 1)
+        ]
+        assert (await failure(shim.get("starting")))[0] == "UNKNOWN"
+        node.api.delete("default", "job")
+        await eventually(shim.names, ["web"])

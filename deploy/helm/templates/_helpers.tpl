@@ -1,20 +1,60 @@
+{{/*
+Values that the first release lacked are read with defaults here, because `helm upgrade
+--reuse-values` ignores this chart's values.yaml.
+*/}}
+
+{{- define "shim.appName" -}}
+{{ .Values.nameOverride | default .Chart.Name | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
 {{- define "shim.name" -}}
-{{- if contains .Chart.Name .Release.Name }}{{ .Release.Name }}
-{{- else }}{{ printf "%s-%s" .Release.Name .Chart.Name | trunc 63 | trimSuffix "-" }}{{ end }}
+{{- $app := include "shim.appName" . }}
+{{- if .Values.fullnameOverride }}{{ .Values.fullnameOverride | trunc 63 | trimSuffix "-" }}
+{{- else if contains $app .Release.Name }}{{ .Release.Name }}
+{{- else }}{{ printf "%s-%s" .Release.Name $app | trunc 63 | trimSuffix "-" }}{{ end }}
+{{- end }}
+
+{{- define "shim.serviceAccount" -}}
+{{ (.Values.serviceAccount).name | default (include "shim.name" .) }}
 {{- end }}
 
 {{- define "shim.selector" -}}
-app.kubernetes.io/name: {{ .Chart.Name }}
+app.kubernetes.io/name: {{ include "shim.appName" . | quote }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{/* Takes the root context and more labels. None can displace the selector's. */}}
+{{- define "shim.labelsWith" -}}
+{{- $root := first . }}
+{{- $version := dict "app.kubernetes.io/version" $root.Chart.AppVersion }}
+{{- $selector := include "shim.selector" $root | fromYaml }}
+{{- merge $selector (last . | default dict) ($root.Values.commonLabels | default dict) $version | toYaml }}
+{{- end }}
+
 {{- define "shim.labels" -}}
-{{ include "shim.selector" . }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{ include "shim.labelsWith" (list . dict) }}
 {{- end }}
 
 {{- define "shim.socketDirectory" -}}
 {{ .Values.socket.directory | default (printf "%s/pod-resources-shim" .Values.kubeletRoot) | clean }}
+{{- end }}
+
+{{- define "shim.devicePluginsDir" -}}
+{{ .Values.devicePluginsDir | default "/var/lib/kubelet/device-plugins" | clean }}
+{{- end }}
+
+{{- define "shim.hasToken" -}}
+{{- $wanted := (.Values.serviceAccount).automountToken }}
+{{- if ternary .Values.rbac.create $wanted (kindIs "invalid" $wanted) }}true{{ end }}
+{{- end }}
+
+{{/* What both containers have in common. */}}
+{{- define "shim.container" -}}
+{{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- $confined := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) -}}
+image: {{ list $image .Values.image.digest | compact | join "@" | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+securityContext: {{- mergeOverwrite $confined (.Values.securityContext | default dict) | toYaml | nindent 2 }}
 {{- end }}
 
 {{/* Settings go in the environment, so that commands run by kubectl exec share them. */}}
@@ -23,6 +63,7 @@ KUBELET_SOCKET: /run/kubelet/pod-resources/kubelet.sock
 LISTEN: /run/shim/kubelet.sock
 SOCKET_MODE: {{ .Values.socket.mode | quote }}
 TERMINATED: {{ .Values.terminated }}
+MATCH_SCHEDULER: {{ .Values.matchScheduler | default "off" | quote }}
 MAX_STALENESS: {{ .Values.maxStaleness }}
 SYNC_TIMEOUT: {{ .Values.syncTimeout }}
 LOG_LEVEL: {{ .Values.logLevel }}
@@ -33,7 +74,7 @@ CGROUP_ROOT: /host/cgroup
 SOCKET_GROUP: "{{ int .Values.socket.group }}"
 {{- end }}
 {{- if .Values.checkpoints.enabled }}
-KUBELET_DIR: /host/kubelet
+CHECKPOINT_SOCKET: /run/checkpoints/reader.sock
 {{- end }}
 {{- if .Values.splitMemory }}
 SPLIT_MEMORY: "true"
@@ -51,7 +92,8 @@ NOTIFY_DIR: /run/shim/nfd
 {{- fail "splitMemory reads the kubelet's checkpoints; set checkpoints.enabled=true" }}
 {{- end }}
 {{- $root := clean .Values.kubeletRoot }}
-{{- if has (include "shim.socketDirectory" .) (list $root (printf "%s/pod-resources" $root) (printf "%s/device-plugins" $root)) }}
+{{- $own := list $root (printf "%s/pod-resources" $root) (printf "%s/device-plugins" $root) (include "shim.devicePluginsDir" .) }}
+{{- if has (include "shim.socketDirectory" .) $own }}
 {{- fail "socket.directory is one of the kubelet's own; choose another, or leave it empty" }}
 {{- end }}
 {{- end }}

@@ -1,50 +1,62 @@
-{{- if .Values.alerts.enabled -}}
+{{/* Takes the root context, the end of the alert's name, and its summary. */}}
+{{- define "shim.alert" -}}
+{{- $alerts := (index . 0).Values.alerts }}
+{{- $name := printf "PodresourcesShim%s" (index . 1) -}}
+alert: {{ $name }}
+labels: {severity: {{ get ($alerts.severity | default dict) $name | default "warning" | quote }}}
+annotations:
+  summary: {{ index . 2 | replace "NODE" "{{ $labels.node }}" | quote }}
+  runbook_url: {{ printf "%s#%s" ($alerts.runbookUrl | default "docs/troubleshooting.md") (lower $name) | quote }}
+{{- end }}
+
+{{- if .Values.alerts.enabled }}
+{{- $job := .Values.alerts.job | default (printf "%s/%s" .Release.Namespace (include "shim.name" .)) }}
+{{- $up := printf "up{job=%q}" $job }}
+{{- $nodes := `kube_node_info{os_image!~"Windows.*"}` }}
+{{- if or .Values.affinity (omit .Values.nodeSelector "kubernetes.io/os") }}
+{{- $nodes = printf "%s and on (node) count_over_time(%s[1d])" $nodes $up }}
+{{- end }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: {{ include "shim.name" . }}
   namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "shim.labels" . | nindent 4 }}
-    {{- with .Values.alerts.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  labels: {{- include "shim.labelsWith" (list . .Values.alerts.labels) | nindent 4 }}
 spec:
   groups:
     - name: podresources-shim
       rules:
+        - {{ include "shim.alert" (list . "Missing" "NODE has no shim.") | nindent 10 | trim }}
+          expr: {{ printf "max by (node) (%s) unless on (node) %s" (.Values.alerts.nodes | default $nodes) $up | quote }}
+          for: 10m
+        - {{ include "shim.alert" (list . "Down" "The shim on NODE does not answer.") | nindent 10 | trim }}
+          expr: {{ printf "max by (node) (%s) == 0" $up | quote }}
+          for: 5m
+        - {{ include "shim.alert" (list . "NoClient" "No exporter has called the shim on NODE for 15 minutes.") | nindent 10 | trim }}
+          expr: |
+            time() - podresources_shim_last_list_timestamp_seconds > 900
+              and time() - process_start_time_seconds > 900
+        - {{ include "shim.alert" (list . "RejectionBurst" "The kubelet on NODE is rejecting many pods.") | nindent 10 | trim }}
+          expr: sum without (reason) (increase(podresources_shim_rejections_total[10m])) >= 5
         {{- if ne .Values.terminated "keep" }}
-        - alert: PodresourcesShimNotFiltering
+        - {{ include "shim.alert" (list . "NotFiltering" "The shim on NODE serves the kubelet's replies uncorrected.") | nindent 10 | trim }}
           expr: podresources_shim_filtering == 0
           for: 5m
-          labels: {severity: warning}
-          annotations:
-            summary: The shim on {{ "{{ $labels.node }}" }} serves the kubelet's replies uncorrected.
         {{- end }}
-        - alert: PodresourcesShimCacheStale
+        - {{ include "shim.alert" (list . "CacheStale" "The shim on NODE has lost its watch of pods.") | nindent 10 | trim }}
           expr: podresources_shim_cache_age_seconds > 60
           for: 1m
-          labels: {severity: warning}
-          annotations:
-            summary: The shim on {{ "{{ $labels.node }}" }} has lost its watch of pods.
-        - alert: PodresourcesShimConfirmationsFailing
+        - {{ include "shim.alert" (list . "ConfirmationsFailing" "The shim on NODE cannot get pods, so it keeps terminated ones.") | nindent 10 | trim }}
           expr: |
             increase(podresources_shim_confirmations_total{result="failed"}[5m]) > 0
               unless ignoring (result) increase(podresources_shim_confirmations_total{result="confirmed"}[5m]) > 0
           for: 10m
-          labels: {severity: warning}
-          annotations:
-            summary: The shim on {{ "{{ $labels.node }}" }} cannot get pods, so it keeps terminated ones.
-        - alert: PodresourcesShimKubeletErrors
+        - {{ include "shim.alert" (list . "KubeletErrors" "Most List calls to the kubelet on NODE fail.") | nindent 10 | trim }}
           expr: |
             sum without (code) (rate(podresources_shim_calls_total{method="List", code!~"OK|CANCELLED"}[5m]))
               / sum without (code) (rate(podresources_shim_calls_total{method="List"}[5m])) > 0.5
           for: 10m
-          labels: {severity: warning}
-          annotations:
-            summary: Most List calls to the kubelet on {{ "{{ $labels.node }}" }} fail.
-        - alert: PodresourcesShimCheckpointUnreadable
+        - {{ include "shim.alert" (list . "CheckpointUnreadable" "The {{ $labels.checkpoint }} checkpoint on NODE cannot be read.") | nindent 10 | trim }}
           expr: podresources_shim_checkpoint_state{state="unreadable"} == 1
           for: 5m
-          labels: {severity: warning}
-          annotations:
-            summary: The {{ "{{ $labels.checkpoint }}" }} checkpoint on {{ "{{ $labels.node }}" }} cannot be read.
 {{- end }}

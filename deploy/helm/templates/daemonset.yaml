@@ -8,23 +8,29 @@ metadata:
 spec:
   selector:
     matchLabels: {{- include "shim.selector" . | nindent 6 }}
+  {{- with .Values.minReadySeconds }}
+  minReadySeconds: {{ int . }}
+  {{- end }}
+  {{- with .Values.updateStrategy }}
+  updateStrategy: {{- toYaml . | nindent 4 }}
+  {{- else }}
   # The new pod takes the socket over before the old one is told to stop.
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
       maxSurge: {{ .Values.maxSurge }}
       maxUnavailable: 0
+  {{- end }}
   template:
     metadata:
-      labels:
-        {{- include "shim.labels" . | nindent 8 }}
-        {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
-      {{- with .Values.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- /* By this label, --node and --all-nodes find the shim under any name. */}}
+      {{- $labels := merge (dict "podresources-shim/container" "shim") .Values.podLabels }}
+      labels: {{- include "shim.labelsWith" (list . $labels) | nindent 8 }}
+      {{- $annotations := merge (dict "kubectl.kubernetes.io/default-container" "shim") .Values.podAnnotations }}
+      annotations: {{- toYaml $annotations | nindent 8 }}
     spec:
-      serviceAccountName: {{ include "shim.name" . }}
-      automountServiceAccountToken: {{ .Values.rbac.create }}
+      serviceAccountName: {{ include "shim.serviceAccount" . | quote }}
+      automountServiceAccountToken: false # The shim's container alone mounts it.
       # A Service named podresources-shim would otherwise set variables with our prefix.
       enableServiceLinks: false
       {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" "imagePullSecrets" }}
@@ -32,17 +38,16 @@ spec:
       {{- dict $field . | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
-      securityContext:
-        # The kubelet's socket and checkpoints are root's alone.
-        runAsUser: 0
-        seccompProfile: {type: RuntimeDefault}
-        {{- with .Values.socket.group }}
-        supplementalGroups: [{{ int . }}]
-        {{- end }}
+      {{- /* The kubelet's socket and checkpoints are root's alone. */}}
+      {{- $context := dict "runAsUser" 0 "seccompProfile" (dict "type" "RuntimeDefault") }}
+      {{- $context = mergeOverwrite $context (.Values.podSecurityContext | default dict) }}
+      {{- with .Values.socket.group }}
+      {{- $_ := set $context "supplementalGroups" (append ($context.supplementalGroups | default list) (int .)) }}
+      {{- end }}
+      securityContext: {{- toYaml $context | nindent 8 }}
       containers:
         - name: shim
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "shim.container" . | nindent 10 }}
           args: [serve]
           env:
             - name: NODE_NAME
@@ -68,26 +73,47 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 10
           resources: {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           # Directories only: a mounted file goes stale when its owner replaces it.
           volumeMounts:
             - {name: kubelet-socket, mountPath: /run/kubelet/pod-resources, readOnly: true}
             - {name: shim-socket, mountPath: /run/shim}
-            {{- if .Values.checkpoints.enabled }}
-            # With propagation, the volumes that the kubelet unmounts are let go here too.
-            - {name: kubelet-root, mountPath: /host/kubelet, readOnly: true, mountPropagation: HostToContainer}
-            {{- range .Values.checkpoints.cover }}
-            - {name: cover, mountPath: /host/kubelet/{{ . }}, readOnly: true}
+            {{- if include "shim.hasToken" . }}
+            - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
             {{- end }}
+            {{- if .Values.checkpoints.enabled }}
+            - {name: checkpoint-socket, mountPath: /run/checkpoints, readOnly: true}
             {{- end }}
             {{- if .Values.hostCgroups }}
             - {name: cgroups, mountPath: /host/cgroup, readOnly: true}
             {{- end }}
             {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
+        {{- if .Values.checkpoints.enabled }}
+        - name: checkpoints
+          {{- include "shim.container" . | nindent 10 }}
+          args:
+            - serve-checkpoints
+            - --kubelet-dir=/host/kubelet
+            - --device-plugins-dir=/host/device-plugins
+            - --checkpoint-socket=/run/checkpoints/reader.sock
+          {{- $resources := dict "requests" (dict "cpu" "1m" "memory" "16Mi") "limits" (dict "memory" "64Mi") }}
+          resources: {{- .Values.checkpoints.resources | default $resources | toYaml | nindent 12 }}
+          volumeMounts:
+            - {name: checkpoint-socket, mountPath: /run/checkpoints}
+            - {name: device-plugins, mountPath: /host/device-plugins, readOnly: true}
+            # With propagation, the volumes that the kubelet unmounts are let go here too.
+            - {name: kubelet-root, mountPath: /host/kubelet, readOnly: true, mountPropagation: HostToContainer}
+            {{- range .Values.checkpoints.cover }}
+            - {name: cover, mountPath: /host/kubelet/{{ . }}, readOnly: true}
+            {{- end }}
+        {{- end }}
       volumes:
+        {{- if include "shim.hasToken" . }}
+        - name: token
+          projected:
+            sources:
+              - serviceAccountToken: {path: token, expirationSeconds: 3607}
+              - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
+        {{- end }}
         - name: kubelet-socket
           hostPath: {path: {{ printf "%s/pod-resources" .Values.kubeletRoot | clean | quote }}, type: Directory}
         - name: shim-socket
@@ -95,6 +121,10 @@ spec:
         {{- if .Values.checkpoints.enabled }}
         - name: kubelet-root
           hostPath: {path: {{ clean .Values.kubeletRoot | quote }}, type: Directory}
+        - name: device-plugins
+          hostPath: {path: {{ include "shim.devicePluginsDir" . | quote }}, type: Directory}
+        - name: checkpoint-socket
+          emptyDir: {}
         - name: cover
           emptyDir: {}
         {{- end }}

@@ -1,9 +1,14 @@
+{{- if dig "create" true (.Values.serviceAccount | default dict) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: {{ include "shim.name" . }}
+  name: {{ include "shim.serviceAccount" . | quote }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "shim.labels" . | nindent 4 }}
+  {{- with (.Values.serviceAccount).annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
 {{- if .Values.rbac.create }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -15,10 +20,19 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
-  # For doctor and snapshot; serve never asks.
+  # For the inspecting commands; serve never asks.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
+  - apiGroups: [topology.node.k8s.io]
+    resources: [noderesourcetopologies]
+    verbs: [get]
+  {{- with .Values.rbac.useSCC }}
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [{{ quote . }}]
+    verbs: [use]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -31,6 +45,6 @@ roleRef:
   name: {{ include "shim.name" . }}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "shim.name" . }}
+    name: {{ include "shim.serviceAccount" . | quote }}
     namespace: {{ .Release.Namespace | quote }}
 {{- end }}

@@ -3,12 +3,12 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: podresources-shim
+  name: "podresources-shim"
   namespace: "podresources-shim"
   labels:
+    app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/instance: "podresources-shim"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.2.0
 ---
 # Source: podresources-shim/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -16,16 +16,19 @@ kind: ClusterRole
 metadata:
   name: podresources-shim
   labels:
+    app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/instance: "podresources-shim"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
-  # For doctor and snapshot; serve never asks.
+  # For the inspecting commands; serve never asks.
   - apiGroups: [""]
     resources: [nodes]
+    verbs: [get]
+  - apiGroups: [topology.node.k8s.io]
+    resources: [noderesourcetopologies]
     verbs: [get]
 ---
 # Source: podresources-shim/templates/rbac.yaml
@@ -34,16 +37,16 @@ kind: ClusterRoleBinding
 metadata:
   name: podresources-shim
   labels:
+    app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/instance: "podresources-shim"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: podresources-shim
 subjects:
   - kind: ServiceAccount
-    name: podresources-shim
+    name: "podresources-shim"
     namespace: "podresources-shim"
 
 ---
@@ -54,13 +57,13 @@ metadata:
   name: podresources-shim
   namespace: "podresources-shim"
   labels:
+    app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/instance: "podresources-shim"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.2.0
 spec:
   selector:
     matchLabels:
-      app.kubernetes.io/name: podresources-shim
+      app.kubernetes.io/name: "podresources-shim"
       app.kubernetes.io/instance: "podresources-shim"
   # The new pod takes the socket over before the old one is told to stop.
   updateStrategy:
@@ -71,12 +74,15 @@ spec:
   template:
     metadata:
       labels:
+        app.kubernetes.io/instance: podresources-shim
         app.kubernetes.io/name: podresources-shim
-        app.kubernetes.io/instance: "podresources-shim"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: 0.2.0
+        podresources-shim/container: shim
+      annotations:
+        kubectl.kubernetes.io/default-container: shim
     spec:
-      serviceAccountName: podresources-shim
-      automountServiceAccountToken: true
+      serviceAccountName: "podresources-shim"
+      automountServiceAccountToken: false # The shim's container alone mounts it.
       # A Service named podresources-shim would otherwise set variables with our prefix.
       enableServiceLinks: false
       priorityClassName: system-node-critical
@@ -85,25 +91,32 @@ spec:
       tolerations:
       - operator: Exists
       securityContext:
-        # The kubelet's socket and checkpoints are root's alone.
         runAsUser: 0
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
       containers:
         - name: shim
-          image: "localhost/podresources-shim:0.1.0"
+          image: "localhost/podresources-shim:0.2.0"
           imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
           args: [serve]
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
             - {name: PODRESOURCES_SHIM_CGROUP_ROOT, value: "/host/cgroup"}
+            - {name: PODRESOURCES_SHIM_CHECKPOINT_SOCKET, value: "/run/checkpoints/reader.sock"}
             - {name: PODRESOURCES_SHIM_HTTP, value: ":9440"}
-            - {name: PODRESOURCES_SHIM_KUBELET_DIR, value: "/host/kubelet"}
             - {name: PODRESOURCES_SHIM_KUBELET_SOCKET, value: "/run/kubelet/pod-resources/kubelet.sock"}
             - {name: PODRESOURCES_SHIM_LISTEN, value: "/run/shim/kubelet.sock"}
             - {name: PODRESOURCES_SHIM_LOG_FORMAT, value: "text"}
             - {name: PODRESOURCES_SHIM_LOG_LEVEL, value: "info"}
+            - {name: PODRESOURCES_SHIM_MATCH_SCHEDULER, value: "off"}
             - {name: PODRESOURCES_SHIM_MAX_STALENESS, value: "5m"}
             - {name: PODRESOURCES_SHIM_SOCKET_MODE, value: "0600"}
             - {name: PODRESOURCES_SHIM_SYNC_TIMEOUT, value: "10s"}
@@ -129,27 +142,56 @@ spec:
             requests:
               cpu: 10m
               memory: 80Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           # Directories only: a mounted file goes stale when its owner replaces it.
           volumeMounts:
             - {name: kubelet-socket, mountPath: /run/kubelet/pod-resources, readOnly: true}
             - {name: shim-socket, mountPath: /run/shim}
+            - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+            - {name: checkpoint-socket, mountPath: /run/checkpoints, readOnly: true}
+            - {name: cgroups, mountPath: /host/cgroup, readOnly: true}
+        - name: checkpoints
+          image: "localhost/podresources-shim:0.2.0"
+          imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          args:
+            - serve-checkpoints
+            - --kubelet-dir=/host/kubelet
+            - --device-plugins-dir=/host/device-plugins
+            - --checkpoint-socket=/run/checkpoints/reader.sock
+          resources:
+            limits:
+              memory: 64Mi
+            requests:
+              cpu: 1m
+              memory: 16Mi
+          volumeMounts:
+            - {name: checkpoint-socket, mountPath: /run/checkpoints}
+            - {name: device-plugins, mountPath: /host/device-plugins, readOnly: true}
             # With propagation, the volumes that the kubelet unmounts are let go here too.
             - {name: kubelet-root, mountPath: /host/kubelet, readOnly: true, mountPropagation: HostToContainer}
             - {name: cover, mountPath: /host/kubelet/pods, readOnly: true}
             - {name: cover, mountPath: /host/kubelet/plugins, readOnly: true}
-            - {name: cover, mountPath: /host/kubelet/pki, readOnly: true}
-            - {name: cgroups, mountPath: /host/cgroup, readOnly: true}
       volumes:
+        - name: token
+          projected:
+            sources:
+              - serviceAccountToken: {path: token, expirationSeconds: 3607}
+              - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
         - name: kubelet-socket
           hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}
         - name: shim-socket
           hostPath: {path: "/var/lib/kubelet/pod-resources-shim", type: DirectoryOrCreate}
         - name: kubelet-root
           hostPath: {path: "/var/lib/kubelet", type: Directory}
+        - name: device-plugins
+          hostPath: {path: "/var/lib/kubelet/device-plugins", type: Directory}
+        - name: checkpoint-socket
+          emptyDir: {}
         - name: cover
           emptyDir: {}
         - name: cgroups

@@ -1,4 +1,5 @@
 # The shim and an exporter that you manage: the NUMA Resources Operator's has no socket setting.
+# Both run as spc_t: docs/security.md says why no narrower SELinux type will do.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
@@ -10,7 +11,7 @@ patches:
     patch: |
       - op: add
         path: /spec/template/spec/securityContext/seLinuxOptions
-        value: {type: container_device_plugin_t, level: s0}
+        value: {type: spc_t, level: s0}
   - target: {kind: Namespace}
     patch: |
       - {op: add, path: /metadata/labels/security.openshift.io~1scc.podSecurityLabelSync, value: "false"}

@@ -22,6 +22,6 @@ seccompProfiles: [runtime/default]
 runAsUser: {type: MustRunAs, uid: 0}
 seLinuxContext:
   type: MustRunAs
-  seLinuxOptions: {type: container_device_plugin_t, level: s0}
+  seLinuxOptions: {type: spc_t, level: s0}
 fsGroup: {type: RunAsAny}
 supplementalGroups: {type: RunAsAny}

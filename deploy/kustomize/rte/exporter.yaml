@@ -49,6 +49,8 @@ spec:
             - --sysfs=/host/sys
             - --sleep-interval=10s
             - --pods-fingerprint
+            - --pods-fingerprint-method=all
+            - --refresh-node-resources
             - --podreadiness=false
           env:
             - name: NODE_NAME

@@ -1,0 +1,2 @@
+# Values for k0s.
+kubeletRoot: /var/lib/k0s/kubelet

@@ -1,0 +1,5 @@
+# Values for OpenShift. docs/security.md says why no narrower SELinux type will do.
+podSecurityContext:
+  seLinuxOptions: {type: spc_t, level: s0}
+rbac:
+  useSCC: privileged # The built-in one that allows that type and host paths. The pod stays unprivileged.

@@ -1,0 +1,207 @@
+"""The measure of the project: a real exporter and a real scheduler place pods on a real kubelet.
+
+LAB_EXPORTER names a static resource-topology-exporter, and LAB_SCHEDULER a kube-scheduler with the
+NodeResourceTopologyMatch plugin. Run with -s to see the times.
+"""
+
+import asyncio
+import json
+import os
+import statistics
+import time
+from contextlib import asynccontextmanager
+
+import pytest
+import yaml
+
+from tests import lab
+from tests.e2e.steps import clear, complete, free, install, settled, wait
+from tests.harness import ROOT, command, process
+from tests.lab import container
+
+EXPORTER, SCHEDULER = os.environ.get("LAB_EXPORTER"), os.environ.get("LAB_SCHEDULER")
+pytestmark = pytest.mark.skipif(
+    not (EXPORTER and SCHEDULER), reason="set LAB_EXPORTER and LAB_SCHEDULER to the real programs"
+)
+
+SCHEDULED = {
+    "nodeName": "",
+    "schedulerName": "topo-aware-scheduler",
+    "terminationGracePeriodSeconds": 1,
+}
+SHIM_DIRECTORY = "/var/lib/kubelet/pod-resources-shim"
+STALL = 45  # Four of the exporter's intervals, and nine of the scheduler's resyncs.
+MISMATCH = "podset fingerprint mismatch"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _programs():
+    asyncio.run(lab.define_topologies())
+    asyncio.run(lab.lab("put", EXPORTER, "/usr/local/bin/rte"))
+    asyncio.run(lab.lab("exec", "chmod +x /usr/local/bin/rte"))
+    yield
+    asyncio.run(lab.kubectl("delete", "crd", "noderesourcetopologies.topology.node.k8s.io"))
+    asyncio.run(install("--reset-values"))
+
+
+@pytest.fixture(scope="module", params=["dedicated", "shared"])
+def mode(request):
+    asyncio.run(install(f"--set=matchScheduler={request.param},notify.rte=true"))
+    return request.param
+
+
+@asynccontextmanager
+async def placing(tmp_path, mode, *, direct=False, wakeups=True):
+    """Both as shipped, with the scheduler's cache on. Yields what reads the scheduler's log."""
+    directory = "/var/lib/kubelet/pod-resources" if direct else SHIM_DIRECTORY
+    exporter = (
+        f"NODE_NAME={lab.NODE} rte --kubeconfig=/etc/lab/kubeconfig --podreadiness=false"
+        f" --podresources-socket=unix://{directory}/kubelet.sock --sleep-interval=10s"
+        " --pods-fingerprint --topology-manager-policy=single-numa-node"
+        " --topology-manager-scope=container --sysfs=/sys"
+    ) + f" --notify-file={SHIM_DIRECTORY}/notify" * (wakeups and not direct)
+    config = yaml.safe_load((ROOT / "deploy/recipes/scheduler-config.yaml").read_text())
+    config["clientConnection"] = {"kubeconfig": str(lab.KUBECONFIG)}
+    config["leaderElection"] = {"leaderElect": False}
+    if mode == "shared":
+        config["profiles"][0]["pluginConfig"][0]["args"]["cache"] = {"informerMode": "Shared"}
+    (tmp_path / "config").write_text(json.dumps(config))
+    await settled(lab.pod("sweep", container("true")), "Succeeded")  # Releases dead pods' memory.
+    await clear()
+    await lab.kubectl("delete", "noderesourcetopologies", "--all")
+    pid = await lab.lab("exec", f"{exporter} >/var/log/rte 2>&1 & echo $!")
+    try:
+        await wait(lambda: lab.kubectl("get", "noderesourcetopologies", "-oname"), timeout=120)
+        with (tmp_path / "log").open("w") as log:
+            flags = (f"--config={tmp_path}/config", "--secure-port=0", "-v=4")
+            async with process(SCHEDULER, *flags, stdout=log, stderr=log):
+                yield (tmp_path / "log").read_text
+    finally:
+        await lab.lab("exec", f"kill {pid}")
+
+
+async def node_of(name):
+    return (await lab.get("pod", name))["spec"].get("nodeName")
+
+
+async def two_finish_and_a_third_arrives():
+    """Each zone has room for one, and by the kubelet's List up to 1.33 they never give it back."""
+    work = container("until [ -e /signal/end ]; do sleep 1; done", cpu="100m", memory="1100Mi")
+    work["volumeMounts"] = [{"name": "signal", "mountPath": "/signal"}]
+    volumes = [{"name": "signal", "hostPath": {"path": "/signal", "type": "DirectoryOrCreate"}}]
+    await lab.lab("exec", "rm -f /signal/end")
+    for name in ("first", "second"):
+        status = await settled(
+            lab.pod(name, work, volumes=volumes, **SCHEDULED), "Running", "Failed"
+        )
+        assert status["phase"] == "Running"
+    await lab.lab("exec", "touch /signal/end")
+    await lab.kubectl(
+        "wait", "pods", "--all", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=3m"
+    )
+    await lab.apply(lab.pod("third", container(cpu="100m", memory="1000Mi"), **SCHEDULED))
+
+
+async def leave_three_cpus_in_each_zone(shim):
+    for name, cpus in (("first", "4"), ("second", "5")):
+        init = container("true", name="init", cpu=cpus, memory="64Mi")
+        pod = lab.pod(name, container(cpu="1", memory="64Mi"), initContainers=[init])
+        assert (await settled(pod, "Running", "Failed"))["phase"] == "Running"
+    assert [zone["cpu"] for zone in (await free(shim)).values()] == [3, 3]
+    await asyncio.sleep(12)  # The exporter's next turn.
+    await lab.apply(lab.pod("next", container(cpu="4", memory="64Mi"), **SCHEDULED))
+
+
+async def outcome(name):
+    async def status():
+        found = (await lab.get("pod", name))["status"]
+        return found["phase"] != "Pending" and found.get("reason", found["phase"])
+
+    return await wait(status, timeout=180)
+
+
+async def test_directly_a_pod_waits_for_room_that_is_there(tmp_path):
+    async with placing(tmp_path, "dedicated", direct=True):
+        await two_finish_and_a_third_arrives()
+        await asyncio.sleep(STALL)
+        assert not await node_of("third")
+
+
+async def test_directly_a_pod_is_sent_to_room_that_is_not_there(tmp_path, shim):
+    async with placing(tmp_path, "dedicated", direct=True):
+        await leave_three_cpus_in_each_zone(shim)
+        assert await outcome("next") == "TopologyAffinityError"
+
+
+async def test_a_pod_gets_the_room_of_those_that_finished(tmp_path, mode):
+    async with placing(tmp_path, mode) as log:
+        await two_finish_and_a_third_arrives()
+        arrived = time.monotonic()
+        await wait(lambda: node_of("third"), timeout=STALL)
+        print(f"\n{lab.VERSION} {mode}: bound in {time.monotonic() - arrived:.1f} s")
+        assert await outcome("third") == "Running"
+
+        # A pod that fits nowhere has the scheduler compare fingerprints at every resync.
+        await lab.apply(lab.pod("too-wide", container(cpu="9", memory="64Mi"), **SCHEDULED))
+        await asyncio.sleep(4)
+        before = len(log())
+        _, out, _ = await command(
+            "doctor", "-ojson", "--node", lab.NODE, "--kubeconfig", lab.KUBECONFIG
+        )
+        await asyncio.sleep(6)
+        assert MISMATCH not in log()[before:]
+        assert "overriding cached info" in log()
+    report = json.loads(out)
+    assert "published-topology" in report["passed"]
+    assert mode.title() in report["notes"][-1]["text"]
+
+
+async def test_a_pod_waits_for_room_that_init_containers_hold(tmp_path, mode, shim):
+    async with placing(tmp_path, mode):
+        await leave_three_cpus_in_each_zone(shim)
+        await asyncio.sleep(20)
+        assert not await node_of("next")
+        await lab.kubectl("delete", "pod", "first")
+        assert await outcome("next") == "Running"
+
+
+async def run_job(pods):
+    """Return the times from each pod's end to the binding of the one that waited for its room."""
+    ended, bound, phases = [], {}, {}
+
+    async def follow():
+        async with lab.admin() as api:
+            response = await api.get("/api/v1/namespaces/default/pods?watch=true")
+            async for line in response.content:
+                pod = json.loads(line)["object"]
+                name, phase = pod["metadata"]["name"], pod["status"]["phase"]
+                if pod["spec"].get("nodeName"):
+                    bound.setdefault(name, time.monotonic())
+                if phase == "Succeeded" and phases.get(name) != phase:
+                    ended.append(time.monotonic())
+                phases[name] = pod["status"].get("reason", phase)
+
+    job = lab.job(
+        "job", container("sleep 1", cpu="100m", memory="1100Mi"), completions=pods, parallelism=4
+    )
+    job["spec"]["template"]["spec"] |= SCHEDULED
+    watcher = asyncio.create_task(follow())
+    try:
+        await complete(job)
+    finally:
+        watcher.cancel()
+    assert list(phases.values()) == ["Succeeded"] * pods
+    waits = [at - end for end, at in zip(ended, sorted(bound.values())[2:], strict=False)]
+    assert max(waits) < STALL
+    return f"median {statistics.median(waits):.1f} s, longest {max(waits):.1f} s of {len(waits)}"
+
+
+async def test_a_job_of_40_that_fill_a_zone_each_meets_no_rejection_and_no_stall(tmp_path, mode):
+    async with placing(tmp_path, mode):
+        print(f"\n{lab.VERSION} {mode}, from an end to the next binding: {await run_job(40)}")
+
+
+@pytest.mark.parametrize("mode", ["dedicated"], indirect=True)
+async def test_so_does_one_without_wakeups(tmp_path, mode):
+    async with placing(tmp_path, mode, wakeups=False):
+        print(f"\n{lab.VERSION} {mode}, without wake-ups: {await run_job(10)}")

@@ -1,0 +1,174 @@
+"""--node, --all-nodes and -l, from a workstation."""
+
+import asyncio
+import json
+import os
+import pty
+import sys
+
+import pytest
+
+from shim.cli.remote import MAX_PARALLEL
+from tests.cluster import simulate_cluster, tar_of
+from tests.harness import RECORDINGS, ROOT, command, process
+
+HIDING, RELEASED = RECORDINGS / "1.31.4/init-leftovers", ROOT / "tests/snapshots/format-1"
+POD = b"{kind: Pod, spec: {containers: [{name: app, resources: {limits: {cpu: 6, memory: 1Mi}}}]}}"
+FIT = ("fit", "-f-", "--topology-policy=single-numa-node")
+
+
+@pytest.fixture
+async def cluster(tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
+    async with simulate_cluster(tmp_path / "kubeconfig") as cluster:
+        cluster.add(
+            "a-right", tar_of(ROOT / "tests/cases/crio-empty-sandbox"), labels={"pool": "x"}
+        )
+        cluster.add("b-hiding", tar_of(HIDING))
+        cluster.add(
+            "c-released", tar_of(RELEASED), pod_labels={"podresources-shim/container": "shim"}
+        )
+        yield cluster
+
+
+async def as_json(*words, **options):
+    status, out, _ = await command(*words, "-ojson", **options)
+    return status, json.loads(out)
+
+
+@pytest.mark.parametrize(
+    "words", [["zones"], ["pods"], ["doctor"], FIT], ids=lambda words: words[0]
+)
+async def test_one_node_reads_as_its_snapshot_does(cluster, words):
+    expected = await command(*words, "--from", RELEASED, stdin=POD)
+    assert await command(*words, "--node=c-released", stdin=POD) == expected
+
+
+async def test_a_snapshot_of_one_node(cluster, tmp_path):
+    assert (await command("snapshot", tmp_path / "saved", "--node=b-hiding"))[0] == 0
+    assert (tmp_path / "saved/list.pb").read_bytes() == (HIDING / "list.pb").read_bytes()
+
+
+async def test_zones_puts_the_most_wrong_first_and_adds_up(cluster):
+    status, report = await as_json("zones", "--all-nodes")
+    lines = list(dict.fromkeys((row["node"], row["zone"]) for row in report["zones"]))
+    assert (status, lines[:3]) == (0, [("b-hiding", 0), ("c-released", 0), ("b-hiding", 1)])
+    assert report["totals"] == {
+        "hidden": {"cpu": 10, "memory": 512 * 2**20, "example.com/vf": 2},
+        "wrongly_held": {"memory": 512 * 2**20},
+    }
+    out = (await command("zones", "--all-nodes"))[1]
+    assert out.splitlines()[1].split()[:5] == ["b-hiding", "0", "cpu", "0", "(4),"]
+    assert out.splitlines()[-3:] == [
+        "Read 3 of 3 nodes.",
+        "Hidden: cpu 10, memory 512Mi, example.com/vf 2",
+        "Wrongly held: memory 512Mi",
+    ]
+
+
+async def test_doctor_groups_by_check(cluster):
+    status, report = await as_json("doctor", "--all-nodes")
+    nodes = {each["check"]: [n["node"] for n in each["nodes"]] for each in report["findings"]}
+    assert (status, nodes["hidden-resources"], nodes["terminated-pods"]) == (
+        1,
+        ["b-hiding", "c-released"],
+        ["c-released"],
+    )
+    assert "hidden-resources on 2 nodes" in (await command("doctor", "--all-nodes"))[1]
+    assert (await command("doctor", "-l", "pool=x"))[0] == 0
+    assert (await command("doctor", "--all-nodes", "--fail-on=critical"))[0] == 0
+
+
+async def test_fit_lists_where_the_pod_would_go_and_why_not_elsewhere(cluster):
+    status, report = await as_json(*FIT, "--all-nodes", stdin=POD)
+    assert (status, report["admitted_on"]) == (0, ["a-right", "c-released"])
+    assert report["rejected_on"] == [{"reason": "TopologyAffinityError", "nodes": ["b-hiding"]}]
+    status, out, _ = await command(*FIT, "--all-nodes", stdin=POD.replace(b"6", b"9"))
+    assert (status, "would be admitted on 0 of 3 nodes" in out) == (1, True)
+    status, report = await as_json("fit", "-f-", "--all-nodes", stdin=POD)
+    assert (status, "pass --topology-policy" in report["failed"][0]["error"]) == (2, True)
+
+
+async def test_pods_finds_a_pod_on_any_node(cluster):
+    status, report = await as_json("pods", "greedy", "--all-nodes")
+    assert (status, [each["node"] for each in report["nodes"]]) == (0, ["c-released"])
+
+
+@pytest.mark.parametrize("name", ["zones", "pods", "doctor"])
+async def test_a_node_that_cannot_be_read_is_a_line_with_its_cause_and_never_fine(cluster, name):
+    causes = {
+        "bare": (None, "no pod of the shim is on it"),
+        "cut": (tar_of(HIDING)[:3000], "sent a damaged snapshot"),
+        "down": (500, "answered 500 to an exec"),
+        "failing": ("nothing to \x1b[2Jsave", "nothing to \x1b[2Jsave"),
+        "refused": (403, "permission to get and create pods/exec in namespace infra"),
+        "slow": ("hang", "no snapshot within 3 s"),
+    }
+    for node, (answer, _) in causes.items():
+        cluster.add(node, answer, labels={"pool": "x"})
+    cluster.add("starting", b"", phase="Pending", labels={"pool": "x"})
+    status, report = await as_json(name, "-l", "pool=x", "--timeout=3s")
+    errors = {each["node"]: each["error"] for each in report["failed"]}
+    assert (status, errors.pop("starting")) == (
+        1,
+        "the shim's pod infra/shim-starting is not running",
+    )
+    assert [causes[node][1] in error for node, error in errors.items()] == [True] * len(causes)
+    out = (await command(name, "-l", "pool=x", "--timeout=1s"))[1]
+    assert "bare: not read: no pod" in out
+    assert all(line.isprintable() for line in out.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("forbidden", "words", "message"),
+    [
+        ("nodes", ["--all-nodes"], "permission to list nodes"),
+        ("pods", ["--node=a-right"], "permission to list pods"),
+        ("exec", ["--node=a-right"], "pods/exec"),
+        ("", ["-l", "pool=none"], "no node matches"),
+        ("", ["--node=nowhere"], "no pod of the shim"),
+        ("", ["--node=a,b"], "kubectl get nodes"),
+        ("", ["--node=a", "--all-nodes"], "not allowed with"),
+        ("", ["--node=a", "-l", "a=b"], "drop"),
+        ("", ["--all-nodes", "-w"], "for one node"),
+    ],
+)
+async def test_wrong_use_and_missing_permissions_are_named(cluster, forbidden, words, message):
+    cluster.forbidden.add(forbidden)
+    status, out, err = await command("zones", *words)
+    assert (status, out, message in err) == (2, "", True)
+
+
+async def test_lists_are_paged_few_nodes_are_read_at_once_and_a_terminal_sees_progress(cluster):
+    cluster.delay, small = 0.05, tar_of(ROOT / "tests/cases/pod-level-spare")
+    for number in range(257):
+        cluster.add(f"n{number}", small)
+    ours, theirs = pty.openpty()
+    words = ("-m", "shim", "zones", "--all-nodes")
+    async with process(
+        sys.executable, *words, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    ) as child:
+        os.set_blocking(ours, False)
+        asyncio.get_running_loop().add_reader(ours, lambda: drawn.append(os.read(ours, 2**16)))
+        drawn = []
+        assert b"Read 260 of 260 nodes." in (await child.communicate())[0]
+        asyncio.get_running_loop().remove_reader(ours)
+    assert b"Reading nodes" in b"".join(drawn)
+    assert 1 < cluster.most_running <= MAX_PARALLEL
+    os.close(ours)
+    os.close(theirs)
+
+
+async def test_the_commands_need_nothing_that_only_unix_has(cluster):
+    script = """
+import os, signal, sys
+sys.modules.update(dict.fromkeys(["grp", "grpc", "shim.server"]))
+del os.geteuid, os.O_PATH, os.O_NOFOLLOW, signal.SIGPIPE, signal.sigwait
+sys.argv[0] = "kubectl-podresources"
+from shim.cli.main import main
+print([main([name, "--all-nodes"]) for name in ("zones", "pods", "doctor", "fit")])
+"""
+    async with process(sys.executable, "-c", script) as child:
+        out, err = await child.communicate()
+    assert out.endswith(b"[0, 0, 1, 2]\n")
+    assert b"--help" in err

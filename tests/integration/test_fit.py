@@ -1,0 +1,205 @@
+"""`fit`, on what real kubelets did with random pods, and on a live simulated node."""
+
+import json
+import shutil
+
+import pytest
+
+from shim.api import v1_pb2 as v1
+from shim.sim import render
+from shim.sim.managers import MI, Container, Pod
+from shim.sim.node import NAME
+from tests.harness import RECORDINGS, ROOT, arguments, command
+
+VERDICTS = sorted(
+    str(path.parent.relative_to(RECORDINGS)) for path in RECORDINGS.glob("*/*/verdicts.json")
+)
+SINGLE = "--topology-policy=single-numa-node"
+LEFTOVERS = RECORDINGS / "1.31.4/init-leftovers"
+
+
+def manifest(*limits, **more):
+    containers = [{"name": f"c{n}", "resources": {"limits": each}} for n, each in enumerate(limits)]
+    return {"kind": "Pod", "metadata": {"name": "new"}, "spec": {"containers": containers, **more}}
+
+
+@pytest.fixture
+def fit(in_process, tmp_path):
+    def run(source, pod, *flags):
+        (tmp_path / "pod.json").write_text(json.dumps(pod))
+        status, out, err = in_process(
+            "fit", "-f", tmp_path / "pod.json", "--from", source, "-ojson", *flags
+        )
+        answer = json.loads(out or json.dumps(err))
+        assert status == (2 if err else int(not answer["admitted"]))
+        return answer
+
+    return run
+
+
+def gist(outcome):
+    zones = {each["name"]: each["zones"] for each in outcome["containers"] if each["zones"]}
+    return outcome["admitted"], outcome["reason"], zones
+
+
+@pytest.mark.parametrize("situation", VERDICTS)
+def test_it_agrees_with_each_verdict_of_a_real_kubelet(situation, fit, tmp_path):
+    source = shutil.copytree(RECORDINGS / situation, tmp_path / "node")
+    recorded = json.loads((source / "verdicts.json").read_text())
+    flags = (f"--topology-policy={recorded['policy']}", f"--topology-scope={recorded['scope']}")
+    for probe in recorded["probes"]:
+        answer, real = (
+            fit(source, probe["pod"], *flags),
+            (probe["admitted"], probe["reason"], probe["zones"]),
+        )
+        if (situation, probe["pod"]["metadata"]["name"]) != ("1.30.3/shuffled-7", "probe-23"):
+            assert (answer["certain"], gist(answer)) == (True, real), probe["pod"]["metadata"]
+            continue
+        # Kubelets from 1.32 on reject this pod. That one let it tie both zones into a group, which
+        # outlived the pod: the later probes met another node than the recorded one.
+        assert "before 1.32" in answer["depends_on"][0]
+        assert [gist(each) for each in answer["outcomes"]] == [
+            (False, "UnexpectedAdmissionError", {}),
+            real,
+        ]
+        state = json.loads((source / "kubelet/memory_manager_state").read_text())
+        for zone in state["machineState"].values():
+            zone["cells"] = [0, 1]
+        (source / "kubelet/memory_manager_state").write_text(json.dumps(state))
+
+
+def test_a_rejection_says_what_is_short_who_has_it_and_what_would_help(fit):
+    answer = fit(LEFTOVERS, manifest({"cpu": 5, "memory": "64Mi"}), SINGLE)
+    assert (answer["reason"], answer["container"], answer["containers"]) == (
+        "TopologyAffinityError",
+        "c0",
+        [],
+    )
+    (first,), (second,) = (zone["shortfalls"] for zone in answer["zones"])
+    assert [(each["resource"], each["free"], each["short"]) for each in (first, second)] == [
+        ("cpu", 0, 5),
+        ("cpu", 4, 1),
+    ]
+    assert sum(each["amount"] for each in first["holders"]) == 7
+    assert sum(each["hidden"] for each in first["holders"]) == 4
+    cut, removal = answer["changes"]
+    assert cut["limits"] == {"cpu": 4}
+    assert len(removal["remove"]) == 1
+    assert gist(fit(LEFTOVERS, manifest({"cpu": 4, "memory": "64Mi"}), SINGLE)) == (
+        True,
+        "",
+        {"c0": [1]},
+    )
+
+
+def test_the_group_rule_is_named_with_the_pod_in_the_way(fit):
+    pod = manifest({"cpu": 1, "memory": "9Gi"})
+    answer = fit(ROOT / "tests/cases/memory-group-rule", pod, "--topology-policy=best-effort")
+    assert answer["reason"] == "UnexpectedAdmissionError"
+    assert "single-zone memory of work/small" in answer["zones"][0]["obstacles"][-1]
+    assert [(each["limits"], each["remove"]) for each in answer["changes"]] == [
+        ({"memory": 8 * 2**30}, []),
+        ({}, ["work/small"]),
+    ]
+
+
+def test_the_nodes_totals_are_checked_last_and_only_if_known(fit, tmp_path):
+    pod = manifest({"memory": "4Gi"})
+    answer = fit(LEFTOVERS, pod, SINGLE)
+    assert (answer["reason"], answer["zones"]) == ("OutOfmemory", [])
+    assert fit(LEFTOVERS, manifest({"memory": answer["changes"][0]["limits"]["memory"]}), SINGLE)[
+        "admitted"
+    ]
+    answer = fit(ROOT / "tests/snapshots/format-1", pod, SINGLE)
+    assert answer["admitted"]
+    assert any("totals are not checked" in caveat for caveat in answer["caveats"])
+
+
+def test_what_is_not_modelled_or_had_to_be_assumed_is_said(fit):
+    pod = manifest({"cpu": 1, "memory": "1Mi", "a.io/fpga": 1}, resourceClaims=[{"name": "gpu"}])
+    caveats = " ".join(fit(LEFTOVERS, pod, SINGLE, "--full-pcpus-only")["caveats"])
+    for words in (
+        "scope is taken",
+        "full-pcpus-only is not checked",
+        "DRA",
+        "no a.io/fpga",
+        "policy options",
+    ):
+        assert words in caveats
+    assert "pass --topology-policy" in fit(LEFTOVERS, pod)
+
+
+def test_of_several_pods_the_first_rejected_decides(fit):
+    pods = [manifest({"cpu": cpus, "memory": "1Mi"}) for cpus in (1, 5)]
+    answer = fit(LEFTOVERS, {"kind": "List", "items": pods}, SINGLE)
+    assert [each["admitted"] for each in (answer, *answer["pods"])] == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("policy", "limits", "zones"),
+    [
+        ("single-numa-node", {"cpu": 4, "memory": "1Gi", "a.io/gpu": 1}, [1]),
+        ("restricted", {"cpu": 16, "memory": "15Gi"}, [1, 2, 3, 4]),
+        ("restricted", {"cpu": 16, "memory": "1Gi"}, None),
+        ("best-effort", {"cpu": 40, "memory": "20Gi", "a.io/gpu": 3}, list(range(10))),
+    ],
+)
+def test_34_zones_are_no_obstacle(fit, tmp_path, policy, limits, zones):
+    where = [{"nodes": [{"ID": zone}]} for zone in range(34)]
+    allocatable = v1.AllocatableResourcesResponse(
+        cpu_ids=range(1, 4 * 34),
+        memory=[
+            {"memory_type": "memory", "size": 2**32 - n, "topology": t} for n, t in enumerate(where)
+        ],
+        devices=[
+            {"resource_name": "a.io/gpu", "device_ids": [str(n)], "topology": t}
+            for n, t in enumerate(where)
+        ],
+    )
+    (tmp_path / "allocatable.pb").write_bytes(allocatable.SerializeToString())
+    (tmp_path / "list.pb").touch()
+    (tmp_path / "topology.json").write_text(
+        json.dumps({z: f"{4 * z}-{4 * z + 3}" for z in range(34)})
+    )
+    answer = fit(tmp_path, manifest(limits), f"--topology-policy={policy}")
+    assert gist(answer)[2].get("c0") == zones
+
+
+async def ask(node, *words, stdin=b""):
+    status, out, err = await command("fit", *words, *arguments(node.flags), stdin=stdin)
+    return status, " ".join((out + err).split())
+
+
+async def test_a_pending_or_rejected_pod_is_found_by_name_under_the_published_policy(node):
+    attributes = [{"name": "topologyManagerPolicy", "value": "single-numa-node"}]
+    node.api.topologies = {NAME: {"zones": [], "attributes": attributes}}
+    node.api.put(render.pod_object(Pod("waiting", (Container(cpus=8, memory=MI),)), ""))
+    node.reject(Pod("odd", (Container(cpus=3, memory=MI),)), "SMTAlignmentError")
+    node.admit(Pod("starting", (Container(cpus=4, memory=MI),)))
+
+    status, text = await ask(node, "waiting")
+    assert (status, "would be admitted" in text, "container app: zone 1" in text) == (0, True, True)
+    status, text = await ask(node, "default/odd")
+    assert (status, "would be rejected with SMTAlignmentError" in text) == (1, True)
+    assert "at most 2 cpu" in text
+    assert "the node as it is now" in text
+    assert "container app: zone 0" in (await ask(node, "starting"))[1]
+
+
+@pytest.mark.parametrize(
+    ("words", "stdin", "message"),
+    [
+        ([], b"", "either a pod's name or -f FILE"),
+        (["web"], b"", "runs on this node already"),
+        (["nobody"], b"", "there is no pod default/nobody"),
+        (["-f", "/no/such"], b"", "cannot read /no/such"),
+        (["-f-"], b"\x1b[2J: [", "cannot use standard input"),
+        (["-f-"], b"#" * 2**21, "past the limit of 1 MiB"),
+        (["-f-", "--from=-"], b"", "standard input to itself"),
+        (["web", "--topology-scope=node"], b"", "choose from"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+async def test_wrong_use_exits_with_2(node, words, stdin, message):
+    status, text = await ask(node, *words, SINGLE, stdin=stdin)
+    assert (status, message in text, text.isprintable()) == (2, True, True)

@@ -1,0 +1,264 @@
+"""The decision, on literal states."""
+
+from dataclasses import replace
+
+import pytest
+
+from shim.api import v1_pb2 as v1
+from shim.core.corrections import startup, v1alpha1
+from shim.core.corrections.decision import Options, decide
+from shim.core.corrections.scheduler import InformerMode
+from shim.core.corrections.terminated import Mode
+from shim.core.model.checkpoints import Checkpoints
+from shim.core.model.holdings import Block, Device, Holdings
+from shim.core.model.pods import Container, ContainerStatus, Pod, PodKey, PodSpec
+from shim.core.model.reply import ReplyReader
+from shim.core.model.state import Lookup, NodeState
+from tests.unit.nodes import corrected, listing
+
+KEY = PodKey("x", "a")
+DEAD = Pod(KEY, "old", "Succeeded")
+MIRROR = replace(DEAD, config_hash="hash")
+LIVE = Pod(KEY, "new", "Running", spec=PodSpec((Container("init", "init"), Container("app"))))
+CPUS_1_2 = Holdings(cpus=(1, 2))
+STILL_RUNS = (ContainerStatus("app", "", running=True),)
+
+
+def block(size, *zones):
+    return {
+        "memory_type": "memory",
+        "size": size,
+        "topology": {"nodes": [{"ID": z} for z in zones]},
+    }
+
+
+def entry(name="a", **held):
+    return {"namespace": "x", "name": name, "containers": [{"name": "app", **held}]}
+
+
+def state(*entries, pods, lookup=None, checkpoints=None):
+    reply = ReplyReader().read(listing(*entries))
+    known = None if pods is None else {pod.key: pod for pod in pods}
+    return NodeState(reply, known, checkpoints, {KEY: lookup} if lookup else {})
+
+
+def verdicts(node, **options):
+    return [f"{each.action}: {each.reason}" for each in decide(node, Options(**options)).outcomes]
+
+
+def saved(uid, **containers):
+    return Checkpoints(containers={uid: containers})
+
+
+@pytest.mark.parametrize(
+    ("pod", "lookup", "checkpoints", "expected"),
+    [
+        (LIVE, None, None, "keep: live"),
+        (LIVE, Lookup("old", CPUS_1_2, DEAD), None, "keep: live"),
+        (replace(DEAD, statuses=STILL_RUNS), None, None, "keep: a container still runs"),
+        (replace(DEAD, key=PodKey("y", "a")), None, None, "keep: its phase is not known"),
+        (DEAD, None, None, "keep: its end is not confirmed"),
+        (DEAD, Lookup("old", CPUS_1_2, DEAD), None, "drop: terminated"),
+        (DEAD, Lookup("old", CPUS_1_2, None), None, "drop: terminated"),
+        (DEAD, Lookup("old", CPUS_1_2, LIVE), None, "keep: a live pod has taken its name"),
+        (DEAD, Lookup("older", CPUS_1_2, DEAD), None, "keep: its end is not confirmed"),
+        (
+            DEAD,
+            Lookup("old", Holdings(cpus=(1, 2, 3)), DEAD),
+            None,
+            "keep: its end is not confirmed",
+        ),
+        (
+            DEAD,
+            Lookup("old", Holdings(cpus=(1, 2, 3)), DEAD),
+            saved("old", app=CPUS_1_2),
+            "drop: terminated",
+        ),
+        (
+            DEAD,
+            Lookup("old", Holdings(cpus=(1, 2, 3)), DEAD),
+            saved("new", app=CPUS_1_2),
+            "keep: its end is not confirmed",
+        ),
+        (MIRROR, Lookup("old", CPUS_1_2, None), None, "keep: its end is not confirmed"),
+        (MIRROR, Lookup("old", CPUS_1_2, MIRROR), Checkpoints(), "drop: terminated"),
+        (MIRROR, Lookup("old", CPUS_1_2, MIRROR), saved("hash", app=CPUS_1_2), "drop: terminated"),
+        (
+            MIRROR,
+            Lookup("old", CPUS_1_2, MIRROR),
+            saved("hash", app=Holdings(cpus=(1,))),
+            "keep: its static pod has been edited since it ended",
+        ),
+    ],
+)
+def test_an_entry_that_holds_something_goes_only_when_its_end_is_certain(
+    pod, lookup, checkpoints, expected
+):
+    node = state(entry(cpu_ids=[2, 1]), pods=[pod], lookup=lookup, checkpoints=checkpoints)
+    assert verdicts(node) == [expected]
+
+
+def test_a_claim_that_was_not_there_at_the_lookup_voids_it():
+    claims = {"cpu_ids": [1], "dynamic_resources": [{"claim_name": "gpu"}]}
+    lookup, checkpoints = Lookup("old", CPUS_1_2, DEAD), saved("old", app=CPUS_1_2)
+    node = state(entry(**claims), pods=[DEAD], lookup=lookup, checkpoints=checkpoints)
+    assert verdicts(node) == ["keep: its end is not confirmed"]
+    with_claim = lookup._replace(holdings=node.reply.entries[0].holdings._replace(cpus=(1, 2)))
+    assert verdicts(replace(node, lookups={KEY: with_claim})) == ["drop: terminated"]
+
+
+def test_each_mode_says_what_it_does():
+    node = state(entry(), pods=[DEAD])
+    assert [verdicts(node, terminated=mode) for mode in Mode] == [
+        ["drop: terminated"],
+        ["empty: terminated"],
+        ["keep: terminated, but this is a dry run"],
+    ]
+    assert [decide(node, Options(terminated=mode)).outcomes[0].pod for mode in Mode] == [DEAD] * 3
+
+
+def test_a_name_that_is_listed_twice_is_not_corrected_at_all():
+    checkpoints = Checkpoints(
+        containers={"new": {"init": Holdings(cpus=(5,))}}, pod_level={"new": Holdings(cpus=(7,))}
+    )
+    assert verdicts(state(entry(), pods=[LIVE], checkpoints=checkpoints)) != ["keep: live"]
+    twice = state(entry(), entry() | {"cpu_ids": [9]}, pods=[LIVE], checkpoints=checkpoints)
+    options = Options(match_scheduler=InformerMode.SHARED)
+    assert verdicts(twice) == ["keep: its name is listed twice"] * 2
+    assert decide(twice, options).entries == twice.reply.entries
+
+
+def test_a_namesake_that_only_a_get_has_seen_gets_its_hidden_holdings():
+    checkpoints = saved("new", init=Holdings(cpus=(1, 2, 3), devices=(Device("gpu", "a", (0,)),)))
+    lookup = Lookup("old", CPUS_1_2, LIVE)
+    node = state(entry(cpu_ids=[1, 2]), pods=[DEAD], lookup=lookup, checkpoints=checkpoints)
+    (outcome,) = decide(node, Options()).outcomes
+    assert outcome.added == (("init", Holdings(cpus=(3,), devices=(Device("gpu", "a", (0,)),))),)
+    assert outcome.reason == "the kubelet hides init"
+
+
+def test_an_id_that_two_pods_claim_goes_to_the_same_one_in_any_order():
+    other = replace(LIVE, key=PodKey("x", "b"), uid="b")
+    checkpoints = Checkpoints(
+        containers={uid: {"init": Holdings(cpus=(3,))} for uid in ("new", "b")}
+    )
+    for names in ("ab", "ba"):
+        node = state(*map(entry, names), pods=[LIVE, other], checkpoints=checkpoints)
+        assert [o.entry.key.name for o in decide(node, Options()).outcomes if o.added] == ["a"]
+
+
+@pytest.mark.parametrize("told_by", ["reply", "checkpoint", "nobody"])
+def test_pod_level_memory_is_never_split(told_by):
+    whole = Holdings(memory=(Block("memory", 30, (0, 1)),))
+    checkpoints = Checkpoints(
+        reserved={(0, "memory"): 20, (1, "memory"): 10},
+        pod_level={"new": whole} if told_by == "checkpoint" else {},
+    )
+    listed = entry(memory=[block(30, 0, 1)]) | {"memory": [block(30, 0, 1)] * (told_by == "reply")}
+    decision = decide(
+        state(listed, pods=[LIVE], checkpoints=checkpoints), Options(split_memory=True)
+    )
+    parts = [(each.size, each.zones) for each in decision.entries[0].container_total.memory]
+    assert parts == ([(10, (1,)), (20, (0,))] if told_by == "nobody" else [(30, (0, 1))])
+
+
+def test_what_a_dead_wide_block_reserves_leaves_the_lowest_zone_first():
+    checkpoints = Checkpoints(
+        containers={"single": {"app": Holdings(memory=(Block("memory", 5, (1,)),))}},
+        reserved={(0, "memory"): 20, (1, "memory"): 15},
+    )
+    node = state(
+        entry(memory=[block(12, 0, 1), block(0, 0, 1)]), pods=[LIVE], checkpoints=checkpoints
+    )
+    (outcome,) = decide(node, Options(split_memory=True)).outcomes
+    assert [each[1:] for each in outcome.served.holdings.memory] == [
+        (0, (0, 1)),
+        (2, (0,)),
+        (10, (1,)),
+    ]
+    assert (outcome.action, outcome.reason) == ("split", "memory spans zones (with --split-memory)")
+
+
+def test_a_container_keeps_its_own_part_of_a_pool_and_the_rest_is_counted_once():
+    shared = {"cpu_ids": [2, 3], "memory": [block(6, 0)]}
+    containers = [{"name": "b", **shared}, {"name": "c", **shared}]
+    containers.append({"name": "own", "cpu_ids": [1], "memory": [block(2, 0), block(9, 1)]})
+    listed = {"namespace": "x", "name": "a", "containers": containers}
+    node = state(listed | {"cpu_ids": [1, 2, 3, 4], "memory": [block(8, 0)]}, pods=None)
+    assert decide(node, Options()).entries == node.reply.entries
+
+    (outcome,) = decide(replace(node, checkpoints=Checkpoints()), Options()).outcomes
+    assert outcome.served.containers == (
+        ("b", Holdings(cpus=(2, 3, 4), memory=(Block("memory", 6, (0,)),))),
+        ("c", Holdings()),
+        ("own", Holdings(cpus=(1,), memory=(Block("memory", 2, (0,)), Block("memory", 9, (1,))))),
+    )
+    assert (outcome.action, outcome.pooled) == ("recount", Holdings(cpus=(4,)))
+
+
+def test_a_pool_that_adds_up_or_is_a_dead_pods_is_left_alone():
+    exact = entry(cpu_ids=[1, 2]) | {"cpu_ids": [1, 2]}
+    assert verdicts(state(exact, pods=[LIVE], checkpoints=Checkpoints())) == ["keep: live"]
+    lookup = Lookup("old", CPUS_1_2, DEAD)
+    node = state(
+        entry() | {"cpu_ids": [1, 2]}, pods=[DEAD], lookup=lookup, checkpoints=Checkpoints()
+    )
+    assert verdicts(node) == ["drop: terminated"]
+
+
+def test_a_pod_that_is_being_deleted_is_not_awaited_after_a_restart():
+    empty = ReplyReader().read(b"")
+    assert startup.unlisted_pods(empty, {KEY: LIVE}) == [KEY]
+    assert startup.unlisted_pods(empty, {KEY: replace(LIVE, deleting=True)}) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "in_v1", "expected"),
+    [
+        (Options(), True, None),
+        (Options(), False, None),
+        (Options(terminated=Mode.EMPTY), True, []),
+        (Options(terminated=Mode.EMPTY), False, []),
+        (Options(terminated=Mode.KEEP), True, ["a"]),
+        (Options(terminated=Mode.KEEP), False, ["a"]),
+        (Options(match_scheduler=InformerMode.DEDICATED), False, []),
+        (Options(terminated=Mode.EMPTY, match_scheduler=InformerMode.SHARED), False, None),
+    ],
+)
+def test_v1alpha1_follows_v1_for_a_terminated_pod(options, in_v1, expected):
+    alpha = ReplyReader().read(
+        listing(entry(devices=[{"resource_name": "r", "device_ids": ["a"]}]))
+    )
+    data = v1alpha1.correct(alpha, decide(state(*[entry()] * in_v1, pods=[DEAD]), options))
+    found = [
+        [id_ for _, id_, _ in each.holdings.devices] for each in ReplyReader().read(data).entries
+    ]
+    assert found == ([] if expected is None else [expected])
+
+
+def test_v1alpha1_keeps_what_v1_cannot_vouch_for():
+    device = entry(devices=[{"resource_name": "r", "device_ids": ["a"]}])
+    unconfirmed = decide(state(entry(cpu_ids=[1]), pods=[DEAD]), Options())
+    for later in (
+        unconfirmed,
+        decide(state(pods=[LIVE]), Options()),
+        decide(state(pods=None), Options()),
+    ):
+        assert v1alpha1.correct(ReplyReader().read(listing(device)), later) == listing(device)
+    twice = listing(device, device)
+    assert (
+        v1alpha1.correct(ReplyReader().read(twice), decide(state(pods=[DEAD]), Options())) == twice
+    )
+
+
+def test_a_quantity_that_cannot_be_read_makes_one_pod_live_and_spoils_no_other():
+    def pod(name, cpu):
+        spec = {"containers": [{"name": "app", "resources": {"requests": {"cpu": cpu}}}]}
+        metadata = {"namespace": "x", "name": name, "uid": name}
+        return {"metadata": metadata, "spec": spec, "status": {"phase": "Failed"}}
+
+    items = [pod("a", "lots"), None, {"metadata": 7}, pod("b", "1e999999"), {}]
+    data = corrected(listing(entry("a"), entry("b")), items).encode()
+    assert [each.name for each in v1.ListPodResourcesResponse.FromString(data).pod_resources] == [
+        "a"
+    ]

@@ -1,0 +1,113 @@
+"""Manifests as people write them."""
+
+import json
+from decimal import Decimal
+
+import pytest
+import yaml
+
+from shim.core.model.pods import Container
+from shim.errors import FormatError
+from shim.formats import manifests
+
+SPEC = {"containers": [{"name": "app", "resources": {"limits": {"cpu": 2, "memory": "1Gi"}}}]}
+AMOUNTS = {"cpu": 2, "memory": 2**30}
+POD = yaml.safe_dump({"kind": "Pod", "metadata": {"name": "p"}, "spec": SPEC})
+TEMPLATE = {"template": {"metadata": {"labels": {"spec": "x"}}, "spec": SPEC}}
+
+
+def workload(kind, spec):
+    return yaml.safe_dump({"kind": kind, "metadata": {"name": "p"}, "spec": spec}).encode()
+
+
+SAME = {
+    "pod": POD.encode(),
+    "deployment": workload("Deployment", TEMPLATE),
+    "cronjob": workload("CronJob", {"jobTemplate": {"spec": TEMPLATE}}),
+    "custom": workload("MPIJob", {"tasks": [{"replicas": 2, **TEMPLATE}]}),
+    "list": json.dumps({"kind": "List", "items": [yaml.safe_load(POD)]}).encode(),
+    "json-tabs": json.dumps(yaml.safe_load(POD), indent="\t").encode(),
+    "documents": f"---\n# note\n---\nkind: Service\nspec: {{}}\n---\n{POD}...\n".encode(),
+    "windows": POD.replace("\n", "\r\n").encode("utf-8-sig"),
+    "powershell": POD.encode("utf-16"),
+    **{
+        cpu: POD.replace("cpu: 2", f"cpu: {cpu}").encode()
+        for cpu in ("2000m", "2.0", "'2'", "2e0", "+2")
+    },
+    **{
+        size: POD.replace("1Gi", size).encode()
+        for size in ("1024Mi", "1073741824", "1.073741824e9", "1.073741824G")
+    },
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_every_form_gives_the_same_pod(form):
+    (pod,) = manifests.parse(SAME[form])
+    assert (str(pod.key), pod.spec.guaranteed) == ("default/p", True)
+    assert pod.spec.containers == (Container("app", "app", AMOUNTS, AMOUNTS),)
+
+
+def test_roles_and_requests():
+    inits = [{"name": "i"}, {"name": "s", "restartPolicy": "Always"}]
+    app = {"name": 7, "resources": {"limits": {"cpu": 1}, "requests": {"cpu": "500m"}}}
+    (pod,) = manifests.parse(workload("Pod", {"containers": [app], "initContainers": inits}))
+    assert [each[:2] for each in pod.spec.containers] == [
+        ("i", "init"),
+        ("s", "sidecar"),
+        ("7", "app"),
+    ]
+    assert (pod.spec.containers[-1].requests, pod.spec.guaranteed) == (
+        {"cpu": Decimal("0.5")},
+        False,
+    )
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause", "fix"),
+    [
+        (
+            POD.replace("1Gi", "1GB"),
+            "spec.containers[0].resources.limits.memory: '1GB' is not",
+            "4Gi",
+        ),
+        (POD.replace("1Gi", "-1"), "'-1' is not a quantity", "4Gi"),
+        (POD.replace("1Gi", "NaN"), "'NaN' is not a quantity", "4Gi"),
+        (POD.replace("1Gi", "[1]"), "limits.memory is not a quantity", "4Gi"),
+        (POD.replace("cpu:", "CPU:"), "limits.CPU is not a resource", "write cpu"),
+        (POD.replace("cpu: 2", "a.io/gpu: 0.5"), "a.io/gpu is not a whole number", "shared"),
+        (POD.replace("limits", "limit"), "resources.limit is not known", "'limits'"),
+        (
+            POD.replace("resources", "resource"),
+            "containers[0].resource is not known",
+            "'resources'",
+        ),
+        (POD + "  initcontainers: []\n", "spec.initcontainers is not known", "'initContainers'"),
+        (POD.replace("containers", "container"), "spec has no pod with containers", "spelling"),
+        (POD.replace("- name: app\n   ", "-"), "containers[0].name is missing", "a name"),
+        (POD + "      requests: {cpu: 3}\n", "requests.cpu is above its limit", "lower"),
+        (
+            POD + "      requests: {a.io/gpu: 1}\n",
+            "limits.a.io/gpu must equal its request",
+            "set both",
+        ),
+        (POD + "    limits: {cpu: 1}\n", "containers[0].limits is out of place", "indent"),
+        (POD + "  - name: app\n", "containers[1].name is used twice", "rename"),
+        (POD + "\tx: 1\n", "line 11 is not valid YAML", "spaces"),
+        (f"{POD}---\n- 1\n", "document 2: the document is not an object", "manifest"),
+        ("", "it has no pod", "template"),
+        ("[" * 5000, "past the limit of 100 levels", "flatten"),
+        ("\0", "not YAML or JSON", "UTF-8"),
+        (BOMB, "past the limit of 100000 fields", "fewer"),
+        (f"{POD}---\n" * 101, "past the limit of 100 pods", "split"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_mistake_gets_its_path_and_its_fix(text, cause, fix):
+    with pytest.raises(FormatError) as caught:
+        manifests.parse(text.encode())
+    assert cause in str(caught.value)
+    assert fix in caught.value.fix

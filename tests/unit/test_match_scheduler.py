@@ -1,0 +1,179 @@
+"""Under --match-scheduler, the exporter's set of pods is the scheduler's."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from shim.api import v1_pb2 as v1
+from shim.core.analysis import fingerprint
+from shim.core.analysis.inspection import Inspection
+from shim.core.corrections.decision import Options, decide
+from shim.core.corrections.scheduler import InformerMode
+from shim.core.corrections.terminated import Mode
+from shim.core.model.pods import PodKey
+from shim.core.model.reply import ReplyReader
+from shim.core.model.state import NodeState
+from shim.formats import snapshot
+from shim.sim import render
+from shim.sim.managers import ZONES
+from shim.sources import archive
+from tests import exporter
+from tests.harness import RECORDINGS, SITUATIONS, truth
+from tests.unit.nodes import corrected, listing, managers
+
+METHODS = ("all", "with-exclusive-resources")
+PHASES = {"shared": {"Running"}, "dedicated": {"Running", "Succeeded", "Failed"}}
+# Pods that hold something, and so stay, though the scheduler does not count them.
+HOLDERS = {
+    ("1.31.4/every-lifecycle", "shared"): ["no-image"],
+    ("1.31.4/every-lifecycle", "dedicated"): ["no-image"],
+    ("1.34.3/every-lifecycle", "shared"): ["no-image"],
+    ("1.34.3/every-lifecycle", "dedicated"): ["no-image"],
+    ("1.31.4/init-leftovers", "shared"): ["slow-start"],
+    ("1.31.4/init-leftovers", "dedicated"): ["slow-start"],
+    ("1.34.3/init-leftovers", "shared"): ["slow-start"],
+    ("1.34.3/init-leftovers", "dedicated"): ["slow-start"],
+    ("1.31.4/marked-failed", "shared"): ["still-running"],
+}
+
+
+def schedulers(pod_objects, mode, method):
+    """By the API server's own word on a pod's class. A rejected pod has none."""
+
+    def is_exclusive(pod):
+        containers = pod["spec"]["containers"] + pod["spec"].get("initContainers", [])
+        limits = [each.get("resources", {}).get("limits", {}) for each in containers]
+        derived = "Guaranteed" if all({"cpu", "memory"} <= each.keys() for each in limits) else ""
+        devices = any("example.com/vf" in each for each in limits)
+        return devices or pod["status"].get("qosClass", derived) == "Guaranteed"
+
+    return sorted(
+        (pod["metadata"]["namespace"], pod["metadata"]["name"])
+        for pod in pod_objects
+        if pod["status"]["phase"] in PHASES[mode] and (method == "all" or is_exclusive(pod))
+    )
+
+
+def parsed(decision):
+    return v1.ListPodResourcesResponse.FromString(decision.encode()).pod_resources
+
+
+@pytest.mark.parametrize("situation", SITUATIONS)
+@pytest.mark.parametrize("mode", InformerMode)
+@pytest.mark.parametrize("method", METHODS)
+def test_on_each_recording_both_count_the_same_pods_and_the_zones_stay_exact(
+    situation, mode, method
+):
+    files = archive.read_directory(RECORDINGS / situation)
+    state = Inspection(snapshot.parse(files)).state
+    pods = parsed(decide(state, Options(match_scheduler=mode, split_memory=True)))
+    counted = schedulers(json.loads(files["pods.json"])["items"], mode, method)
+    holders = [("default", name) for name in HOLDERS.get((situation, mode), [])]
+    assert exporter.fingerprinted(pods, method) == sorted(counted + holders)
+    if expected := truth(situation)["free"]:
+        allocatable = v1.AllocatableResourcesResponse.FromString(files["allocatable.pb"])
+        free = exporter.free(allocatable, pods, {0: range(8), 1: range(8, 16)})
+        assert {str(zone): left for zone, left in free.items()} == expected
+
+
+@settings(max_examples=300)
+@given(
+    managers(),
+    st.sampled_from(InformerMode),
+    st.sampled_from([Mode.OMIT, Mode.EMPTY]),
+    st.booleans(),
+)
+def test_so_they_do_on_generated_nodes(node, mode, terminated, lists_terminated):
+    objects = [render.pod_object(pod, "node") for pod in node.listed]
+    listed = [render.entry(node, pod) for pod in node.listed if lists_terminated or not pod.ended]
+    pods = parsed(
+        corrected(listing(*listed), objects, render.checkpoints(node), mode=terminated, match=mode)
+    )
+    holders = [
+        (pod.namespace, pod.name)
+        for pod in node.listed
+        if pod.phase == "Pending"
+        and any(
+            each.cpus or each.devices or any(each.memory.values()) for each in pod.grants.values()
+        )
+    ]
+    for method in METHODS:
+        assert exporter.fingerprinted(pods, method) == sorted(
+            schedulers(objects, mode, method) + holders
+        )
+    free = exporter.free(render.allocatable(node), pods, node.cpus)
+    node.collect()
+    assert free == {zone: node.free(zone) for zone in ZONES}
+
+
+def pod_object(name, phase, **requests):
+    resources = {"requests": requests, "limits": requests}
+    init = {"name": "init", "resources": resources}
+    return {
+        "metadata": {"namespace": "x", "name": name, "uid": name},
+        "spec": {"containers": [{"name": "app", "resources": resources}], "initContainers": [init]},
+        "status": {"phase": phase},
+    }
+
+
+def entry(name):
+    return {"namespace": "x", "name": name, "containers": [{"name": "app"}]}
+
+
+NODE = [
+    pod_object("guaranteed", "Running", cpu="500m", memory="1Gi"),
+    pod_object("licensed", "Running", **{"example.com/licence": "1"}),
+    pod_object("burstable", "Running", memory="1Gi", **{"kubernetes.io/batteries": "1"}),
+    pod_object("pending", "Pending", cpu="1", memory="1Gi"),
+    pod_object("odd", "Unknown"),
+    pod_object("listed", "Succeeded"),
+    pod_object("unlisted", "Failed", cpu="1", memory="1Gi"),
+    pod_object("unlisted-live", "Running", cpu="1", memory="1Gi"),
+]
+LISTED = listing(
+    *map(entry, ("guaranteed", "licensed", "burstable", "pending", "odd", "listed", "gone"))
+)
+
+
+def test_each_action_has_its_reason_and_no_live_pod_is_made_up():
+    decision = corrected(LISTED, NODE, match=InformerMode.DEDICATED)
+    marked = "the scheduler takes it for exclusive, so it gets a block of size 0"
+    assert {key.name: (each.action, each.reason) for key, each in decision.by_key.items()} == {
+        "guaranteed": ("mark", marked),
+        "licensed": ("mark", marked),
+        "burstable": ("keep", "live"),
+        "pending": ("drop", "it holds nothing, and the scheduler does not count it"),
+        "odd": ("keep", "live"),
+        "listed": ("empty", "terminated, but the scheduler counts it"),
+        "gone": ("drop", "it holds nothing, and the scheduler does not count it"),
+        "unlisted": ("insert", f"terminated and not listed, but the scheduler counts it; {marked}"),
+    }
+    empty_block = {"memory_type": "memory", "size": 0, "topology": {"nodes": [{"ID": 0}]}}
+    containers = [{"name": "app", "memory": [empty_block]}]
+    assert parsed(decision)[-1] == v1.PodResources(
+        namespace="x", name="unlisted", containers=containers
+    )
+
+
+def test_the_empty_block_is_in_a_zone_that_the_node_has():
+    state = {"policyName": "Static", "machineState": {"8": {"cells": [8]}, "2": {"cells": [2]}}}
+    files = {"memory_manager_state": json.dumps(state).encode()}
+    marked = corrected(LISTED, NODE, files, match=InformerMode.SHARED).entries[0]
+    assert marked.holdings.zones({}) == (2,)
+
+
+@pytest.mark.parametrize("mode", InformerMode)
+def test_nothing_changes_in_a_dry_run_without_phases_or_under_a_wrong_node_name(mode):
+    assert corrected(LISTED, NODE, mode=Mode.KEEP, match=mode).encode() == LISTED
+    assert corrected(LISTED, [pod_object("other", "Failed")], match=mode).encode() == LISTED
+    assert (
+        decide(NodeState(ReplyReader().read(LISTED)), Options(match_scheduler=mode)).encode()
+        == LISTED
+    )
+
+
+def test_the_fingerprint_is_the_one_that_the_exporters_library_computes():
+    keys = [PodKey("default", "web"), PodKey("podresources-shim", "shim")]
+    assert fingerprint.of(keys) == fingerprint.of(reversed(keys)) == "pfp0v001987980c95faebe2d"
