@@ -34,6 +34,11 @@ e2e: .venv/dev $(TOOLS)/helm
 bench: .venv/dev
 	$(BIN)/python -m tests.bench $(ARGS)
 
+# Changes the corrections a little at a time, and lists each change that no unit test notices.
+mutants: .venv/dev
+	$(BIN)/pip install --quiet --require-hashes -r requirements/mutants.txt
+	rm -rf mutants && $(BIN)/mutmut run $(ARGS) >/dev/null && $(BIN)/mutmut results
+
 OUT ?= .
 stubs: .venv/dev
 	$(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=$(OUT) --mypy_out=quiet:$(OUT) \
@@ -74,6 +79,7 @@ lock:
 	$(LOCK) pyproject.toml -o requirements/runtime.txt
 	$(LOCK) requirements/build.in -o requirements/build.txt
 	$(LOCK) requirements/dev.in -o requirements/dev.txt
+	$(LOCK) requirements/mutants.in -o requirements/mutants.txt
 
 .venv/runtime: pyproject.toml requirements/runtime.txt requirements/build.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'

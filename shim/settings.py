@@ -1,7 +1,7 @@
 """What describes a node and the shim on it. cli/flags.py says where each value comes from."""
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from shim.errors import UsageError
 from shim.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
@@ -9,8 +9,7 @@ from shim.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
 KUBELET_SOCKET = "/var/lib/kubelet/pod-resources/kubelet.sock"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Settings:
+class Settings(NamedTuple):
     kubelet_socket: Path
     listen: Path
     socket_mode: int

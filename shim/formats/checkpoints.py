@@ -169,8 +169,10 @@ _PARSERS: dict[CheckpointFile, Callable[[bytes], Checkpoints]] = {
 
 
 def _manager_state(data: bytes, shape: type[T]) -> T:
-    embedded = decode(data, _Wrapper).data  # Where it exists, the rest is only a copy.
-    return decode(embedded.encode() if embedded else data, shape)
+    embedded = decode(
+        data, _Wrapper, max_values=limits.OBJECT_BYTES
+    ).data  # Where it exists, the rest is only a copy.
+    return decode(embedded.encode() if embedded else data, shape, max_values=limits.MANAGER_VALUES)
 
 
 def _device_state(data: bytes) -> tuple[list[_DeviceEntry], list[str]]:
@@ -178,7 +180,9 @@ def _device_state(data: bytes) -> tuple[list[_DeviceEntry], list[str]]:
     state = decode(data, _DeviceState, max_values=limits.OBJECT_BYTES).Data
     entries = state.PodDeviceEntries
     return (
-        [] if bytes(entries) == b"null" else decode(entries, list[_DeviceEntry]),
+        []
+        if bytes(entries) == b"null"
+        else decode(entries, list[_DeviceEntry], max_values=limits.DEVICE_VALUES),
         list(state.RegisteredDevices or ()),
     )
 

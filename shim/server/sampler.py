@@ -1,10 +1,12 @@
 """Keeps the zones' gauges current where no exporter calls. A scrape itself calls nobody."""
 
 import asyncio
+import math
 from contextlib import suppress
 from time import monotonic
 from typing import NoReturn
 
+from shim import limits
 from shim.core.analysis import zones
 from shim.core.analysis.zones import Balance
 from shim.core.model import holdings
@@ -18,6 +20,7 @@ from shim.sources.kubelet import CallError
 from shim.timing import Timing
 
 _MISSES_ALLOWED = 3
+_MAX_ALLOCATABLE_BYTES = 2 * limits.MIB  # It stays in memory, decoded.
 
 
 class ZoneSampler:
@@ -29,6 +32,8 @@ class ZoneSampler:
         self._log = log
         self._timing = timing
         self._allocatable: Holdings | None = None
+        self._balances: list[Balance] = []
+        self._counted_at = -math.inf
 
     def balances(self) -> list[Balance]:
         """None at all, rather than old ones, or ones that dead pods may be part of."""
@@ -37,7 +42,10 @@ class ZoneSampler:
             return []
         if age > _MISSES_ALLOWED * self._timing.sample:
             return []
-        return zones.balances(self._allocatable, decision, self.topology)
+        if monotonic() >= self._counted_at + self._timing.sample / 10:  # Anyone may scrape.
+            self._balances = zones.balances(self._allocatable, decision, self.topology)
+            self._counted_at = monotonic()
+        return self._balances
 
     async def run(self) -> NoReturn:
         while True:
@@ -50,6 +58,7 @@ class ZoneSampler:
     async def read_allocatable(self, timeout: float) -> None:
         try:
             data = await self._service.allocatable(b"", monotonic() + timeout)
-            self._allocatable = holdings.from_message(parse_allocatable(data))
+            fits = len(data) <= _MAX_ALLOCATABLE_BYTES
+            self._allocatable = holdings.from_message(parse_allocatable(data)) if fits else None
         except (CallError, FormatError):
             self._allocatable = None

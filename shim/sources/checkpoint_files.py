@@ -53,9 +53,11 @@ class Files:
     def __init__(self, paths: Mapping[CheckpointFile, Path]) -> None:
         self._paths = paths
         self._settled: dict[CheckpointFile, Reading] = {}
+        self._turn = asyncio.Lock()
 
     async def read(self) -> Readings:
-        return {file: await self._read(file) for file in CHECKPOINTS}
+        async with self._turn:  # Calls that overlap should not each hold a copy.
+            return {file: await self._read(file) for file in CHECKPOINTS}
 
     def name(self, file: CheckpointFile) -> str:
         return str(self._paths[file])

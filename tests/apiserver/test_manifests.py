@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from pathlib import Path
 
 import pytest
 import yaml
@@ -13,13 +14,20 @@ from tests.harness import ROOT, running
 
 EVERYTHING = (
     "--set=podMonitor.enabled=true,alerts.enabled=true,notify.rte=true,notify.nfd=true,"
-    "splitMemory=true,socket.group=2000000,terminated=empty,kubeletRoot=/var/lib/k0s/kubelet"
+    "splitMemory=true,socket.group=2000000,terminated=empty,kubeletRoot=/var/lib/k0s/kubelet,"
+    "matchScheduler=shared,dashboard.enabled=true,networkPolicy.enabled=true,minReadySeconds=7,"
+    "networkPolicy.from[0].podSelector.matchLabels.app=prometheus,commonLabels.team=numa,"
+    "podMonitor.metricRelabelings[0].action=labeldrop,serviceAccount.annotations.a=b,"
+    f"serviceAccount.name=account,image.digest=sha256:{'0' * 64},securityContext.runAsGroup=9,"
+    "podSecurityContext.seLinuxOptions.type=spc_t,updateStrategy.type=OnDelete"
 )
 VARIANTS = {
     "default": [],
     "everything": [EVERYTHING],
     "least": ["--set=checkpoints.enabled=false,hostCgroups=false"],
     "node-identity": ["--values=deploy/recipes/node-identity-values.yaml"],
+    "node-scoped-token": ["--values=deploy/recipes/node-scoped-token-values.yaml"],
+    **{path.stem: [f"--values={path}"] for path in sorted(ROOT.glob("deploy/distributions/*"))},
 }
 
 
@@ -72,18 +80,79 @@ async def test_each_value_reaches_the_setting_that_it_names():
     variables = shim_pod(await render(EVERYTHING))["containers"][0]["env"]
     environ = {each["name"]: each.get("value", "node") for each in variables}
     settings = resolve({}, environ)
-    assert (settings.socket_group, settings.terminated) == (2_000_000, "empty")
-    for name in environ.keys() - {"NODE_NAME"}:
-        assert getattr(settings, name.removeprefix("PODRESOURCES_SHIM_").lower())
+    assert settings == resolve({}, {})._replace(
+        node_name="node",
+        kubelet_socket=Path("/run/kubelet/pod-resources/kubelet.sock"),
+        listen=Path("/run/shim/kubelet.sock"),
+        socket_group=2_000_000,
+        terminated="empty",
+        match_scheduler="shared",
+        checkpoint_socket=Path("/run/checkpoints/reader.sock"),
+        split_memory=True,
+        notify_file=Path("/run/shim/notify"),
+        notify_dir=Path("/run/shim/nfd"),
+        cgroup_root=Path("/host/cgroup"),
+        http=("", 9440),
+    )
 
 
-async def test_one_value_takes_the_kubelets_root_away():
-    async def host_paths(*options):
-        volumes = shim_pod(await render(*options))["volumes"]
-        return {each["hostPath"]["path"] for each in volumes if "hostPath" in each}
+async def test_and_each_other_value_the_field_that_it_names():
+    manifests = await render(EVERYTHING, "--set=nameOverride=app,fullnameOverride=full")
+    objects = {each["kind"]: each for each in yaml.safe_load_all(manifests)}
+    assert {each["metadata"]["labels"]["team"] for each in objects.values()} == {"numa"}
+    daemonset, pod = objects["DaemonSet"], shim_pod(manifests)
+    assert daemonset["metadata"]["name"] == "full"
+    assert daemonset["spec"]["selector"]["matchLabels"]["app.kubernetes.io/name"] == "app"
+    assert (daemonset["spec"]["minReadySeconds"], daemonset["spec"]["updateStrategy"]) == (
+        7,
+        {"type": "OnDelete"},
+    )
+    assert (
+        pod["serviceAccountName"]
+        == objects["ClusterRoleBinding"]["subjects"][0]["name"]
+        == "account"
+    )
+    assert objects["ServiceAccount"]["metadata"]["annotations"] == {"a": "b"}
+    assert pod["securityContext"]["seLinuxOptions"] == {"type": "spc_t"}
+    for container in pod["containers"]:
+        assert container["image"].endswith(f"@sha256:{'0' * 64}")
+        assert container["securityContext"].items() >= {
+            ("runAsGroup", 9),
+            ("readOnlyRootFilesystem", True),
+        }
+    (endpoint,) = objects["PodMonitor"]["spec"]["podMetricsEndpoints"]
+    assert endpoint["metricRelabelings"] == [{"action": "labeldrop"}]
+    assert objects["NetworkPolicy"]["spec"]["ingress"][0]["ports"] == [{"port": 9440}]
 
-    without = await host_paths("--set=checkpoints.enabled=false")
-    assert await host_paths() - without == {"/var/lib/kubelet"}
+
+def mounts(pod):
+    """By container, the host paths that it has, and "token" if it has that."""
+    sources = {each["name"]: (each.get("hostPath") or {}).get("path") for each in pod["volumes"]}
+    sources["token"] = "token"
+    return {
+        container["name"]: {sources[each["name"]] for each in container["volumeMounts"]} - {None}
+        for container in pod["containers"] + pod.get("initContainers", [])
+    }
+
+
+async def test_the_container_with_the_token_is_not_the_one_with_the_kubelets_root():
+    root = "/var/lib/kubelet"
+    shim = {f"{root}/pod-resources", f"{root}/pod-resources-shim", "/sys/fs/cgroup", "token"}
+    reader = {root, f"{root}/device-plugins"}
+    pod = shim_pod(await render())
+    assert (mounts(pod), pod["automountServiceAccountToken"]) == (
+        {"shim": shim, "checkpoints": reader},
+        False,
+    )
+    assert mounts(shim_pod(await render("--set=checkpoints.enabled=false"))) == {"shim": shim}
+    assert "token" not in mounts(shim_pod(await render("--set=rbac.create=false")))["shim"]
+    assert mounts(
+        shim_pod(await lab.run("kustomize", "build", "deploy/kustomize/rte-sidecar"))
+    ) == {
+        "rte": {"/sys", "token"},
+        "shim": shim - {f"{root}/pod-resources-shim"},
+        "checkpoints": reader,
+    }
 
 
 @pytest.mark.parametrize(
@@ -102,9 +171,13 @@ async def test_wrong_values_are_refused_by_name(values, cause):
 
 
 async def test_the_alerts_use_metrics_that_exist():
-    used = set(re.findall(r"podresources_shim_\w+", await render(EVERYTHING)))
+    used = set(
+        re.findall(
+            r"podresources_shim_\w+", await render(EVERYTHING, "--set=dashboard.enabled=false")
+        )
+    )
     async with simulate() as node, running(node.flags, kubelet_dir=node.root) as shim:
         await shim.names()
         offered = set(re.findall(r"^\w+", (await shim.http("/metrics"))[1], re.MULTILINE))
-    assert len(used) == 5
+    assert len(used) == 7
     assert used <= offered

@@ -1,9 +1,12 @@
 """A real API server and etcd, and the chart's own role. Only the kubelet is simulated."""
 
 import json
+import shutil
 
 import pytest
+import yaml
 
+from shim import limits
 from shim.sim.node import simulate
 from tests import lab
 from tests.harness import arguments, command, eventually, pod, quick, running
@@ -77,15 +80,62 @@ async def test_watches_are_renewed_and_miss_nothing(node):
         assert await shim.metric("watch_restarts_total", result="failed") == 0
 
 
-async def test_a_version_that_a_restart_has_expired_leads_to_a_new_list(node):
+async def restart_api_server(meanwhile=None):
+    await lab.lab("stop", "apiserver")
+    if meanwhile:
+        await lab.lab("stop", "etcd")
+        meanwhile()
+        await lab.lab("start", "etcd")
+    await lab.lab("start", "apiserver")
+    await eventually(
+        lambda: lab.kubectl("get", "--raw=/readyz", status=None), "ok", timeout=120, interval=0.5
+    )
+
+
+async def test_a_version_that_a_restart_has_expired_is_left_behind(node):
     async with running(node.real) as shim:
         await lab.kubectl("create", "configmap", "later-than-any-pod")
-        await lab.lab("stop", "apiserver")
-        await lab.lab("start", "apiserver")
-        await eventually(lambda: shim.metric("watch_restarts_total", result="expired"), timeout=120)
-        await eventually(lambda: lab.kubectl("get", "--raw=/readyz", status=None), "ok", timeout=60)
+        await restart_api_server()
         await set_status("job", phase="Succeeded")
         await eventually(shim.names, ["web"])
+
+
+async def test_a_restore_of_etcd_is_noticed(node, tmp_path):
+    data = lab.DIRECTORY / "etcd"
+    await restart_api_server(lambda: shutil.copytree(data, tmp_path / "backup"))
+    async with running(node.real, quick(backoff=(1, 2))) as shim:
+        for number in range(30):
+            await lab.kubectl("label", "pod", "job", f"step={number}", "--overwrite")
+        await set_status("job", phase="Succeeded")
+        await eventually(shim.names, ["web"])
+        await restart_api_server(
+            lambda: (shutil.rmtree(data), shutil.move(tmp_path / "backup", data))
+        )
+        await eventually(shim.names, ["job", "web"], timeout=20)
+        await set_status("job", phase="Failed")
+        await eventually(shim.names, ["web"])
+
+
+async def test_a_list_that_is_too_large_for_one_piece_is_paged(node, monkeypatch):
+    monkeypatch.setattr(limits, "POD_LIST_PAGE_BYTES", 100_000)
+    await lab.apply(*(lab.pod(f"p{number}", lab.container("#" * 3000)) for number in range(40)))
+    for name in ("job", "p39"):
+        await set_status(name, phase="Succeeded")
+    async with running(node.real, sync_timeout="1m") as shim:
+        assert await shim.names() == ["web"]
+        assert await shim.metric("terminated_pods") == 2
+
+
+@pytest.mark.parametrize(
+    ("user", "listed"), [("podresources-shim", ["web"]), ("nobody", ["job", "web"])]
+)
+async def test_an_administrator_who_impersonates_has_only_that_users_rights(node, user, listed):
+    config = yaml.safe_load(lab.KUBECONFIG.read_text())
+    config["users"][0]["user"]["as"] = f"system:serviceaccount:{lab.NAMESPACE}:{user}"
+    (node.directory / "as").write_text(json.dumps(config))
+    await set_status("job", phase="Succeeded")
+    async with running(node.real, kubeconfig=node.directory / "as", sync_timeout="3s") as shim:
+        assert await shim.names() == listed
 
 
 async def test_an_account_without_the_role_is_told_which_verbs_it_needs(node, caplog):
@@ -117,4 +167,5 @@ async def test_the_role_grants_the_documented_verbs_and_no_others():
     assert await rights("podresources-shim") - await rights("anyone") == {
         "pods [] [] [get list watch]",
         "nodes [] [] [get]",
+        "noderesourcetopologies.topology.node.k8s.io [] [] [get]",
     }

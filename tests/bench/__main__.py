@@ -7,16 +7,23 @@ import sys
 
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Read when grpc is imported.
 
-from tests.bench import calls, footprint, reactions, soak
+from tests.bench import calls, cluster, footprint, reactions, soak, worst
 
 PARTS = {
     "calls": calls.side_by_side,
-    "profile": calls.profile,
     "crowd": calls.crowd,
     "start": footprint.start,
     "footprint": footprint.measure,
     "phase": reactions.phase_change,
     "reactions": reactions.restart_and_wake,
+    "rejections": worst.rejection_loop,
+    "inputs": worst.large_inputs,
+    "snapshots": worst.snapshots,
+    "clients": worst.bad_clients,
+    "gets": worst.gets,
+    "reader": footprint.reader,
+    "cluster": cluster.many_nodes,
+    "fit": cluster.fit_on_34_zones,
     "soak": soak.run,
 }
 

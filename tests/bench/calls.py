@@ -7,7 +7,6 @@ import time
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from shim.timing import Timing
 from tests.bench import rig
 from tests.harness import Client, eventually, polling
 
@@ -23,7 +22,6 @@ async def side_by_side():
             for name, client in subjects.items():
                 live = count - len(range(3, count, 10)) * name.startswith("shim")
                 await eventually(lambda client=client: _length(client), live)
-            await asyncio.sleep(Timing().kubelet_startup)  # The steady state, which is what lasts.
             await _take_turns(subjects, 60)
             servers = {name: client for name, client in subjects.items() if name != "direct"}
             before = {name: rig.cpu_seconds(client) for name, client in servers.items()}
@@ -64,29 +62,6 @@ async def _take_turns(subjects, rounds):
             await client.call()
             latencies[name].append(time.perf_counter() - started)
     return latencies
-
-
-async def profile(rounds=600):
-    async with (
-        rig.full_node(250) as node,
-        rig.shim(node, command=rig.GAUGED) as plain,
-        rig.shim(node, "exact", command=rig.GAUGED, kubelet_dir=node.root) as exact,
-    ):
-        subjects = {"shim": plain, "shim --kubelet-dir": exact}
-
-        async def spent(client):
-            steps = (await rig.gauges(client))["seconds"]
-            return {"the whole process": rig.cpu_seconds(client), **steps}
-
-        await asyncio.sleep(Timing().kubelet_startup)
-        await _take_turns(subjects, 60)
-        before = [await spent(client) for client in subjects.values()]
-        await _take_turns(subjects, rounds)
-        after = [await spent(client) for client in subjects.values()]
-    print(f"ms of CPU for a List of 250 pods: {', '.join(subjects)}")
-    for step in after[0]:
-        costs = (new[step] - old[step] for old, new in zip(before, after, strict=True))
-        print(f"  {step:32}", *(f"{1000 * cost / rounds:5.2f}" for cost in costs))
 
 
 async def crowd(seconds=10):

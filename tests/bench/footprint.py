@@ -5,9 +5,9 @@ import json
 from statistics import median
 
 from tests.bench import rig
-from tests.harness import Client, eventually
+from tests.harness import COMMAND, Client, arguments, eventually
 
-_IDLE_SECONDS = 120  # Long enough for several renewals of the watch.
+_IDLE_SECONDS = 90  # Long enough for several renewals of the watch.
 
 
 async def start(times=15):
@@ -39,6 +39,24 @@ async def measure():
                 await asyncio.gather(visit(shim), asyncio.sleep(10))
             share = (rig.cpu_seconds(shim) - before) / _IDLE_SECONDS
             print(f"idle, {label}: {share:.3%} of a core")
+
+
+async def reader():
+    async with rig.full_node(250) as node:
+        socket = node.directory / "reader.sock"
+        flags = arguments({"kubelet_dir": node.root, "checkpoint_socket": socket})
+        async with (
+            rig.server(socket, *COMMAND, "serve-checkpoints", *flags) as helper,
+            rig.shim(node, checkpoint_socket=socket) as shim,
+        ):
+            before = rig.cpu_seconds(helper)
+            for _ in range(200):
+                await shim.call()
+            cost = 1000 * (rig.cpu_seconds(helper) - before) / 200
+            print(
+                f"the checkpoint reader: peak RSS {rig.memory_mib(helper, 'VmHWM'):.1f} MiB,",
+                f"{cost:.2f} ms of CPU a List",
+            )
 
 
 async def _nobody(_):

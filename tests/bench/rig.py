@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import random
 import re
 import signal
@@ -38,6 +39,7 @@ async def full_node(count):
     managers = Managers(cpus_per_zone=count, memory_per_zone=count * 1024 * MI)
     async with simulate(managers) as node:
         node.kubelet.rate_limited = False
+        os.utime(node.kubelet.socket, (1, 1))  # The steady state, long after a start.
         for number in range(count):
             cpus = _CPUS[number % len(_CPUS)]
             app, helper = Container(cpus=cpus, memory=512 * MI), Container("proxy", memory=64 * MI)
@@ -69,7 +71,7 @@ def _listings(managers, count):
 @asynccontextmanager
 async def server(listen, *command, port=None):
     async with process(*command, stderr=DEVNULL) as child, Client(listen, port) as client:
-        await eventually(Path(listen).exists, timeout=60)
+        await eventually(Path(listen).exists, timeout=180)
         client.process = child
         yield client
 
@@ -79,6 +81,18 @@ def shim(node, name="shim", *, command=COMMAND, **more):
     port, listen = free_port(), node.directory / f"{name}.sock"
     flags = {**node.flags, "listen": listen, "http": f"127.0.0.1:{port}", **more}
     return server(listen, *command, "serve", *arguments(flags), port=port)
+
+
+async def run_measured(*command):
+    """Return a command's exit status, its peak memory in MiB, and its seconds."""
+    measure = (  # From a small parent: a child's peak starts at the size of whoever forked it.
+        "import os, sys; pid = os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]);"
+        "_, status, used = os.wait4(pid, 0); print(status >> 8, used.ru_maxrss, file=sys.stderr)"
+    )
+    began = time.monotonic()
+    async with process(sys.executable, "-c", measure, *command, stdout=DEVNULL) as child:
+        status, kib = (await child.communicate())[1].split()[-2:]
+    return int(status), int(kib) / 1024, time.monotonic() - began
 
 
 async def gauges(client):

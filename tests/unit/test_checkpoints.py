@@ -95,7 +95,7 @@ def test_every_known_form_reads(kind, document, held):
         (MEMORY, block(numaAffinity=[2**70]), "at .*numaAffinity"),
         (DEVICES, {"Data": {}}, "missing required field `PodDeviceEntries`"),
         (DEVICES, devices({"-2": ["a"]}), ">= -1 - at .*DeviceIDs"),
-        (DEVICES, devices([""] * 250_001), "limit of 250000 values"),
+        (DEVICES, devices([""] * 100_001), "limit of 100000 values"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -23,7 +23,7 @@ def of(keys: Iterable[PodKey]) -> str:
 
 
 def exporters_pods(entries: Iterable[Entry], method: str) -> list[PodKey]:
-    return [e.key for e in entries if method != _EXCLUSIVE or scheduler.is_exclusive_to_exporter(e)]
+    return [e.key for e in entries if method != _EXCLUSIVE or e.is_in_a_zone]
 
 
 def schedulers_pods(pods: Pods, mode: InformerMode, method: str) -> list[PodKey]:

@@ -38,19 +38,23 @@ class Balance:
 def tally(everything: Iterable[Holdings], topology: Topology) -> Tally:
     counts: Tally = Counter()
     for held in everything:
-        for cpu in held.cpus:
-            counts[topology.get(cpu), "cpu"] += 1
-        for device in held.devices:
-            for zone in device.zones or (None,):
-                counts[zone, device.resource] += 1
-        for block in held.memory:
-            for zone in block.zones or (None,):
-                counts[zone, block.resource] += block.size
+        add(counts, held, topology)
     return counts
 
 
+def add(counts: Tally, held: Holdings, topology: Topology) -> None:
+    for cpu in held.cpus:
+        counts[topology.get(cpu), "cpu"] += 1
+    for device in held.devices:
+        for zone in device.zones or (None,):
+            counts[zone, device.resource] += 1
+    for block in held.memory:
+        for zone in block.zones or (None,):
+            counts[zone, block.resource] += block.size
+
+
 def subtracted_by_exporter(entries: Iterable[Entry], topology: Topology) -> Tally:
-    return tally((entry.container_total for entry in entries), topology)
+    return tally((e.container_total for e in entries if e.holds_anything), topology)
 
 
 def hidden_in(outcome: Outcome) -> Holdings:
@@ -62,7 +66,8 @@ def hidden_in(outcome: Outcome) -> Holdings:
 
 
 def given_back(decision: Decision, topology: Topology) -> Tally:
-    return tally((each.entry.holdings for each in decision.listed_as(Status.TERMINATED)), topology)
+    dead = (outcome.entry for outcome in decision.listed_as(Status.TERMINATED))
+    return tally((each.holdings for each in dead if each.holds_anything), topology)
 
 
 def added(decision: Decision, topology: Topology) -> Tally:
@@ -77,14 +82,18 @@ def live_entries(decision: Decision) -> list[Entry]:
 def balances(allocatable: Holdings, decision: Decision, topology: Topology) -> list[Balance]:
     capacity = tally([allocatable], topology)
     listed = subtracted_by_exporter(decision.state.reply.entries, topology)
-    live = [entry.holdings for entry in live_entries(decision)]
-    held = tally(live, topology)
+    held, taken, healthy = Tally(), Tally(), allocatable.ids()
+    for entry in live_entries(decision):
+        add(held, each := entry.read_holdings(), topology)
+        # Allocatable already lacks an unhealthy device.
+        add(
+            taken,
+            each._replace(devices=tuple(d for d in each.devices if d[:2] in healthy)),
+            topology,
+        )
     hidden = added(decision, topology)
     unowned = tally([leaks.unowned(decision.state.checkpoints, allocatable.cpus)], topology)
-    # Allocatable already lacks an unhealthy device.
-    healthy = allocatable.ids()
-    unhealthy = (device for each in live for device in each.devices if device[:2] not in healthy)
-    taken = held + unowned - tally([Holdings(devices=tuple(unhealthy))], topology)
+    taken += unowned
     return [
         Balance(
             *slot,

@@ -39,11 +39,6 @@ def is_exclusive_to_scheduler(pod: Pod) -> bool:
     )
 
 
-def is_exclusive_to_exporter(entry: Entry) -> bool:
-    held = entry.container_total
-    return bool(held.cpus or held.zones({}))
-
-
 def correct(outcomes: list[Outcome], state: NodeState, mode: InformerMode) -> list[Outcome]:
     if state.pods is None or state.is_another_node:
         return outcomes
@@ -76,7 +71,7 @@ def _match(outcome: Outcome, mode: InformerMode, zone: int) -> Outcome:
         served = outcome.entry.emptied
         reason = "terminated, but the scheduler counts it"
         outcome = outcome._replace(changes=()).changed(served, Action.EMPTY, reason)
-    if not is_exclusive_to_exporter(served) and is_exclusive_to_scheduler(pod):
+    if not served.is_in_a_zone and is_exclusive_to_scheduler(pod):
         reason = "the scheduler takes it for exclusive, so it gets a block of size 0"
         return outcome.changed(_with_empty_block(served, zone), Action.MARK, reason)
     return outcome

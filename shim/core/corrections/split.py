@@ -25,8 +25,7 @@ def correct(outcomes: list[Outcome], checkpoints: Checkpoints) -> list[Outcome]:
         (index, block)
         for index, outcome in enumerate(outcomes)
         if outcome.served
-        for block in outcome.served.holdings.memory
-        if len(block.zones) > 1
+        for block in outcome.served.wide_blocks
     ]
     if not wide:
         return outcomes

@@ -16,7 +16,7 @@ from shim.api import v1_pb2 as v1
 from shim.api.envelope_pb2 import Envelope, Ids
 from shim.core.model import holdings
 from shim.core.model.cache import check_count
-from shim.core.model.holdings import Containers, ExclusiveId, Holdings
+from shim.core.model.holdings import Block, Containers, ExclusiveId, Holdings
 from shim.core.model.pods import PodKey
 from shim.errors import FormatError
 
@@ -55,7 +55,7 @@ class Entry:
     def container_names(self) -> tuple[str, ...]:
         return tuple(sys.intern(each.name) for each in self.message().containers)
 
-    @cached_property
+    @property
     def container_total(self) -> Holdings:
         """What an exporter sees: it reads containers only."""
         return holdings.combine(held for _, held in self.containers)
@@ -68,9 +68,20 @@ class Entry:
         memory = sorted(map(holdings.block_from_message, message.memory))
         return Holdings(cpus=tuple(sorted(message.cpu_ids)), memory=tuple(memory))
 
-    @cached_property
-    def holdings(self) -> Holdings:
+    def read_holdings(self) -> Holdings:
+        """For a pass over a whole reply: decoded, one can take five times its size."""
         return holdings.with_pod_level(self.container_total, self.pod_level)
+
+    holdings = cached_property(read_holdings)
+
+    @cached_property
+    def is_in_a_zone(self) -> bool:
+        held = self.container_total
+        return bool(held.cpus or held.zones({}))
+
+    @cached_property
+    def wide_blocks(self) -> tuple[Block, ...]:
+        return tuple(block for block in self.read_holdings().memory if len(block.zones) > 1)
 
     @cached_property
     def holds_anything(self) -> bool:
@@ -95,9 +106,15 @@ class Entry:
         return self._extended[1]
 
 
+def _batches(raws: list[bytes]) -> Iterator[list[bytes]]:
+    """Protobuf copies what it works on, so a large reply goes through it in parts."""
+    size = max(1, len(raws) * limits.MIB // max(limits.MIB, sum(map(len, raws))))
+    return (raws[start : start + size] for start in range(0, len(raws), size))
+
+
 def listed_ids(entries: Sequence[Entry]) -> Iterator[ExclusiveId]:
-    for start in range(0, len(entries), 256):  # One parse for many, but never for all of a crowd.
-        found = Ids.FromString(b"".join([entry.raw for entry in entries[start : start + 256]]))
+    for batch in _batches([entry.raw for entry in entries]):
+        found = Ids.FromString(b"".join(batch))
         yield from found.cpu_ids[:]
         yield from found.containers.cpu_ids[:]
         for group in found.containers.devices:
@@ -114,8 +131,9 @@ class Reply:
 
     def encode(self, entries: Iterable[Entry]) -> bytes:
         """This reply with other entries."""
-        envelope = Envelope(pod_resources=[entry.raw for entry in entries])
-        return envelope.SerializeToString() + self.unknown_fields
+        raws = [entry.raw for entry in entries]
+        parts = [Envelope(pod_resources=batch).SerializeToString() for batch in _batches(raws)]
+        return b"".join([*parts, self.unknown_fields])
 
 
 class _Recent(dict[bytes, Entry]):

@@ -1,0 +1,196 @@
+"""Peak memory and requests on the worst nodes, and under the worst clients."""
+
+import asyncio
+import gzip
+import itertools
+import json
+import time
+from contextlib import AsyncExitStack, suppress
+
+import grpc
+
+from shim import limits
+from shim.api import v1_pb2 as v1
+from shim.kubelet_files import CPU, DEVICES, MEMORY
+from shim.sim import render
+from shim.sim.managers import MI, Container, Pod
+from shim.sim.node import NAME, simulate
+from shim.sources import archive
+from tests.bench import rig
+from tests.harness import COMMAND, eventually, never_reading, pod
+
+
+def peak(shim):
+    return f"{rig.memory_mib(shim, 'VmHWM'):.0f} MiB"
+
+
+def reject(node, count, size):
+    """Return the kubelet's entries for them."""
+    entries = []
+    for number in range(count):
+        rejected = Pod(f"workload-7c9d8f6b5-{number:05}", (Container(cpus=2, memory=MI),))
+        rejected.phase, rejected.rejection = "Failed", "TopologyAffinityError"
+        node.api.put(render.pod_object(rejected, NAME) | {"padding": "😀" + "x" * size})
+        entries.append(render.entry(node.managers, rejected))
+    return v1.ListPodResourcesResponse(pod_resources=entries).SerializeToString()
+
+
+def large_replies(size):
+    """Two spellings of 250 pods with many devices, so that no entry is as in the last reply."""
+    per_pod = size // 250 // 42 - 2
+
+    def entry(number, step):
+        ids = [f"{number:04}-{n:035}" for n in range(per_pod)][::step]
+        devices = [{"resource_name": "a.io/gpu-memory", "device_ids": ids}]
+        return {
+            "name": f"p{number}",
+            "namespace": "x",
+            "containers": [{"name": "c", "devices": devices}],
+        }
+
+    return [
+        v1.ListPodResourcesResponse(
+            pod_resources=[entry(n, step) for n in range(250)]
+        ).SerializeToString()
+        for step in (1, -1)
+    ]
+
+
+def write_large_checkpoints(node):
+    values = limits.DEVICE_VALUES - 10
+    ids = {"0": [f"{n:078}" for n in range(values)]}
+    owner = {"PodUID": "u", "ContainerName": "c", "ResourceName": "a.io/gpu", "DeviceIDs": ids}
+    block = [{"numaAffinity": [0], "type": "memory", "size": 1}]
+    contents = {
+        DEVICES: {"Data": {"PodDeviceEntries": [owner]}},
+        CPU: {
+            "policyName": "static",
+            "entries": {f"{n:0250}": {"app": "1"} for n in range(limits.MANAGER_VALUES - 10)},
+        },
+        MEMORY: {
+            "policyName": "Static",
+            "entries": {
+                f"{n:0250}": {"app": block} for n in range(limits.MANAGER_VALUES // 3 - 10)
+            },
+        },
+    }
+    for file, content in contents.items():
+        (node.root / file.path).write_text(json.dumps(content, separators=",:"))
+
+
+async def exercise(shim, calls=5):
+    for _ in range(calls):
+        await asyncio.gather(*(shim.call(timeout=30) for _ in range(3)))
+    await shim.http("/metrics")
+
+
+async def rejection_loop():
+    for count, size in ((12_500, 9000), (limits.PODS - 1, 1000)):
+        async with simulate() as node:
+            node.run(pod("web"))
+            reply = node.listing() + reject(node, count, size)
+            node.kubelet.listing = lambda reply=reply: reply
+            async with rig.shim(node, kubelet_dir=node.root, sync_timeout="2m") as shim:
+                await eventually(shim.names, ["web"])
+                lists = node.api.requests["list"]
+                node.api.drop_watches()
+                await eventually(lambda: node.api.requests["watch"], 2, timeout=120)
+                await exercise(shim)
+                for number in range(count):
+                    node.api.delete("default", f"workload-7c9d8f6b5-{number:05}")
+                await eventually(lambda: shim.metric("terminated_pods"), 0, timeout=120, interval=1)
+                assert await shim.names() == ["web"]
+                print(
+                    f"{count} rejected pods of {size} bytes in {lists} requests, a relist,",
+                    f"and all deleted: {peak(shim)}",
+                )
+
+
+async def large_inputs():
+    for size in (16 * MI, limits.REPLY_BYTES, 300 * MI):
+        async with simulate() as node:
+            replies = large_replies(size) if size <= limits.REPLY_BYTES else [bytes(size)]
+            node.kubelet.listing = itertools.cycle(replies).__next__
+            async with rig.shim(node, kubelet_dir=node.root) as shim:
+                result = "refused"
+                with suppress(grpc.aio.AioRpcError):
+                    await exercise(shim)
+                    result = "served to three clients"
+                print(f"replies of {len(replies[0]) / MI:.1f} MiB, {result}: {peak(shim)}")
+    async with simulate() as node, rig.shim(node, kubelet_dir=node.root) as shim:
+        for _ in range(2):
+            write_large_checkpoints(node)
+            calls, longest = asyncio.ensure_future(exercise(shim, 1)), 0
+            while not calls.done():
+                began = time.monotonic()
+                await shim.http("/livez")
+                longest = max(longest, time.monotonic() - began)
+            await calls
+        assert await shim.metric("checkpoint_state", state="ok") == 3
+        print(
+            f"three checkpoints at their limits, twice: {peak(shim)}; /livez within {longest:.2f} s"
+        )
+
+
+async def snapshots():
+    async with simulate() as node:
+        node.run(pod("web"))
+        items = [rig.real_sized(pod(f"p{n}")) for n in range(64 * MI // 10_300)]
+        files = {
+            "list.pb": node.listing(),
+            "allocatable.pb": node.kubelet.allocatable,
+            "pods.json": json.dumps({"x": "😀", "items": items}, ensure_ascii=False).encode(),
+        }
+        empty = b'{"items": [' + b"{}," * (21 * MI) + b"{}]}"
+        for label, pods in (("of real pods", files["pods.json"]), ("of empty objects", empty)):
+            path = node.directory / "node.tgz"
+            path.write_bytes(gzip.compress(archive.as_tar(files | {"pods.json": pods}), 1))
+            status, mib, _ = await rig.run_measured(*COMMAND, "zones", "--from", path)
+            print(f"a snapshot with {len(pods) / MI:.0f} MiB {label}: exit {status}, {mib:.0f} MiB")
+
+
+async def bad_clients():
+    async with simulate() as node, rig.shim(node) as shim, AsyncExitStack() as stack:
+        for _ in range(200):
+            _, writer = await asyncio.open_connection("127.0.0.1", shim.port)
+            stack.callback(writer.close)
+            writer.write(b"GET /metrics HTTP/1.1\r\n" + (b"X: " + b"y" * 8000 + b"\r\n") * 23)
+        await asyncio.sleep(1)
+        await exercise(shim)
+        print(f"200 HTTP requests whose headers never end: {peak(shim)}")
+    async with simulate() as node:
+        node.kubelet.listing = itertools.cycle(large_replies(5 * MI)).__next__
+        async with rig.shim(node) as shim, AsyncExitStack() as stack:
+            served = 0
+            for _ in range(10):
+                await stack.enter_async_context(never_reading(shim.path, calls=100))
+                await asyncio.sleep(2)
+                with suppress(grpc.aio.AioRpcError):
+                    served += bool(await shim.call())
+            print(
+                f"10 clients that never read 100 replies of 5 MiB: {peak(shim)};",
+                f"another got {served} of 10",
+            )
+    async with rig.full_node(250) as node, rig.shim(node, kubelet_dir=node.root) as shim:
+        before, name = len(node.kubelet.calls), node.managers.pods[0].name
+        await asyncio.gather(*(shim.get(name) for _ in range(2000)))
+        print(f"2,000 Gets at once: {len(node.kubelet.calls) - before} Lists, {peak(shim)}")
+
+
+async def gets():
+    async with simulate() as node, rig.shim(node, kubelet_dir=node.root) as shim:
+        node.managers.collect = lambda: None  # As with claims, which no admission releases.
+        for number in range(200):
+            ended = node.finish(node.run(pod(f"done-{number}", cpus=1, memory=MI)))
+            await eventually(shim.names, [])
+            ended.grants["app"].cpus = []
+            node.write_checkpoints()
+        await shim.names()
+        before = node.api.requests["get"]
+        for number in range(10):
+            node.run(pod(f"new-{number}", memory=MI))
+            assert len(await shim.names()) == number + 1
+        print(f"GETs for each pod that ends: {before / 200:.2f}")
+        print(
+            f"GETs for 10 admissions beside 200 finished pods: {node.api.requests['get'] - before}"
+        )

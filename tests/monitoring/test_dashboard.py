@@ -1,0 +1,123 @@
+"""Each of the dashboard's queries, against a real Prometheus that scrapes two real shims."""
+
+import json
+import subprocess
+from contextlib import asynccontextmanager
+
+import aiohttp
+import pytest
+import yaml
+
+from shim.kubelet_files import MEMORY
+from shim.sim.managers import DEVICE, MI, Container, Pod
+from shim.sim.node import simulate
+from tests.harness import ROOT, eventually, free_port, pod, process, quick, running
+
+EXPECTED = {
+    "Shims": {(): 2},
+    "Not filtering": {(): 1},
+    "Without a client": {(): 1},
+    "Unreadable checkpoints": {(): 1},
+    "CPUs won back": {("cpu",): 2},
+    "Memory won back": {("memory",): 512 * MI},
+    "Devices won back": {(DEVICE,): 1},
+    "CPUs hidden": {("cpu",): 4},
+    "Memory hidden": {("memory",): 256 * MI},
+    "Devices hidden": {(DEVICE,): 3},
+    "Free CPUs by node and zone": {
+        ("busy", "0"): 1,
+        ("busy", "1"): 0.25,
+        ("idle", "0"): 1,
+        ("idle", "1"): 1,
+    },
+    "Free memory by node and zone": {
+        ("busy", "0"): 1,
+        ("busy", "1"): 0.75,
+        ("idle", "0"): 1,
+        ("idle", "1"): 1,
+    },
+    "Free devices by node and zone": {
+        ("busy", "0"): 1,
+        ("busy", "1"): 0.25,
+        ("idle", "0"): 1,
+        ("idle", "1"): 1,
+    },
+}
+
+
+def panels():
+    options = ["--set=dashboard.enabled=true", "--show-only=templates/dashboard.yaml"]
+    config_map = yaml.safe_load(
+        subprocess.check_output(["helm", "template", ROOT / "deploy/helm", *options])
+    )
+    assert config_map["metadata"]["labels"]["grafana_dashboard"] == "1"
+    dashboard = json.loads(config_map["data"]["podresources-shim.json"])
+    return {panel["title"]: panel["targets"][0]["expr"] for panel in dashboard["panels"]}
+
+
+@asynccontextmanager
+async def prometheus(directory, shims):
+    targets = [
+        {"targets": [f"127.0.0.1:{s.port}"], "labels": {"node": name}} for name, s in shims.items()
+    ]
+    job = {"job_name": "shim", "scrape_interval": "500ms", "static_configs": targets}
+    (directory / "config").write_text(json.dumps({"scrape_configs": [job]}))
+    address = f"127.0.0.1:{free_port()}"
+    flags = [f"--config.file={directory}/config", f"--storage.tsdb.path={directory}/data"]
+
+    async def query(expression, node=".*"):
+        parameters = {"query": expression.replace("$node", node)}
+        try:
+            async with aiohttp.request(
+                "GET", f"http://{address}/api/v1/query", params=parameters
+            ) as reply:
+                found = (await reply.json())["data"]["result"]
+        except aiohttp.ClientError:  # It is still starting.
+            return None
+        return {tuple(each["metric"].values()): float(each["value"][1]) for each in found}
+
+    async with process(
+        "prometheus", *flags, f"--web.listen-address={address}", stderr=subprocess.DEVNULL
+    ):
+        query.address = address
+        yield query
+
+
+@asynccontextmanager
+async def two_nodes(directory):
+    timing = quick(sample=0.5)
+    async with simulate() as busy, simulate() as idle:
+        init = Container("init", cpus=6, memory=512 * MI, devices=3, role="init")
+        busy.admit(Pod("loader", (init, Container(cpus=2, memory=256 * MI)), zones=(1,)))
+        busy.finish(busy.run(Pod("job", (Container(cpus=2, memory=512 * MI, devices=1),))))
+        (idle.root / MEMORY.path).write_text("{")
+        async with (
+            running(busy.flags, timing, kubelet_dir=busy.root) as shim,
+            running(idle.flags, timing, kubelet_dir=idle.root, terminated="keep") as dry_run,
+            prometheus(directory, {"busy": shim, "idle": dry_run}) as query,
+        ):
+            await shim.names()
+            yield busy, shim, query
+
+
+async def test_each_query_gives_what_the_nodes_have(tmp_path):
+    queries = panels()
+    assert queries.keys() == {*EXPECTED, "Rejected pods", "Calls"}
+    async with two_nodes(tmp_path) as (busy, shim, query):
+        for title, expected in EXPECTED.items():
+            await eventually(
+                lambda title=title: query(queries[title]), expected, timeout=60, interval=0.2
+            )
+        assert await query(queries["CPUs hidden"], node="idle") == {(): 0}
+
+        assert await query(queries["Rejected pods"]) == {(): 0}
+        for number in range(10):
+            busy.reject(pod(f"rejected-{number}"), "TopologyAffinityError")
+            await shim.names()
+        await eventually(lambda: query("sum(podresources_shim_rejections_total)"), {(): 10})
+        assert await query(queries["Rejected pods"]) == {
+            ("TopologyAffinityError",): pytest.approx(15, abs=5)
+        }
+        calls = await query(queries["Calls"])
+        assert calls.keys() == {("OK",)}
+        assert 10 <= 300 * calls["OK",] <= 22  # Prometheus extrapolates a young series.
