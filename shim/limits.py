@@ -3,7 +3,7 @@
 MIB = 2**20
 
 REPLY_BYTES = 20 * MIB  # Exporters accept 16 MiB.
-REQUEST_BYTES = MIB
+REQUEST_BYTES = 2**14  # The largest real one has two names.
 PODS = 52_000
 POD_LIST_PAGE_BYTES = 24 * MIB
 OBJECT_BYTES = 8 * MIB  # One API object, watch event, checkpoint or manifest.

@@ -15,11 +15,11 @@ from shim.core.analysis.admission.hints import SearchLimitError
 from shim.core.analysis.admission.shortfalls import Share, ZoneReport
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Pod
-from shim.core.model.units import first_few, format_amount, format_zones
+from shim.core.model.units import format_amount, format_zones
 from shim.errors import UsageError
 from shim.formats.documents import Document
 
-_MAX_ZONES_SHOWN = 8
+_MAX_ZONES_SHOWN, _MAX_HOLDERS_SHOWN = 8, 3
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
 def answer_each(arguments: argparse.Namespace, node: Inspection, pods: list[Pod]) -> list[Answer]:
     config, assumed = fit_input.config(arguments, node)
     if len(pods) > 1:
-        assumed.append("Each pod of the file is judged alone, not beside the others.")
+        assumed.append("Each pod of the file is looked at alone, not beside the others.")
     try:
         answers = [fit(node, pod, config) for pod in pods]
     except SearchLimitError as error:
@@ -131,6 +131,9 @@ def picture(answer: Answer) -> Iterator[RenderableType]:
         table.add_row(
             "Why", output.plain(f"container {container}: " * bool(container) + verdict.message)
         )
+    first = answer.pod.spec.containers[0].name
+    if verdict.failure and verdict.failure.container not in (None, first):
+        table.add_row("", Text("Below, the pod's earlier containers have had their share."))
     for zone in answer.zones[:_MAX_ZONES_SHOWN]:
         table.add_row(f"Zone {zone.zone}", output.lines(_zone_lines(zone)))
     if len(answer.zones) > _MAX_ZONES_SHOWN:
@@ -138,6 +141,10 @@ def picture(answer: Answer) -> Iterator[RenderableType]:
     if answer.changes:
         changes = ", or if you ".join(change.text for change in answer.changes)
         table.add_row("Change", output.plain(f"It would fit if you {changes}."))
+    elif not verdict.admitted:
+        table.add_row(
+            "Change", Text("No cut of its requests and no removal of pods was found to help.")
+        )
     yield table
     yield from (output.plain(note, "yellow") for note in answer.caveats)
 
@@ -146,11 +153,13 @@ def _zone_lines(zone: ZoneReport) -> Iterator[str]:
     lines = zone.describe()
     for shortfall in zone.shortfalls:
         yield lines.pop(0)
-        if holders := [_share(shortfall.resource, share) for share in shortfall.holders]:
-            yield f"  held by {first_few(holders, 3)}"
+        for share in shortfall.holders[:_MAX_HOLDERS_SHOWN]:
+            yield f"  {_share(shortfall.resource, share)}"
+        if (more := len(shortfall.holders) - _MAX_HOLDERS_SHOWN) > 0:
+            yield f"  and {more} more"
     yield from lines or ["it has enough"] * (not zone.shortfalls)
 
 
 def _share(resource: str, share: Share) -> str:
     hidden = f", {format_amount(resource, share.hidden)} of it hidden" * bool(share.hidden)
-    return f"{share.pod} ({format_amount(resource, share.amount)}{hidden})"
+    return f"{share.pod} holds {format_amount(resource, share.amount)}{hidden}"

@@ -19,18 +19,18 @@ _MAX_NODES_SHOWN = 20
 
 def run(arguments: argparse.Namespace, pods: list[Pod]) -> int:
     if len(pods) > 1:
-        raise UsageError("for many nodes, give a file with one pod; each is asked about in turn")
+        raise UsageError("for many nodes, give a file with one pod")
 
     def examine(node: Inspection) -> Answer:
         return replace(fit.answer_each(arguments, node, pods)[0], zones=[])
 
     results = remote.examine_all(arguments, examine)
-    admitted = {name: each for name, each in results.done.items() if each.verdict.admitted}
+    admitted = {name: each for name, each in results.done.items() if not _objection(each)}
     rejected: defaultdict[str, list[str]] = defaultdict(list)
     caveats: defaultdict[str, list[str]] = defaultdict(list)
     for name, answer in results.done.items():
         if name not in admitted:
-            rejected[answer.verdict.reason].append(name)
+            rejected[_objection(answer)].append(name)
         for caveat in answer.caveats:
             caveats[caveat].append(name)
     if arguments.output == "json":
@@ -46,13 +46,17 @@ def run(arguments: argparse.Namespace, pods: list[Pod]) -> int:
             }
         )
     else:
-        table = output.table(Column(max_width=30), Column(), header=False)
+        asked = count(len(results.done), "node")
+        table = output.table(Column(max_width=44), Column(), header=False)
         for name, answer in admitted.items():
             varies = ["or other zones"] * (len(answer.verdicts.possible) > 1)
             table.add_row(output.plain(name), output.lines(fit.placement(answer.verdict) + varies))
         output.show(
             output.plain(
-                f"{pods[0].key} would be admitted on {len(admitted)} of {results.total}.", "bold"
+                "No node could be asked."
+                if not results.done
+                else f"{pods[0].key} would be admitted on {len(admitted)} of {asked}.",
+                "bold",
             ),
             *([table] if admitted else []),
             *(
@@ -74,3 +78,9 @@ def run(arguments: argparse.Namespace, pods: list[Pod]) -> int:
             ),
         )
     return 0 if admitted else output.status_of(results.done, results.failed) or 1
+
+
+def _objection(answer: Answer) -> str:
+    """A kubelet ignores a resource that its node lacks, but that is no place for the pod."""
+    absent = answer.absent_resources
+    return answer.verdict.reason or (f"no {absent[0]}" if absent else "")

@@ -40,6 +40,10 @@ def fetch_one(arguments: argparse.Namespace) -> Files:
     async def fetch() -> Files:
         async with connect(arguments) as api:
             target = await cluster.find_node(api, arguments.node)
+            if not target.pod:
+                raise NodeError(
+                    "no pod of the shim is on a node of that name; see 'kubectl get nodes'"
+                )
             return await cluster.fetch_snapshot(api, target, timeout=arguments.timeout)
 
     try:

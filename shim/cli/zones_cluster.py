@@ -82,7 +82,7 @@ def _examine(node: Inspection) -> _Node:
 
 def _table(lines: list[_Line]) -> Table:
     table = output.table(
-        Column("NODE", max_width=30),
+        Column("NODE", max_width=44),
         Column("ZONE", no_wrap=True),
         Column("REALLY FREE (THE KUBELET SAYS)"),
     )

@@ -33,6 +33,17 @@ class _Loader(yaml.SafeLoader):
             )
         super().fetch_flow_collection_start(token)
 
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set[str]()
+        for key, _ in node.value:
+            if isinstance(key.value, str) and key.value in seen:
+                raise FormatError(
+                    f"line {key.start_mark.line + 1} has {key.value[:40]!r} a second time",
+                    fix="begin each container with '-', and part objects with '---'",
+                )
+            seen.add(str(key.value))
+        return node
+
 
 def parse(data: bytes) -> list[Pod]:
     if len(data) > MAX_BYTES:
@@ -97,6 +108,7 @@ def _pod_specs(
     if depth < _MAX_DEPTH and isinstance(value, dict):
         for name, inner in value.items():
             if name == "spec" and isinstance(inner, dict) and "containers" in inner:
+                _refuse_stray(value, ("resources", "initContainers", "containers"), path)
                 yield f"{path}spec", inner
             elif name not in ("metadata", "status"):
                 yield from _pod_specs(inner, f"{path}{name}.", fields, depth + 1)
@@ -124,9 +136,20 @@ def _spec(spec: dict[Any, Any], path: str) -> PodSpec:
     return PodSpec(
         tuple(containers),
         overhead=_resources(spec.get("overhead"), f"{path}.overhead"),
-        pod_requests=_requirements(spec.get("resources"), f"{path}.resources")[0],
+        pod_requests=_pod_requests(spec.get("resources"), f"{path}.resources", containers),
         has_claims=bool(spec.get("resourceClaims")),
     )
+
+
+def _pod_requests(found: object, path: str, containers: list[Container]) -> Resources:
+    """At pod level, a limit stands in for a request only if no container has one either."""
+    requests, _ = _requirements(found, path)
+    stated, spec = _mapping(found, path).get("requests") or {}, PodSpec(tuple(containers))
+
+    def of_containers(name: str) -> Decimal:
+        return Decimal(spec.peak(lambda each: int(1000 * each.requests.get(name, 0)))) / 1000
+
+    return {n: a if n in stated else of_containers(n) or a for n, a in requests.items()}
 
 
 def _container(found: object, path: str, is_init: bool) -> Container:
@@ -134,8 +157,10 @@ def _container(found: object, path: str, is_init: bool) -> Container:
     if fields.get("name") in (None, "") or isinstance(fields["name"], dict | list):
         raise _bad(f"{path}.name", "is missing", "give each container a name")
     _refuse_misspelt(fields, ("resources", "restartPolicy"), path)
-    if stray := sorted({"limits", "requests"} & fields.keys()):
-        raise _bad(f"{path}.{stray[0]}", "is out of place", "indent it under 'resources'")
+    _refuse_stray(fields, ("limits", "requests"), f"{path}.")
+    for name in fields.keys() - {"resources"}:
+        for inner in fields[name] if isinstance(fields[name], list) else [fields[name]]:
+            _refuse_stray(inner, ("resources", "limits", "requests"), f"{path}.{name}.")
     sidecar = fields.get("restartPolicy") == "Always"
     role: Role = "app" if not is_init else "sidecar" if sidecar else "init"
     requirements = _requirements(fields.get("resources"), f"{path}.resources")
@@ -187,6 +212,12 @@ def _refuse_misspelt(fields: dict[Any, Any], known: tuple[str, ...], path: str) 
     for name in fields.keys() - {*known, "containers"}:
         if meant := get_close_matches(str(name), known, 1, 0.88):
             raise _bad(f"{path}.{name}", "is not known", f"write '{meant[0]}'")
+
+
+def _refuse_stray(fields: object, names: tuple[str, ...], prefix: str) -> None:
+    for name in names:
+        if isinstance(fields, dict) and name in fields:
+            raise _bad(f"{prefix}{name}", "is out of place", "check its indentation")
 
 
 def _bad(path: str, what: str, fix: str) -> FormatError:

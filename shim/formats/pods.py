@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -24,13 +24,14 @@ from shim.core.model.pods import (
     PodSpec,
     Role,
 )
-from shim.errors import FormatError
+from shim.errors import FormatError, TooLargeError
 from shim.formats import documents
 from shim.formats.documents import EMPTY, Camel, Document, Quantities, Source, decode
 
 _MAX_MESSAGE = 500
 _MAX_ITEMS = 4 * limits.PODS  # A list from kubectl has other nodes' pods too.
-_MAX_LIST_VALUES = 4_000_000
+
+T = TypeVar("T")
 
 
 class _Name(Camel):
@@ -110,7 +111,7 @@ class PodList(NamedTuple):
 
 
 def parse_pod(data: Source) -> Pod:
-    return _pod(decode(data, _Pod, max_values=_MAX_LIST_VALUES))
+    return _pod(_decode(data, _Pod))
 
 
 def parse_list(data: Source, node: str = "") -> PodList:
@@ -126,29 +127,36 @@ def parse_list(data: Source, node: str = "") -> PodList:
         items: list[Item | None] | msgspec.UnsetType | None = msgspec.UNSET
         metadata: ListMetadata | None = None
 
-    found = decode(data, List, max_values=_MAX_LIST_VALUES)
+    found = decode(data, List, max_values=len(data))
     if found.items is msgspec.UNSET:
         raise FormatError("it is not a list of pods: it has no items")
 
     def pods(items: list[Item | None]) -> Iterator[Pod]:
         for item in filter(None, items):
             with suppress(FormatError):
-                placement = node and decode(item.spec, _Placement)
+                placement = node and _decode(item.spec, _Placement)
                 if not placement or placement.node_name in (None, node):
                     yield _pod(item)
 
     return PodList(found.metadata or ListMetadata(), pods(found.items or []))
 
 
+def _decode(data: Source, shape: type[T]) -> T:
+    """Bounded by size alone: counting values would count the commas in a pod's arguments."""
+    if len(data) > limits.OBJECT_BYTES:
+        raise TooLargeError(limits.OBJECT_BYTES)
+    return decode(data, shape, max_values=len(data))
+
+
 def _pod(parts: _Pod) -> Pod:
-    name = decode(parts.metadata, _Name)
+    name = _decode(parts.metadata, _Name)
     key = PodKey(sys.intern(name.namespace), name.name)
     uid = ""
     try:
-        metadata = decode(parts.metadata, _Metadata)
+        metadata = _decode(parts.metadata, _Metadata)
         uid = metadata.uid
         return _readable_pod(
-            key, metadata, decode(parts.spec, _Spec), decode(parts.status, _Status)
+            key, metadata, _decode(parts.spec, _Spec), _decode(parts.status, _Status)
         )
     except FormatError:
         return Pod(key, uid)
@@ -189,7 +197,7 @@ def _readable_pod(key: PodKey, metadata: _Metadata, spec: _Spec, status: _Status
 @lru_cache(maxsize=64)
 def _shared_spec(data: bytes) -> PodSpec:
     """The pods of one controller share one object."""
-    spec = decode(data, _Spec)
+    spec = _decode(data, _Spec)
     inits = [
         _container(each, "sidecar" if each.restart_policy == "Always" else "init")
         for each in spec.init_containers or ()

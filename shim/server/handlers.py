@@ -37,6 +37,7 @@ class Handlers(grpc.GenericRpcHandler):
         self._coalescer = upstream.coalescer
         self._timing = timing
         self._budget = SendBudget(patience=timing.unread_reply)
+        self._reply_sizes: dict[str, int] = {}
         answers: dict[str, tuple[str, _Answer]] = {
             api.LIST: ("List", service.list),
             api.GET: ("Get", service.get),
@@ -95,10 +96,7 @@ class Handlers(grpc.GenericRpcHandler):
             patience = min(patience, remaining - min(0.1, remaining / 5))
         code = grpc.StatusCode.CANCELLED
         try:
-            reply = await answer(request, started + patience)
-            if len(reply) > _SMALL_REPLY:
-                release = await self._budget.reserve(len(reply))
-                context.add_done_callback(lambda _: release())  # type: ignore[arg-type]
+            reply = await self._budgeted(label, answer, request, started + patience, context)
             code = grpc.StatusCode.OK
             return reply
         except CallError as error:
@@ -109,6 +107,24 @@ class Handlers(grpc.GenericRpcHandler):
         finally:
             self.observe(label, code, monotonic() - started)
         await context.abort(code, details)
+
+    async def _budgeted(
+        self, label: str, answer: _Answer, request: bytes, deadline: float, context: _Context
+    ) -> bytes:
+        """A caller that has to wait for long does so before there is a reply to hold."""
+        await self._budget.wait_until_it_has(self._reply_sizes.get(label, 0), deadline)
+        reply = await answer(request, deadline)
+        if len(reply) <= _SMALL_REPLY:
+            self._reply_sizes.pop(label, None)
+            return reply
+        self._reply_sizes[label] = len(reply)
+        try:
+            release = await self._budget.reserve(len(reply))
+        except CallError:
+            del reply  # The traceback would keep it for as long as the call.
+            raise
+        context.add_done_callback(lambda _: release())  # type: ignore[arg-type]
+        return reply
 
     async def _pass_through(
         self, method: str, requests: AsyncIterator[bytes], context: _Context

@@ -16,7 +16,7 @@ from shim import limits
 from shim.sources.kubelet import CallError
 
 _RECENT_BYTES = 8 * limits.MIB
-_TOTAL_BYTES = 48 * limits.MIB
+_TOTAL_BYTES = 2 * limits.REPLY_BYTES
 
 
 class SendBudget:
@@ -27,6 +27,11 @@ class SendBudget:
         self._last_progress = 0.0
         self._queue = asyncio.Lock()
         self._released = asyncio.Event()
+
+    async def wait_until_it_has(self, size: int, deadline: float) -> None:
+        while self._total + size > _TOTAL_BYTES:
+            if not await self._a_release(deadline):
+                raise _refusal()
 
     async def reserve(self, size: int) -> Callable[[], None]:
         """Return what to call once the reply is read or its call has ended."""
@@ -41,15 +46,16 @@ class SendBudget:
         arrived = monotonic()
         async with self._queue:
             while (recent := self._recent()) and size + sum(recent.values()) > _RECENT_BYTES:
-                self._released.clear()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout_at(min(recent) + self._patience):
-                        await self._released.wait()
+                await self._a_release(min(recent) + self._patience)
             if self._came_with_a_stalled_reader(arrived) or self._total + size > _TOTAL_BYTES:
-                raise CallError(
-                    StatusCode.RESOURCE_EXHAUSTED,
-                    "a client of the shim is not reading its replies; try again",
-                )
+                raise _refusal()
+
+    async def _a_release(self, deadline: float) -> bool:
+        self._released.clear()
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                return await self._released.wait()
+        return False
 
     def _recent(self) -> dict[float, int]:
         since = monotonic() - self._patience
@@ -68,3 +74,8 @@ class SendBudget:
         if monotonic() < sent + self._patience:
             self._last_progress = monotonic()
         self._released.set()
+
+
+def _refusal() -> CallError:
+    details = "a client of the shim is not reading its replies; try again"
+    return CallError(StatusCode.RESOURCE_EXHAUSTED, details)

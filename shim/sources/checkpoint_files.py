@@ -115,7 +115,10 @@ class Reader:
         except (OSError, EOFError, ValueError) as error:
             self.away = True
             why = getattr(error, "strerror", None) or "no whole answer came in time"
-            reading = Reading(UNREADABLE, error=f"the checkpoint reader does not answer ({why})")
+            stamp = str(time.monotonic_ns())  # For all that we know, each file has been written.
+            reading = Reading(
+                UNREADABLE, stamp, error=f"the checkpoint reader does not answer ({why})"
+            )
             return dict.fromkeys(CHECKPOINTS, reading)
 
     def name(self, file: CheckpointFile) -> str:

@@ -57,7 +57,7 @@ async def find_node(api: Connection, name: str) -> Target:
 async def fetch_snapshot(api: Connection, target: Target, *, timeout: float) -> Files:
     pod = target.pod
     if pod is None:
-        raise NodeError(f"no pod of the shim is on it (with the label {SHIM_SELECTOR})")
+        raise NodeError(f"no pod of the shim is on it, by the label {SHIM_SELECTOR}")
     if not pod.running:
         raise NodeError(f"the shim's pod {pod.key} is not running")
     try:

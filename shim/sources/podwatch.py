@@ -4,8 +4,9 @@ The cache is fresh while a watch is open and not overdue. After that it is usabl
 `max_staleness` more. A watch counts as open only once it has delivered an event or lasted a
 moment, so a server that accepts each watch and then breaks it does not keep the cache fresh.
 
-Every watch that fails is followed by a list. After etcd is restored, versions go back, and a watch
-from one that is now in the future is accepted and stays silent. Only a list tells.
+A watch that fails, ends early or brings not even a bookmark is followed by a list. After etcd is
+restored, versions go back, and a watch from one that is now in the future is accepted and stays
+silent. Only a list tells.
 """
 
 import asyncio
@@ -93,7 +94,7 @@ class PodWatch:
     async def _watch(self) -> None:
         seconds = random.randint(*self._timing.watch_length)
         timeout = seconds + self._timing.watch_overdue
-        overdue = monotonic() + timeout
+        overdue, silent = monotonic() + timeout, True
         async with self._api.watch_pods(
             since=self._version, seconds=seconds, timeout=timeout
         ) as events:
@@ -103,11 +104,13 @@ class PodWatch:
             try:
                 async for event in events:
                     self._apply(event)
+                    silent = False
                     self._set_fresh_until(overdue)
             finally:
                 probation.cancel()
         if monotonic() < probation.when():
             raise ApiError("the API server ended the pod watch at once")
+        self._needs_list = silent or monotonic() < overdue - self._timing.watch_overdue - 1
 
     def _apply(self, event: Event) -> None:
         if event.type == "ERROR":

@@ -25,6 +25,7 @@ VARIANTS = {
     "default": [],
     "everything": [EVERYTHING],
     "least": ["--set=checkpoints.enabled=false,hostCgroups=false"],
+    "nulls": ["--set=podLabels=null,podAnnotations=null,nodeSelector=null,alerts.enabled=true"],
     "node-identity": ["--values=deploy/recipes/node-identity-values.yaml"],
     "node-scoped-token": ["--values=deploy/recipes/node-scoped-token-values.yaml"],
     **{path.stem: [f"--values={path}"] for path in sorted(ROOT.glob("deploy/distributions/*"))},

@@ -85,13 +85,20 @@ async def exercise(shim, calls=5):
 
 
 async def rejection_loop():
-    for count, size in ((12_500, 9000), (limits.PODS - 1, 1000)):
+    for (count, size), match in itertools.product(
+        ((12_500, 9000), (limits.PODS - 1, 1000)), ("off", "dedicated")
+    ):
         async with simulate() as node:
             node.run(pod("web"))
             reply = node.listing() + reject(node, count, size)
             node.kubelet.listing = lambda reply=reply: reply
-            async with rig.shim(node, kubelet_dir=node.root, sync_timeout="2m") as shim:
-                await eventually(shim.names, ["web"])
+            async with rig.shim(
+                node, kubelet_dir=node.root, sync_timeout="2m", match_scheduler=match
+            ) as shim:
+                assert len(await shim.names()) == 1 + count * (match == "dedicated")
+                began = rig.cpu_seconds(shim)
+                await shim.call()
+                cost = rig.cpu_seconds(shim) - began
                 lists = node.api.requests["list"]
                 node.api.drop_watches()
                 await eventually(lambda: node.api.requests["watch"], 2, timeout=120)
@@ -102,7 +109,7 @@ async def rejection_loop():
                 assert await shim.names() == ["web"]
                 print(
                     f"{count} rejected pods of {size} bytes in {lists} requests, a relist,",
-                    f"and all deleted: {peak(shim)}",
+                    f"and all deleted: {peak(shim)}; matching {match}; {cost:.2f} s a List",
                 )
 
 

@@ -102,12 +102,13 @@ async def two_finish_and_a_third_arrives():
     await lab.apply(lab.pod("third", container(cpu="100m", memory="1000Mi"), **SCHEDULED))
 
 
-async def leave_three_cpus_in_each_zone(shim):
+async def leave_no_zone_four_cpus(shim):
     for name, cpus in (("first", "4"), ("second", "5")):
         init = container("true", name="init", cpu=cpus, memory="64Mi")
         pod = lab.pod(name, container(cpu="1", memory="64Mi"), initContainers=[init])
         assert (await settled(pod, "Running", "Failed"))["phase"] == "Running"
-    assert [zone["cpu"] for zone in (await free(shim)).values()] == [3, 3]
+    # Zone 0 is left with two if the app is given the free half of the reserved CPU's core.
+    assert [zone["cpu"] for zone in (await free(shim)).values()] in ([3, 3], [2, 3])
     await asyncio.sleep(12)  # The exporter's next turn.
     await lab.apply(lab.pod("next", container(cpu="4", memory="64Mi"), **SCHEDULED))
 
@@ -129,7 +130,7 @@ async def test_directly_a_pod_waits_for_room_that_is_there(tmp_path):
 
 async def test_directly_a_pod_is_sent_to_room_that_is_not_there(tmp_path, shim):
     async with placing(tmp_path, "dedicated", direct=True):
-        await leave_three_cpus_in_each_zone(shim)
+        await leave_no_zone_four_cpus(shim)
         assert await outcome("next") == "TopologyAffinityError"
 
 
@@ -158,7 +159,7 @@ async def test_a_pod_gets_the_room_of_those_that_finished(tmp_path, mode):
 
 async def test_a_pod_waits_for_room_that_init_containers_hold(tmp_path, mode, shim):
     async with placing(tmp_path, mode):
-        await leave_three_cpus_in_each_zone(shim)
+        await leave_no_zone_four_cpus(shim)
         await asyncio.sleep(20)
         assert not await node_of("next")
         await lab.kubectl("delete", "pod", "first")

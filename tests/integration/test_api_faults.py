@@ -150,6 +150,17 @@ async def test_an_api_server_restored_from_backup_is_listed_afresh(node, shim, l
     await eventually(shim.names, [])
 
 
+async def test_so_is_one_that_no_broken_connection_gives_away(node):
+    backup = node.api.backup()
+    async with running(node.flags, quick(watch_length=(1, 1))) as shim:
+        for _ in range(10):
+            node.finish(node.web)
+        await eventually(shim.names, [])
+        node.api.drop_watches = lambda: None
+        node.api.restore(backup)
+        await eventually(shim.names, ["web"])
+
+
 PLUGIN = """
 import json, sys
 status = {"token": open(sys.argv[1]).read().strip(), "expirationTimestamp": "2999-01-01T00:00:00Z"}

@@ -10,7 +10,7 @@ from shim.kubelet_files import CHECKPOINTS, CPU, MEMORY
 from shim.server.standby import is_listening
 from shim.sim.managers import MI, Container, Pod
 from shim.sources import checkpoint_files
-from tests.harness import COMMAND, arguments, command, eventually, process, quick, running
+from tests.harness import COMMAND, arguments, command, eventually, pod, process, quick, running
 
 EVERYTHING = {"cpu", "memory", "devices"}
 
@@ -143,6 +143,17 @@ async def test_while_the_reader_is_away_calls_go_on_as_with_unreadable_files(nod
         await first.wait()
         async with reader(node):
             assert await added(shim) == EVERYTHING
+
+
+async def test_nor_does_a_confirmation_stand_meanwhile(node):
+    async with running(
+        node.flags, checkpoint_socket=node.directory / "away", sync_timeout="1s"
+    ) as shim:
+        await eventually(shim.names, ["web"])
+        node.api.stall()
+        node.delete(node.job)
+        node.run(pod("job"))
+        assert await shim.names() == ["job", "web"]
 
 
 async def test_the_reader_outlasts_the_shim_when_their_pod_stops(node, loader):

@@ -85,6 +85,10 @@ async def test_fit_lists_where_the_pod_would_go_and_why_not_elsewhere(cluster):
     assert report["rejected_on"] == [{"reason": "TopologyAffinityError", "nodes": ["b-hiding"]}]
     status, out, _ = await command(*FIT, "--all-nodes", stdin=POD.replace(b"6", b"9"))
     assert (status, "would be admitted on 0 of 3 nodes" in out) == (1, True)
+    status, report = await as_json(
+        *FIT, "--all-nodes", stdin=POD.replace(b"cpu: 6", b"a.io/gpu: 1")
+    )
+    assert (status, [each["reason"] for each in report["rejected_on"]]) == (1, ["no a.io/gpu"])
     status, report = await as_json("fit", "-f-", "--all-nodes", stdin=POD)
     assert (status, "pass --topology-policy" in report["failed"][0]["error"]) == (2, True)
 

@@ -12,7 +12,7 @@ async def test_the_demo_shows_both_faults_and_exits():
     assert re.search(r"^loader +zone 1: cpu 2, .+zone 1: cpu 6, ", out, re.MULTILINE)
     assert re.search(r"^1 +cpu +█+▓+·+ +8 +6 +2$", out, re.MULTILINE)
     assert "default/greedy would be rejected with TopologyAffinityError." in out
-    assert "held by default/loader (6, 4 of it hidden)" in out
+    assert "default/loader holds 6, 4 of it hidden" in out
 
 
 async def test_it_then_serves_what_it_invites_to_and_cleans_up():

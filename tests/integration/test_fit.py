@@ -9,7 +9,7 @@ from shim.api import v1_pb2 as v1
 from shim.sim import render
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME
-from tests.harness import RECORDINGS, ROOT, arguments, command
+from tests.harness import RECORDINGS, ROOT, arguments, command, truth
 
 VERDICTS = sorted(
     str(path.parent.relative_to(RECORDINGS)) for path in RECORDINGS.glob("*/*/verdicts.json")
@@ -90,6 +90,24 @@ def test_a_rejection_says_what_is_short_who_has_it_and_what_would_help(fit):
         "",
         {"c0": [1]},
     )
+
+
+def test_a_running_pods_own_manifest_asks_for_one_more(fit):
+    items = json.loads((LEFTOVERS / "pods.json").read_text())["items"]
+    loader = next(each for each in items if each["metadata"]["name"] == "loader")
+    assert gist(fit(LEFTOVERS, loader, SINGLE))[2] == {"fetch": [1], "app": [1]}
+
+
+def test_where_two_resources_are_short_each_is_cut_no_more_than_needed(fit):
+    (cut, *_) = fit(LEFTOVERS, manifest({"cpu": 6, "memory": "2Gi"}), SINGLE)["changes"]
+    free = truth("1.31.4/init-leftovers")["free"]["1"]
+    assert cut["limits"] == {"cpu": free["cpu"], "memory": free["memory"] // MI * MI}
+
+
+def test_restricted_says_when_resources_need_different_numbers_of_zones(fit):
+    pod = manifest({"cpu": 10, "memory": "64Mi"})
+    answer = fit(RECORDINGS / "1.31.4/finished-job", pod, "--topology-policy=restricted")
+    assert answer["message"].endswith("they need: cpu 2 zones, memory 1 zone")
 
 
 def test_the_group_rule_is_named_with_the_pod_in_the_way(fit):

@@ -58,7 +58,11 @@ CASES = {
 
 def rules(*options):
     command = ["helm", "template", "podresources-shim", ROOT / "deploy/helm", "-n", "infra"]
-    command += ["--set=alerts.enabled=true", "--show-only=templates/alerts.yaml", *options]
+    command += [
+        "--set=alerts.enabled=true,podMonitor.enabled=true",
+        "--show-only=templates/alerts.yaml",
+        *options,
+    ]
     return yaml.safe_load(subprocess.check_output(command))["spec"]
 
 

@@ -98,13 +98,17 @@ def test_an_entry_that_holds_something_goes_only_when_its_end_is_certain(
     assert verdicts(node) == [expected]
 
 
-def test_a_claim_that_was_not_there_at_the_lookup_voids_it():
-    claims = {"cpu_ids": [1], "dynamic_resources": [{"claim_name": "gpu"}]}
-    lookup, checkpoints = Lookup("old", CPUS_1_2, DEAD), saved("old", app=CPUS_1_2)
-    node = state(entry(**claims), pods=[DEAD], lookup=lookup, checkpoints=checkpoints)
-    assert verdicts(node) == ["keep: its end is not confirmed"]
-    with_claim = lookup._replace(holdings=node.reply.entries[0].holdings._replace(cpus=(1, 2)))
-    assert verdicts(replace(node, lookups={KEY: with_claim})) == ["drop: terminated"]
+def test_what_the_checkpoints_cannot_vouch_for_has_to_be_as_at_the_lookup():
+    claim = {"dynamic_resources": [{"claim_name": "gpu"}]}
+    before = state(entry(cpu_ids=[1, 2], **claim), pods=[DEAD])
+    lookup = Lookup("old", before.reply.entries[0].holdings, DEAD)
+    known = {"pods": [DEAD], "lookup": lookup, "checkpoints": saved("old", app=CPUS_1_2)}
+    assert verdicts(state(entry(cpu_ids=[1, 2], **claim), **known)) == ["drop: terminated"]
+    unknown_field = v1.PodResources.FromString(
+        v1.PodResources(**entry()).SerializeToString() + b"\x78\1"
+    )
+    for namesake in (entry(**claim), unknown_field):
+        assert verdicts(state(namesake, **known)) == ["keep: its end is not confirmed"]
 
 
 def test_each_mode_says_what_it_does():
@@ -262,3 +266,11 @@ def test_a_quantity_that_cannot_be_read_makes_one_pod_live_and_spoils_no_other()
     assert [each.name for each in v1.ListPodResourcesResponse.FromString(data).pod_resources] == [
         "a"
     ]
+
+
+def test_commas_in_a_pods_text_do_not_count_as_values():
+    text = "," * 300_000
+    metadata = {"namespace": "x", "name": "a", "uid": "u", "annotations": {"a": text}}
+    spec = {"containers": [{"name": "app", "args": [text]}]}
+    pod = {"metadata": metadata, "spec": spec, "status": {"phase": "Failed"}}
+    assert corrected(listing(entry()), [pod]).entries == []

@@ -63,6 +63,12 @@ def test_roles_and_requests():
     )
 
 
+def test_a_pod_level_limit_is_the_request_only_where_no_container_has_one():
+    app = {"name": "app", "resources": {"requests": {"cpu": "1500m"}}}
+    spec = {"containers": [app], "resources": {"limits": {"cpu": 64, "memory": 7}}}
+    assert manifests.parse(workload("Pod", spec))[0].spec.pod_requests == {"cpu": 1.5, "memory": 7}
+
+
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 
 
@@ -95,6 +101,9 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
             "set both",
         ),
         (POD + "    limits: {cpu: 1}\n", "containers[0].limits is out of place", "indent"),
+        (POD + "    env: [{name: A, resources: {}}]\n", "env.resources is out of place", "indent"),
+        (POD + "resources: {}\n", "resources is out of place", "indent"),
+        (POD + POD, "line 11 has 'kind' a second time", "'---'"),
         (POD + "  - name: app\n", "containers[1].name is used twice", "rename"),
         (POD + "\tx: 1\n", "line 11 is not valid YAML", "spaces"),
         (f"{POD}---\n- 1\n", "document 2: the document is not an object", "manifest"),

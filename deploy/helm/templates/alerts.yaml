@@ -13,7 +13,7 @@ annotations:
 {{- $job := .Values.alerts.job | default (printf "%s/%s" .Release.Namespace (include "shim.name" .)) }}
 {{- $up := printf "up{job=%q}" $job }}
 {{- $nodes := `kube_node_info{os_image!~"Windows.*"}` }}
-{{- if or .Values.affinity (omit .Values.nodeSelector "kubernetes.io/os") }}
+{{- if or .Values.affinity (omit (.Values.nodeSelector | default dict) "kubernetes.io/os") }}
 {{- $nodes = printf "%s and on (node) count_over_time(%s[1d])" $nodes $up }}
 {{- end }}
 apiVersion: monitoring.coreos.com/v1
@@ -26,12 +26,14 @@ spec:
   groups:
     - name: podresources-shim
       rules:
+        {{- if or .Values.podMonitor.enabled .Values.alerts.job }}{{/* Else the job is not known. */}}
         - {{ include "shim.alert" (list . "Missing" "NODE has no shim.") | nindent 10 | trim }}
           expr: {{ printf "max by (node) (%s) unless on (node) %s" (.Values.alerts.nodes | default $nodes) $up | quote }}
           for: 10m
         - {{ include "shim.alert" (list . "Down" "The shim on NODE does not answer.") | nindent 10 | trim }}
           expr: {{ printf "max by (node) (%s) == 0" $up | quote }}
           for: 5m
+        {{- end }}
         - {{ include "shim.alert" (list . "NoClient" "No exporter has called the shim on NODE for 15 minutes.") | nindent 10 | trim }}
           expr: |
             time() - podresources_shim_last_list_timestamp_seconds > 900

@@ -24,9 +24,9 @@ spec:
   template:
     metadata:
       {{- /* By this label, --node and --all-nodes find the shim under any name. */}}
-      {{- $labels := merge (dict "podresources-shim/container" "shim") .Values.podLabels }}
+      {{- $labels := merge (dict "podresources-shim/container" "shim") (.Values.podLabels | default dict) }}
       labels: {{- include "shim.labelsWith" (list . $labels) | nindent 8 }}
-      {{- $annotations := merge (dict "kubectl.kubernetes.io/default-container" "shim") .Values.podAnnotations }}
+      {{- $annotations := merge (dict "kubectl.kubernetes.io/default-container" "shim") (.Values.podAnnotations | default dict) }}
       annotations: {{- toYaml $annotations | nindent 8 }}
     spec:
       serviceAccountName: {{ include "shim.serviceAccount" . | quote }}

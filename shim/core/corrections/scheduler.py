@@ -7,7 +7,9 @@ what is inserted holds nothing, and what holds anything stays.
 """
 
 from enum import StrEnum
+from functools import lru_cache
 
+from shim.api import v1_pb2 as v1
 from shim.core.corrections.outcome import Action, Outcome, Status
 from shim.core.model import holdings
 from shim.core.model.holdings import Block
@@ -15,6 +17,17 @@ from shim.core.model.pods import Pod
 from shim.core.model.reply import Entry
 from shim.core.model.state import NodeState
 from shim.core.model.units import is_extended, is_memory
+
+_LEFT_OUT = Action.DROP, "it holds nothing, and the scheduler does not count it"
+_MARKED = Action.MARK, "the scheduler takes it for exclusive, so it gets a block of size 0"
+_EMPTIED = Action.EMPTY, "terminated, but the scheduler counts it"
+_INSERTED = Action.INSERT, "terminated and not listed, but the scheduler counts it"
+_CHANGES = {  # By whether the kubelet lists a terminated pod, and whether it is exclusive.
+    (True, False): (_EMPTIED,),
+    (True, True): (_EMPTIED, _MARKED),
+    (False, False): (_INSERTED,),
+    (False, True): (_INSERTED, _MARKED),
+}
 
 
 class InformerMode(StrEnum):
@@ -45,17 +58,11 @@ def correct(outcomes: list[Outcome], state: NodeState, mode: InformerMode) -> li
     zone = min(state.checkpoints.groups, default=0) if state.checkpoints else 0
     # Never a pod that may be live: it would seem to hold nothing, under a matching fingerprint.
     unlisted = [
-        _insert(pod)
+        _holding_nothing(None, pod, zone)
         for key, pod in state.pods.items()
         if key not in state.reply.by_key and pod.terminated and is_counted(pod, mode)
     ]
-    return [_match(outcome, mode, zone) for outcome in outcomes + unlisted]
-
-
-def _insert(pod: Pod) -> Outcome:
-    names = [container.name for container in pod.spec.containers if container.role != "init"]
-    change = Action.INSERT, "terminated and not listed, but the scheduler counts it"
-    return Outcome(None, Entry.empty(pod.key, names), pod, Status.TERMINATED, (change,))
+    return [_match(outcome, mode, zone) for outcome in outcomes] + unlisted
 
 
 def _match(outcome: Outcome, mode: InformerMode, zone: int) -> Outcome:
@@ -65,20 +72,34 @@ def _match(outcome: Outcome, mode: InformerMode, zone: int) -> Outcome:
     if not pod or not is_counted(pod, mode):
         if not served or served.holds_anything:
             return outcome
-        reason = "it holds nothing, and the scheduler does not count it"
-        return outcome._replace(changes=()).changed(None, Action.DROP, reason)
-    if not served:
-        served = outcome.entry.emptied
-        reason = "terminated, but the scheduler counts it"
-        outcome = outcome._replace(changes=()).changed(served, Action.EMPTY, reason)
-    if not served.is_in_a_zone and is_exclusive_to_scheduler(pod):
-        reason = "the scheduler takes it for exclusive, so it gets a block of size 0"
-        return outcome.changed(_with_empty_block(served, zone), Action.MARK, reason)
+        return outcome._replace(served=None, changes=(_LEFT_OUT,))
+    if outcome.status is Status.TERMINATED:
+        return _holding_nothing(outcome.listed, pod, zone)
+    if served and not served.is_in_a_zone and is_exclusive_to_scheduler(pod):
+        return outcome.changed(Entry.from_message(_marked(served.message(), zone)), *_MARKED)
     return outcome
 
 
-def _with_empty_block(entry: Entry, zone: int) -> Entry:
-    message = entry.message()
+def _holding_nothing(listed: Entry | None, pod: Pod, zone: int) -> Outcome:
+    """There can be tens of thousands of these in each reply, so they are made from shared parts."""
+    exclusive = is_exclusive_to_scheduler(pod)
+    names = (
+        listed.container_names
+        if listed
+        else tuple([c.name for c in pod.spec.containers if c.role != "init"])
+    )
+    name = v1.PodResources(name=pod.key.name, namespace=pod.key.namespace).SerializeToString()
+    served = Entry(name + _empty_containers(names, zone if exclusive else None), pod.key)
+    return Outcome(listed, served, pod, Status.TERMINATED, _CHANGES[bool(listed), exclusive])
+
+
+@lru_cache(maxsize=64)
+def _empty_containers(names: tuple[str, ...], zone: int | None) -> bytes:
+    message = v1.PodResources(containers=[v1.ContainerResources(name=name) for name in names])
+    return (message if zone is None else _marked(message, zone)).SerializeToString()
+
+
+def _marked(message: v1.PodResources, zone: int) -> v1.PodResources:
     container = message.containers[0] if message.containers else message.containers.add()
     container.memory.append(holdings.block_as_message(Block("memory", 0, (zone,))))
-    return Entry(message.SerializeToString(), entry.key)
+    return message

@@ -45,7 +45,7 @@ def is_current(lookup: Lookup, entry: Entry, pod: Pod, checkpoints: Checkpoints 
     """Whether an earlier GET speaks for this entry too.
 
     A dead pod's resources are released one kind after another. Only the checkpoints can tell that
-    from a new pod that holds less.
+    from a new pod that holds less, and they know nothing of claims.
     """
     if lookup.uid != pod.uid:
         return False
@@ -53,7 +53,8 @@ def is_current(lookup: Lookup, entry: Entry, pod: Pod, checkpoints: Checkpoints 
         return True
     return (
         checkpoints is not None
-        and entry.holdings.claims in ((), lookup.holdings.claims)
+        and bool(entry.holdings)
+        and not entry.holdings.claims
         and entry.holdings.is_within(checkpoints.held_by(pod.kubelet_uid))
     )
 

@@ -45,13 +45,17 @@ def is_memory(resource: str) -> bool:
     return resource == "memory" or resource.startswith("hugepages-")
 
 
+def is_bytes(resource: str) -> bool:
+    return is_memory(resource) or resource == "ephemeral-storage"
+
+
 def is_extended(resource: str) -> bool:
     """A device plugin's resource, or any other that Kubernetes itself does not define."""
     return "/" in resource and "kubernetes.io/" not in resource
 
 
 def format_amount(resource: str, amount: int) -> str:
-    return format_bytes(amount) if is_memory(resource) else str(amount)
+    return format_bytes(amount) if is_bytes(resource) else str(amount)
 
 
 def format_zones(zones: Iterable[int]) -> str:

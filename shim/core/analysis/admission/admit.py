@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from shim.core.analysis.admission import totals
-from shim.core.analysis.admission.config import Config, Scope
+from shim.core.analysis.admission.config import Config, Policy, Scope
 from shim.core.analysis.admission.cpus import CpuManager
 from shim.core.analysis.admission.devices import DeviceManager
 from shim.core.analysis.admission.hints import Hint, merge, zones_of
 from shim.core.analysis.admission.manager import Amounts, Manager, RejectedError
-from shim.core.analysis.admission.memory import MemoryManager
+from shim.core.analysis.admission.memory import GroupError, MemoryManager
 from shim.core.analysis.admission.room import Room
 from shim.core.model.holdings import Zones
 from shim.core.model.pods import PodSpec
+from shim.core.model.units import count
 
 _MAX_WAYS = 24
 
@@ -40,6 +41,7 @@ class Failure(NamedTuple):
     available: Mapping[tuple[int, str], int]
     memory_groups: Mapping[int, int]  # From zone to mask.
     init_zones: Zones  # Of the CPUs and devices that its init containers got.
+    breaks_a_group: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,14 +121,24 @@ class _Admission:
             failure = None
             totals.check(self._room, self._spec)
         except RejectedError as error:
+            if failure and isinstance(error, GroupError):
+                failure = failure._replace(breaks_a_group=True)
             return Verdict(error.reason, (), str(error), failure)
         return Verdict(containers=tuple(placements))
 
     def _hint(self, wanted: list[Amounts]) -> Hint:
-        providers = [h for m, w in zip(self._managers, wanted, strict=True) for h in m.hints(w)]
-        if hint := merge(providers, self._config.policy, self._room.zones):
+        pairs = zip(self._managers, wanted, strict=True)
+        hints = {name: each for manager, w in pairs for name, each in manager.hints(w).items()}
+        if hint := merge(list(hints.values()), self._config.policy, self._room.zones):
             return hint
         message = f"no zones that the {self._config.policy} policy allows have all that it asks for"
+        sizes = {name: each.preferred_size for name, each in hints.items()}
+        if self._config.policy is Policy.RESTRICTED and len(set(sizes.values())) > 1:
+            needs = ", ".join(f"{name} {count(size, 'zone')}" for name, size in sizes.items())
+            message = (
+                "the restricted policy wants all resources to need as many zones as each other,"
+                f" even on an empty node, and they need: {needs}"
+            )
         raise RejectedError("TopologyAffinityError", message)
 
     def _wanted_by_pod(self, manager: Manager) -> Amounts:

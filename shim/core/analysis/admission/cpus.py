@@ -30,14 +30,14 @@ class CpuManager:
         cpus = container.requests.get("cpu", 0)
         return {"cpu": int(cpus)} if self._pinned and cpus and not cpus % 1 else {}
 
-    def hints(self, wanted: Amounts) -> list[Hints]:
+    def hints(self, wanted: Amounts) -> dict[str, Hints]:
         if not wanted:
-            return []
+            return {}
         zones = mask_of(self._by_zone)
         usable = Demand(wanted["cpu"], self._count(self._free | self._reusable))
         family = Family(zones, [usable, *including(self._mask(self._reusable))])
         empty = Family(zones, [Demand(wanted["cpu"], self._count(self._room.topology))])
-        return [Hints.of([family], when_empty=empty)]
+        return {"cpu": Hints.of([family], when_empty=empty)}
 
     def allocate(self, container: Container, hint: Hint) -> int:
         if not (number := self.wanted(container).get("cpu", 0)):

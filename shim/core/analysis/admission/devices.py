@@ -18,12 +18,12 @@ class DeviceManager:
     def wanted(self, container: Container) -> Amounts:
         return {name: int(n) for name, n in container.limits.items() if name in self._free}
 
-    def hints(self, wanted: Amounts) -> list[Hints]:
-        return [
-            self._hints(resource, number)
+    def hints(self, wanted: Amounts) -> dict[str, Hints]:
+        return {
+            resource: self._hints(resource, number)
             for resource, number in wanted.items()
             if any(self._room.devices[resource])  # Without zones, there is no preference.
-        ]
+        }
 
     def allocate(self, container: Container, hint: Hint) -> int:
         zones = 0

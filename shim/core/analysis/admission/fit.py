@@ -24,6 +24,9 @@ class Answer:
     zones: list[ZoneReport]
     changes: list[Change]
     caveats: list[str]
+    absent_resources: list[
+        str
+    ]  # Extended ones, which the kubelet ignores and a scheduler does not.
 
     @property
     def verdict(self) -> Verdict:
@@ -39,9 +42,9 @@ def fit(node: Inspection, pod: Pod, config: Config) -> Answer:
     verdicts = admit(room, pod.spec, config)
     verdict = verdicts.worst
     zones = shortfalls.by_zone(room, verdict.failure) if verdict.failure else []
-    found = [] if verdict.admitted else changes.find(room, pod.spec, config, verdict, zones)
+    found = [] if verdict.admitted else changes.find(room, pod.spec, config, zones)
     caveats = [*_caveats(node, room, pod, config), *node.caveats()]
-    return Answer(pod, config, verdicts, zones, found, caveats)
+    return Answer(pod, config, verdicts, zones, found, caveats, _absent_resources(room, pod))
 
 
 def fits_without_hidden(node: Inspection, pod: Pod, config: Config) -> bool:
@@ -59,7 +62,17 @@ def fits_without_hidden(node: Inspection, pod: Pod, config: Config) -> bool:
 def _room_for(node: Inspection, pod: Pod) -> Room:
     """A Pending pod that is on the node already is not in its own way."""
     present = (node.snapshot.pods or {}).get(pod.key)
-    return Room.of(node, without=[pod.key] if present and present.uid == pod.uid else ())
+    return Room.of(
+        node,
+        without=[pod.key]
+        if present and (present.uid, present.phase) == (pod.uid, "Pending")
+        else (),
+    )
+
+
+def _absent_resources(room: Room, pod: Pod) -> list[str]:
+    names = pod.spec.resource_names.difference(room.devices, room.totals or ())
+    return sorted(filter(is_extended, names))
 
 
 def _caveats(node: Inspection, room: Room, pod: Pod, config: Config) -> Iterator[str]:
@@ -73,6 +86,10 @@ def _caveats(node: Inspection, room: Room, pod: Pod, config: Config) -> Iterator
         yield "The node's totals leave out some pods, whose requests are not known."
     if config.full_pcpus_only and not room.cpu_layout:
         yield f"full-pcpus-only is not checked: {snapshot.why_missing(CPU_LAYOUT)}."
+    if spec.resource_names and not spec.guaranteed:
+        yield "It is not Guaranteed, so it gets no exclusive CPUs or memory."
+    if not spec.resource_names:
+        yield "Its containers request nothing."
     if spec.has_claims:
         yield "Its resource claims (DRA) are not modelled."
     if spec.pod_requests:
@@ -80,10 +97,9 @@ def _caveats(node: Inspection, room: Room, pod: Pod, config: Config) -> Iterator
             "It has pod-level resources, and is taken to get no exclusive CPUs or memory. Managers"
             " that grant those to a whole pod are not modelled."
         )
-    known = {*room.devices, *(room.totals or ())}
-    for name in sorted(name for name in spec.resource_names - known if is_extended(name)):
+    for name in _absent_resources(room, pod):
         yield f"This node has no {name}. The kubelet ignores that, but no scheduler would."
     yield (
-        f"Not modelled: policy options{' but full-pcpus-only' * config.full_pcpus_only}, a device"
+        f"Not modelled: replicas, {'other ' * config.full_pcpus_only}policy options, a device"
         " plugin's own preferences, and all but resources (selectors, taints, ports, pressure)."
     )

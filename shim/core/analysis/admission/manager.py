@@ -6,6 +6,8 @@ from typing import Protocol
 from shim.core.analysis.admission.hints import Hint, Hints
 from shim.core.model.pods import Container
 
+UNEXPECTED = "UnexpectedAdmissionError"
+
 Amounts = Mapping[str, int]
 # Picks one of so many ways, where the kubelet's own pick cannot be known; the text says why not.
 Choose = Callable[[int, str], int]
@@ -18,7 +20,7 @@ class RejectedError(Exception):
 
 
 def unexpected(message: str) -> RejectedError:
-    return RejectedError("UnexpectedAdmissionError", message)
+    return RejectedError(UNEXPECTED, message)
 
 
 class Manager(Protocol):
@@ -27,8 +29,8 @@ class Manager(Protocol):
     def wanted(self, container: Container) -> Amounts:
         """What of the container's request is this manager's to grant."""
 
-    def hints(self, wanted: Amounts) -> list[Hints]:
-        """One for each resource that has a preference."""
+    def hints(self, wanted: Amounts) -> Mapping[str, Hints]:
+        """Of each resource that has a preference."""
 
     def allocate(self, container: Container, hint: Hint) -> int:
         """Return the zones that it got something in, or raise RejectedError."""

@@ -16,7 +16,13 @@ from shim.core.analysis.admission.hints import (
     narrowest,
     zones_of,
 )
-from shim.core.analysis.admission.manager import Amounts, Choose, unexpected
+from shim.core.analysis.admission.manager import (
+    UNEXPECTED,
+    Amounts,
+    Choose,
+    RejectedError,
+    unexpected,
+)
 from shim.core.analysis.admission.room import Room
 from shim.core.analysis.zones import Tally
 from shim.core.corrections.split import take
@@ -24,6 +30,10 @@ from shim.core.model.pods import Container
 from shim.core.model.units import is_memory
 
 _NO_ZONES = "the memory manager finds no set of zones with enough memory that it may use"
+
+
+class GroupError(RejectedError):
+    pass
 
 
 class MemoryManager:
@@ -39,10 +49,10 @@ class MemoryManager:
         requests = container.requests.items() if self._pinned else ()
         return {name: ceil(size) for name, size in requests if is_memory(name)}
 
-    def hints(self, wanted: Amounts) -> list[Hints]:
+    def hints(self, wanted: Amounts) -> dict[str, Hints]:
         """With no hint at all the manager has no preference, and fails only when it allocates."""
         hints = self._hints(wanted) if wanted else None
-        return [hints] * len(wanted) if hints and hints.families else []
+        return dict.fromkeys(wanted, hints) if hints and hints.families else {}
 
     def allocate(self, container: Container, hint: Hint) -> int:
         if not (wanted := self.wanted(container)):
@@ -54,7 +64,9 @@ class MemoryManager:
             2,
             "the kubelet's release: before 1.32, it lets a block break the memory manager's groups",
         ):
-            raise unexpected("the zones that it would get are in different memory groups")
+            raise GroupError(
+                UNEXPECTED, "the zones that it would get are in different memory groups"
+            )
         self.groups |= dict.fromkeys(zones_of(mask), mask)
         for resource, size in wanted.items():
             reusable = self._reusable[mask, resource]

@@ -93,11 +93,14 @@ def _group_conflict(room: Room, failure: Failure, zone: int) -> GroupConflict | 
     memory = {name: size for name, size in failure.wanted.items() if is_memory(name)}
     if not memory or not (mask := failure.memory_groups.get(zone)):
         return None
-    fits_one_zone = any(
-        all(room.memory_capacity[each, name] >= size for name, size in memory.items())
-        for each in zones_of(room.zones)
-    )
-    if fits_one_zone == (mask.bit_count() == 1):
+
+    def could_hold(where: Zones) -> bool:
+        capacity = room.memory_capacity
+        return all(sum(capacity[z, name] for z in where) >= size for name, size in memory.items())
+
+    everywhere = zones_of(room.zones)
+    wide = failure.breaks_a_group or not any(could_hold((each,)) for each in everywhere)
+    if wide != (mask.bit_count() == 1) or not could_hold(everywhere):
         return None
     return GroupConflict(
         zones_of(mask), sorted(h.key for h in room.holders if any(g & mask for g in h.groups))

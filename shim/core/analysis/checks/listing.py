@@ -29,7 +29,9 @@ def terminated_pods(node: Inspection) -> Iterator[Finding]:
             summary=f"The kubelet lists {count(len(dead), 'terminated pod')}.",
             evidence=[*zones.describe(held), *(f"{key}: {pods[key].phase}" for key in keys)],
             effect="An exporter on the kubelet's socket counts what they held as used, so the "
-            "scheduler avoids zones that have room.",
+            "scheduler avoids zones that have room."
+            if +held
+            else "They hold nothing, so no zone's figures are wrong at present.",
             remedy=_CORRECTED if corrected else remedy,
             pods=keys,
             amounts=held,

@@ -4,11 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 from typing import NamedTuple
 
 from shim.core.analysis import zones
 from shim.core.analysis.admission import fit
-from shim.core.analysis.admission.config import Config, Policy, published_config
+from shim.core.analysis.admission.config import Config, Policy, Scope, published_config
 from shim.core.analysis.admission.hints import SearchLimitError
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.inspection import Inspection
@@ -29,6 +30,10 @@ _BY_MESSAGE = {
     "unregistered device|unhealthy devices": "The device plugin had not registered or had no "
     "healthy device, as after a reboot. See that it starts early and stays up, then recreate the "
     "pod. The shim cannot help.",
+    "rpc error": "A device plugin answered the kubelet with this error. See the plugin's log. The "
+    "shim cannot help.",
+    "^OutOf[^ ]*/.*capacity: 0": "The node had none of that resource, as before its device plugin "
+    "has registered. Recreate the pod once it has. The shim cannot help.",
     "^EmptyPodSharedPoolError": "Containers with exclusive resources take all that the pod asks "
     "for as a whole, and leave nothing for the others. Raise the pod-level request. The shim "
     "cannot help.",
@@ -66,16 +71,16 @@ def admission_rejections(node: Inspection) -> Iterator[Finding]:
 
 
 def _cause(node: Inspection, pod: Pod, *, replay: bool) -> _Cause:
-    if pod.rejection.startswith("OutOf"):
-        return _out_of_room(node)
     for pattern, remedy in _BY_MESSAGE.items():
         if re.search(pattern, f"{pod.rejection} {pod.rejection_message}"):
             return _Cause(remedy)
+    if pod.rejection.startswith("OutOf"):
+        return _out_of_room(node)
     with suppress(MissingInputError, SearchLimitError):
         if replay and pod.spec.resource_names:
             return _replayed(node, pod)
         if "[memorymanager]" in pod.rejection_message and (groups := _memory_groups(node)):
-            remedy = "If the pod needs other zones than those below, these pods have to go first."
+            remedy = "If the pod needs other zones than theirs, these pods have to go first."
             return _Cause(f"{_GROUP_RULE} {remedy}", groups)
     return _Cause("The message names no cause. 'fit' with the pod's manifest says what is short.")
 
@@ -93,11 +98,13 @@ def _out_of_room(node: Inspection) -> _Cause:
 def _replayed(node: Inspection, pod: Pod) -> _Cause:
     """Without a published policy, each one that could have given this reason is tried."""
     published = published_config(node.snapshot.published)
-    for config in [published] if published else map(Config, Policy):
+    for config in [published] if published else [Config(*each) for each in product(Policy, Scope)]:
         answer = fit.fit(node, pod, config)
         if answer.verdict.reason != pod.rejection:
             continue
-        assumed = "" if published else f", if the policy is {config.policy}"
+        assumed = (
+            "" if published else f", if the policy is {config.policy} with {config.scope} scope"
+        )
         evidence = tuple(f"now{assumed}: {line}" for line in answer.obstacles())
         if fit.fits_without_hidden(node, pod, config):
             return _Cause(
@@ -108,7 +115,7 @@ def _replayed(node: Inspection, pod: Pod) -> _Cause:
         rule = [_GROUP_RULE] * any(zone.group for zone in answer.zones)
         changes = [f"It would fit if you {change.text}." for change in answer.changes[:1]]
         return _Cause(" ".join([*rule, *changes, "'fit POD' has the details."]), evidence)
-    return _Cause("The node as it is now would not reject it for that reason. Recreate the pod.")
+    return _Cause("'fit' does not get that reason on the node as it is now. Try the pod again.")
 
 
 def _memory_groups(node: Inspection) -> tuple[str, ...]:
