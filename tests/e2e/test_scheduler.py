@@ -7,9 +7,11 @@ NodeResourceTopologyMatch plugin. Run with -s to see the times.
 import asyncio
 import json
 import os
-import statistics
 import time
 from contextlib import asynccontextmanager
+from datetime import datetime
+from functools import partial
+from itertools import pairwise
 
 import pytest
 import yaml
@@ -84,21 +86,30 @@ async def node_of(name):
     return (await lab.get("pod", name))["spec"].get("nodeName")
 
 
-async def two_finish_and_a_third_arrives():
-    """Each zone has room for one, and by the kubelet's List up to 1.33 they never give it back."""
-    work = container("until [ -e /signal/end ]; do sleep 1; done", cpu="100m", memory="1100Mi")
+def filling_a_zone(name):
+    """It runs until `end` is called."""
+    script = f"until rm /signal/{name}; do sleep 1; done"
+    work = container(script, cpu="100m", memory="1100Mi")
     work["volumeMounts"] = [{"name": "signal", "mountPath": "/signal"}]
     volumes = [{"name": "signal", "hostPath": {"path": "/signal", "type": "DirectoryOrCreate"}}]
-    await lab.lab("exec", "rm -f /signal/end")
+    return lab.pod(name, work, volumes=volumes, **SCHEDULED)
+
+
+async def end(*names):
+    await lab.lab("exec", f"cd /signal && touch {' '.join(names)}")
+    done = "--for=jsonpath={.status.phase}=Succeeded"
+    await lab.kubectl("wait", "pods", *names, done, "--timeout=3m")
+
+
+async def fill_both_zones():
     for name in ("first", "second"):
-        status = await settled(
-            lab.pod(name, work, volumes=volumes, **SCHEDULED), "Running", "Failed"
-        )
-        assert status["phase"] == "Running"
-    await lab.lab("exec", "touch /signal/end")
-    await lab.kubectl(
-        "wait", "pods", "--all", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=3m"
-    )
+        assert (await settled(filling_a_zone(name), "Running", "Failed"))["phase"] == "Running"
+
+
+async def two_finish_and_a_third_arrives():
+    """By the kubelet's List up to 1.33, they never give their zones back."""
+    await fill_both_zones()
+    await end("first", "second")
     await lab.apply(lab.pod("third", container(cpu="100m", memory="1000Mi"), **SCHEDULED))
 
 
@@ -166,43 +177,36 @@ async def test_a_pod_waits_for_room_that_init_containers_hold(tmp_path, mode, sh
         assert await outcome("next") == "Running"
 
 
-async def run_job(pods):
-    """Return the times from each pod's end to the binding of the one that waited for its room."""
-    ended, bound, phases = [], {}, {}
-
-    async def follow():
-        async with lab.admin() as api:
-            response = await api.get("/api/v1/namespaces/default/pods?watch=true")
-            async for line in response.content:
-                pod = json.loads(line)["object"]
-                name, phase = pod["metadata"]["name"], pod["status"]["phase"]
-                if pod["spec"].get("nodeName"):
-                    bound.setdefault(name, time.monotonic())
-                if phase == "Succeeded" and phases.get(name) != phase:
-                    ended.append(time.monotonic())
-                phases[name] = pod["status"].get("reason", phase)
-
-    job = lab.job(
-        "job", container("sleep 1", cpu="100m", memory="1100Mi"), completions=pods, parallelism=4
-    )
-    job["spec"]["template"]["spec"] |= SCHEDULED
-    watcher = asyncio.create_task(follow())
-    try:
-        await complete(job)
-    finally:
-        watcher.cancel()
-    assert list(phases.values()) == ["Succeeded"] * pods
-    waits = [at - end for end, at in zip(ended, sorted(bound.values())[2:], strict=False)]
-    assert max(waits) < STALL
-    return f"median {statistics.median(waits):.1f} s, longest {max(waits):.1f} s of {len(waits)}"
-
-
 async def test_a_job_of_40_that_fill_a_zone_each_meets_no_rejection_and_no_stall(tmp_path, mode):
+    work = container("sleep 1", cpu="100m", memory="1100Mi")
+    job = lab.job("job", work, completions=40, parallelism=12)
+    job["spec"]["template"]["spec"] |= SCHEDULED
     async with placing(tmp_path, mode):
-        print(f"\n{lab.VERSION} {mode}, from an end to the next binding: {await run_job(40)}")
+        await complete(job)
+    pods = (await lab.get("pods"))["items"]
+    assert [pod["status"]["phase"] for pod in pods] == ["Succeeded"] * 40
+    bound = sorted(
+        datetime.fromisoformat(condition["lastTransitionTime"]).timestamp()
+        for pod in pods
+        for condition in pod["status"]["conditions"]
+        if condition["type"] == "PodScheduled"
+    )
+    longest = max(later - earlier for earlier, later in pairwise(bound))
+    print(f"\n{lab.VERSION} {mode}: {bound[-1] - bound[0]:.0f} s, at most {longest:.0f} s apart")
+    assert longest < STALL
 
 
 @pytest.mark.parametrize("mode", ["dedicated"], indirect=True)
-async def test_so_does_one_without_wakeups(tmp_path, mode):
-    async with placing(tmp_path, mode, wakeups=False):
-        print(f"\n{lab.VERSION} {mode}, without wake-ups: {await run_job(10)}")
+@pytest.mark.parametrize("wakeups", [True, False], ids=["woken", "polling"])
+async def test_a_waiting_pod_follows_one_that_ends(tmp_path, mode, wakeups):
+    names, waits = ["first", "second", "third", "fourth", "fifth"], []
+    async with placing(tmp_path, mode, wakeups=wakeups):
+        await fill_both_zones()
+        for ending, waiting in zip(names, names[2:], strict=False):
+            await lab.apply(filling_a_zone(waiting))
+            await end(ending)
+            ended = time.monotonic()
+            await wait(partial(node_of, waiting), timeout=STALL, interval=0.2)
+            waits.append(round(time.monotonic() - ended, 1))
+            assert await outcome(waiting) == "Running"
+    print(f"\n{lab.VERSION}, wake-ups {wakeups}: from an end to the next binding, {waits} s")

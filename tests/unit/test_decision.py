@@ -7,6 +7,7 @@ import pytest
 from shim.api import v1_pb2 as v1
 from shim.core.corrections import startup, v1alpha1
 from shim.core.corrections.decision import Options, decide
+from shim.core.corrections.outcome import Status
 from shim.core.corrections.scheduler import InformerMode
 from shim.core.corrections.terminated import Mode
 from shim.core.model.checkpoints import Checkpoints
@@ -274,3 +275,86 @@ def test_commas_in_a_pods_text_do_not_count_as_values():
     spec = {"containers": [{"name": "app", "args": [text]}]}
     pod = {"metadata": metadata, "spec": spec, "status": {"phase": "Failed"}}
     assert corrected(listing(entry()), [pod]).entries == []
+
+
+@pytest.mark.parametrize("mode", Mode)
+@pytest.mark.parametrize(
+    ("lookup", "pod", "status"),
+    [
+        (None, DEAD, Status.UNCONFIRMED),
+        (Lookup("old", CPUS_1_2, DEAD), DEAD, Status.TERMINATED),
+        (Lookup("old", CPUS_1_2, LIVE), LIVE, Status.NAME_REUSED),
+    ],
+)
+def test_an_outcome_tells_what_was_listed_and_whose_it_is(mode, lookup, pod, status):
+    node = state(entry(cpu_ids=[1, 2]), pods=[DEAD], lookup=lookup)
+    (outcome,) = decide(node, Options(terminated=mode)).outcomes
+    assert (outcome.listed, outcome.pod, outcome.status) == (node.reply.entries[0], pod, status)
+
+
+def test_only_init_containers_and_sidecars_are_added_and_each_is_named():
+    roles = {"init": "init", "proxy": "sidecar", "app": "app", "unlisted-app": "app"}
+    pod = replace(LIVE, spec=PodSpec(tuple(Container(*each) for each in roles.items())))
+    held = {name: Holdings(cpus=(cpu,)) for cpu, name in enumerate(roles)}
+    assert verdicts(state(entry(), pods=[pod], checkpoints=saved("new", **held))) == [
+        "add: the kubelet hides init, proxy"
+    ]
+
+
+def test_zones_are_shared_out_by_pod_name_whatever_the_order_of_the_reply():
+    checkpoints = Checkpoints(reserved={(0, "memory"): 10, (1, "memory"): 10})
+    for names in ("ab", "ba"):
+        entries = [entry(name, memory=[block(10, 0, 1)]) for name in names]
+        decision = decide(
+            state(*entries, pods=None, checkpoints=checkpoints), Options(split_memory=True)
+        )
+        zones = {each.key.name: each.holdings.zones({}) for each in decision.entries}
+        assert zones == {"a": (0,), "b": (1,)}
+
+
+POOL = Holdings(cpus=(1, 2), memory=(Block("memory", 8, (0,)),))
+
+
+def test_a_pool_that_only_the_checkpoints_know_goes_to_its_own_pod():
+    other = replace(LIVE, key=PodKey("x", "b"), uid="b")
+    listed = entry(cpu_ids=[1], memory=[block(3, 0)])
+    checkpoints = Checkpoints(pod_level={"new": POOL})
+    node = state(listed, entry("b"), entry("unknown"), pods=[LIVE, other], checkpoints=checkpoints)
+    assert verdicts(node) == [
+        "recount: its containers do not add up to what it holds as a whole",
+        "keep: live",
+        "keep: its phase is not known",
+    ]
+    rest = Holdings(cpus=(2,), memory=(Block("memory", 5, (0,)),))
+    assert decide(node, Options()).outcomes[0].pooled == rest
+
+
+def test_a_saved_pool_is_not_given_to_a_pod_that_may_have_ended():
+    checkpoints = Checkpoints(pod_level={"old": POOL})
+    node = state(entry(cpu_ids=[1]), pods=[DEAD], checkpoints=checkpoints)
+    assert verdicts(node) == ["keep: its end is not confirmed"]
+
+
+def test_v1alpha1_gets_added_devices_once_each_and_without_zones():
+    devices = (Device("gpu", "a", (0,)), Device("gpu", "a", (1,)))
+    checkpoints = saved("new", init=Holdings(cpus=(3,), devices=devices))
+    later = decide(state(entry(), pods=[LIVE], checkpoints=checkpoints), Options())
+    (served,) = (
+        ReplyReader().read(v1alpha1.correct(ReplyReader().read(listing(entry())), later)).entries
+    )
+    assert served.containers == (
+        ("app", Holdings()),
+        ("init", Holdings(devices=(Device("gpu", "a", ()),))),
+    )
+
+
+@pytest.mark.parametrize("in_alpha", [True, False])
+def test_v1alpha1_names_an_inserted_pod_once(in_alpha):
+    other = replace(LIVE, key=PodKey("x", "b"), uid="b")
+    later = decide(
+        state(entry("b"), pods=[DEAD, other]), Options(match_scheduler=InformerMode.DEDICATED)
+    )
+    alpha = ReplyReader().read(listing(*[entry()] * in_alpha))
+    assert [each.key for each in ReplyReader().read(v1alpha1.correct(alpha, later)).entries] == [
+        KEY
+    ]

@@ -1,6 +1,7 @@
 """Under --match-scheduler, the exporter's set of pods is the scheduler's."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -10,9 +11,9 @@ from shim.api import v1_pb2 as v1
 from shim.core.analysis import fingerprint
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections.decision import Options, decide
-from shim.core.corrections.scheduler import InformerMode
+from shim.core.corrections.scheduler import InformerMode, is_counted
 from shim.core.corrections.terminated import Mode
-from shim.core.model.pods import PodKey
+from shim.core.model.pods import Pod, PodKey
 from shim.core.model.reply import ReplyReader
 from shim.core.model.state import NodeState
 from shim.formats import snapshot
@@ -177,3 +178,46 @@ def test_nothing_changes_in_a_dry_run_without_phases_or_under_a_wrong_node_name(
 def test_the_fingerprint_is_the_one_that_the_exporters_library_computes():
     keys = [PodKey("default", "web"), PodKey("podresources-shim", "shim")]
     assert fingerprint.of(keys) == fingerprint.of(reversed(keys)) == "pfp0v001987980c95faebe2d"
+
+
+@pytest.mark.parametrize(
+    ("requests", "expected"),
+    [
+        ({"cpu": "1", "memory": "1"}, True),
+        ({"cpu": "500m", "memory": "1"}, True),
+        ({"cpu": "2"}, False),
+        ({"cpu": "0", "memory": "0"}, False),
+        ({"example.com/licence": "0"}, True),
+    ],
+)
+def test_what_the_scheduler_takes_for_exclusive_is_marked(requests, expected):
+    pods = [pod_object("a", "Running", **requests)]
+    (served,) = corrected(listing(entry("a")), pods, match=InformerMode.SHARED).entries
+    assert served.is_in_a_zone is expected
+
+
+@pytest.mark.parametrize("phase", ["Running", "Succeeded"])
+@pytest.mark.parametrize("names", [["x", "y"], []])
+def test_the_first_listed_container_gets_the_empty_block(phase, names):
+    listed = {"namespace": "x", "name": "a", "containers": [{"name": name} for name in names]}
+    pods = [pod_object("a", phase, cpu="1", memory="1Gi")]
+    files = {"cpu_manager_state": b'{"policyName": "static", "defaultCpuSet": "0-3"}'}
+    decision = corrected(listing(listed), pods, files, match=InformerMode.DEDICATED)
+    expected = v1.PodResources(**listed)
+    first = expected.containers[0] if names else expected.containers.add()
+    first.memory.add(memory_type="memory", topology={"nodes": [{"ID": 0}]})
+    assert list(parsed(decision)) == [expected]
+    (outcome,) = decision.outcomes
+    assert (outcome.listed.key, outcome.pod.uid) == (PodKey("x", "a"), "a")
+
+
+def test_a_pod_whose_phase_is_unknown_stays_in_either_mode():
+    for mode in InformerMode:
+        pods = [pod_object("a", "Unknown", cpu="1", memory="1Gi")]
+        assert corrected(listing(entry("a")), pods, match=mode).encode() == listing(entry("a"))
+
+
+def test_a_deleted_pod_is_not_counted():
+    pod = Pod(PodKey("x", "a"), "a", "Succeeded")
+    assert is_counted(pod, InformerMode.DEDICATED)
+    assert not is_counted(replace(pod, deleted=True), InformerMode.DEDICATED)
