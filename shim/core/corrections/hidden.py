@@ -16,8 +16,8 @@ def correct(outcomes: list[Outcome], checkpoints: Checkpoints) -> list[Outcome]:
         index: containers
         for index, outcome in enumerate(outcomes)
         if outcome.pod
-        and len(outcome.pod.spec.containers) > 0
-        and outcome.pod.spec.containers[0].role != "app"
+        and (declared := outcome.pod.spec.containers)
+        and declared[0].role != "app"
         and outcome.status in LIVE
         and (containers := _unlisted_containers(outcome, checkpoints))
     }
@@ -62,4 +62,4 @@ def _add(
         return outcome
     assert outcome.served
     reason = f"the kubelet hides {', '.join([name for name, _ in added])}"
-    return outcome.changed(outcome.served.extended(added), Action.ADD, reason)._replace(added=added)
+    return outcome.changed(outcome.served.extended(added), Action.ADD, reason, added=added)

@@ -58,5 +58,15 @@ class Outcome(NamedTuple):
     def reason(self) -> str:
         return "; ".join(reason for _, reason in self.changes) or self.status.value
 
-    def changed(self, served: Entry | None, action: Action, reason: str) -> "Outcome":
-        return self._replace(served=served, changes=(*self.changes, (action, reason)))
+    def changed(
+        self,
+        served: Entry | None,
+        action: Action,
+        reason: str,
+        *,
+        added: Containers = (),
+        pooled: Holdings | None = None,
+    ) -> "Outcome":
+        changes = (*self.changes, (action, reason))
+        added, pooled = self.added + added, pooled or self.pooled
+        return Outcome(self.listed, served, self.pod, self.status, changes, added, pooled)

@@ -20,7 +20,7 @@ _Containers = Sequence[v1.ContainerResources]
 def correct(outcomes: list[Outcome], checkpoints: Checkpoints) -> list[Outcome]:
     return [
         _recount(outcome, pool(outcome, checkpoints))
-        if checkpoints.pod_level or outcome.entry.pod_level is not NOTHING
+        if checkpoints.pod_level or (outcome.listed and outcome.listed.pod_level is not NOTHING)
         else outcome
         for outcome in outcomes
     ]
@@ -50,8 +50,7 @@ def _recount(outcome: Outcome, whole: Holdings) -> Outcome:
     if message == outcome.entry.message():
         return outcome
     reason = "its containers do not add up to what it holds as a whole"
-    changed = outcome.changed(Entry.from_message(message), Action.RECOUNT, reason)
-    return changed._replace(pooled=rest)
+    return outcome.changed(Entry.from_message(message), Action.RECOUNT, reason, pooled=rest)
 
 
 def _count_cpus_once(containers: _Containers, cpus: tuple[int, ...]) -> tuple[int, ...]:

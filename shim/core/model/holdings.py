@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 from shim.api import v1_pb2 as v1
@@ -9,6 +10,7 @@ from shim.api import v1_pb2 as v1
 Zones = tuple[int, ...]
 # A CPU's number, or a device's resource name and id: what only one pod at a time can hold.
 ExclusiveId = int | tuple[str, str]
+_DEVICE_ID = attrgetter("resource", "id")
 
 
 class Device(NamedTuple):
@@ -33,7 +35,7 @@ class Holdings(NamedTuple):
         return any(self)
 
     def ids(self) -> frozenset[ExclusiveId]:
-        return frozenset((*self.cpus, *(device[:2] for device in self.devices)))
+        return frozenset(self.cpus).union(map(_DEVICE_ID, self.devices))
 
     def is_within(self, other: "Holdings") -> bool:
         """Claims aside, which no checkpoint of ours records."""
