@@ -31,7 +31,7 @@ HARDWARE = {
 
 
 async def configure(config):
-    """The memory checkpoint goes too, so that no setting inherits another's groups."""
+    """The checkpoints go too: random pods can lose CPUs, and then the kubelet would not start."""
     edits = (
         f"s/^topologyManagerPolicy.*/topologyManagerPolicy: {config.policy}/;"
         f"s/^topologyManagerScope.*/topologyManagerScope: {config.scope}/;"
@@ -39,7 +39,7 @@ async def configure(config):
     )
     option = """; echo 'cpuManagerPolicyOptions: {full-pcpus-only: "true"}' >>kubelet.yaml"""
     await restart_kubelet(
-        f"rm /var/lib/kubelet/*y_manager_state; cd /etc/lab; sed -i '{edits}' kubelet.yaml"
+        f"rm /var/lib/kubelet/*_manager_state; cd /etc/lab; sed -i '{edits}' kubelet.yaml"
         + option * config.full_pcpus_only
     )
 
