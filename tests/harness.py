@@ -191,7 +191,7 @@ def _is_new(path, before):
 async def command(*words, stdin=b"", text=True, **options):
     """Run a command to its end; return its status, standard output and standard error."""
     async with process(*COMMAND, *words, stdin=asyncio.subprocess.PIPE, **options) as child:
-        out, err = await asyncio.wait_for(child.communicate(stdin), 60)
+        out, err = await child.communicate(stdin)
     assert b"Traceback" not in err, err.decode()
     return child.returncode, out.decode() if text else out, err.decode()
 

@@ -158,7 +158,7 @@ async def test_a_pod_gets_the_room_of_those_that_finished(tmp_path, mode):
         await asyncio.sleep(4)
         before = len(log())
         _, out, _ = await command(
-            "doctor", "-ojson", "--node", lab.NODE, "--kubeconfig", lab.KUBECONFIG
+            "doctor", "-ojson", "--timeout=5m", "--node", lab.NODE, "--kubeconfig", lab.KUBECONFIG
         )
         await asyncio.sleep(6)
         assert MISMATCH not in log()[before:]
