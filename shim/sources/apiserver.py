@@ -93,6 +93,8 @@ class Connection:
         self._users[client] += 1
         try:
             yield client
+        except aiohttp.ClientPayloadError:  # The reply broke off, so the credentials were good.
+            raise
         except (ApiError, aiohttp.ClientError) as error:
             # Without credentials we are anonymous, which is a 403. A bad certificate fails TLS.
             stale = not isinstance(error, ApiError) or error.status in (401, 403)

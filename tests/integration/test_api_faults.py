@@ -190,6 +190,13 @@ async def test_credentials_are_read_again_when_they_stop_working(node, kind):
         await eventually(shim.names, [])
 
 
+async def test_a_watch_that_breaks_off_does_not_have_credentials_read_again(node, shim):
+    await eventually(lambda: node.api.watching)
+    (node.directory / "kubeconfig").unlink()
+    node.api.drop_watches()
+    await eventually(lambda: node.api.requests["list"], 2)
+
+
 async def test_impersonation_is_honoured_as_by_kubectl(node):
     seen = []
 
