@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from shim.core.corrections import startup
 from shim.core.corrections.decision import Decision, Options, decide
@@ -26,6 +27,8 @@ from shim.errors import MissingInputError
 from shim.kubelet_files import CHECKPOINTS
 
 EVERY_CORRECTION = Options(split_memory=True)
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -58,29 +61,24 @@ class Inspection:
         return self.snapshot.topology or {}
 
     def need_reply(self) -> Reply:
-        if self.snapshot.reply is None:
-            raise self.lacks(LIST)
-        return self.snapshot.reply
+        return self._need(self.snapshot.reply, LIST)
 
     def need_allocatable(self) -> Holdings:
-        if self.snapshot.allocatable is None:
-            raise self.lacks(ALLOCATABLE)
-        return self.snapshot.allocatable
+        return self._need(self.snapshot.allocatable, ALLOCATABLE)
 
     def need_pods(self) -> Pods:
-        if self.snapshot.pods is None:
-            raise self.lacks(PODS)
-        return self.snapshot.pods
+        return self._need(self.snapshot.pods, PODS)
 
     def need_cgroups(self) -> Cgroups:
-        if self.snapshot.cgroups is None:
-            raise self.lacks(CGROUPS)
-        return self.snapshot.cgroups
+        return self._need(self.snapshot.cgroups, CGROUPS)
 
     def need_topology(self) -> Topology:
-        if self.snapshot.topology is None:
-            raise self.lacks(TOPOLOGY)
-        return self.snapshot.topology
+        return self._need(self.snapshot.topology, TOPOLOGY)
+
+    def _need(self, part: T | None, name: str) -> T:
+        if part is None:
+            raise self.lacks(name)
+        return part
 
     def need_checkpoints(self) -> None:
         if lacking := self.lacking_checkpoints():
