@@ -18,9 +18,10 @@ from shim.core.analysis.admission.fit import fit as would_fit
 from shim.core.analysis.inspection import Inspection
 from shim.core.analysis.zones import describe, tally
 from shim.core.model.pods import PodKey
-from shim.core.model.reply import Entry, Reply, ReplyReader
+from shim.core.model.reply import Entry, Reply
 from shim.core.model.topology import Topology
 from shim.formats import snapshot
+from shim.formats.replies import ReplyReader
 from shim.server import logs
 from shim.server.process import serve
 from shim.settings import Settings

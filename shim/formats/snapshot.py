@@ -16,7 +16,7 @@ from shim.core.model import holdings
 from shim.core.model.cache import check_count
 from shim.core.model.holdings import Holdings
 from shim.core.model.pods import Pods
-from shim.core.model.reply import Reply, ReplyReader, parse_allocatable
+from shim.core.model.reply import Reply
 from shim.core.model.snapshot import (
     ALLOCATABLE,
     CGROUPS,
@@ -34,6 +34,7 @@ from shim.core.model.snapshot import (
 from shim.errors import FormatError
 from shim.formats import cgroups, checkpoints, documents, node, pods, topology
 from shim.formats.documents import Document, decode
+from shim.formats.replies import ReplyReader, parse_allocatable
 from shim.kubelet_files import CHECKPOINTS, DEVICES
 
 FORMAT_VERSION = 1

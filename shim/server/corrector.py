@@ -32,22 +32,27 @@ class Corrector:
         self._confirmations = confirmations
         self._log = log
         self._options = options
+        self._settled: Decision | None = None  # The latest, unless it waits for a GET.
 
     async def correct(self, reply: Reply, connection: Connection) -> Decision:
+        """The decision may be one that was made for an earlier, equal reply."""
         current = await self._checkpoints.read() if self._checkpoints else None
         epoch = await self._confirmations.epoch(connection, current)
 
-        def decide_now() -> Decision:
+        def gather() -> NodeState:
             pods = self._watch.cache.pods if self._watch.usable else None
             saved = current.checkpoints if current else None
-            return decide(NodeState(reply, pods, saved, epoch.lookups.copy()), self._options)
+            return NodeState(reply, pods, saved, epoch.lookups.copy())
 
-        decision = decide_now()
-        epoch.prune(decision.state)
-        doubtful = decision.listed_as(Status.UNCONFIRMED, Status.NAME_REUSED)
-        await self._confirmations.ask(epoch, decision.state, doubtful)
-        if doubtful:  # Meanwhile the watch may have told of a live pod, too.
-            decision = decide_now()
-        self._watch.cache.sweep(reply.by_key, monotonic())
+        state, decision = gather(), self._settled
+        if not decision or decision.state != state:
+            decision = decide(state, self._options)
+            epoch.prune(state)
+            doubtful = decision.listed_as(Status.UNCONFIRMED, Status.NAME_REUSED)
+            self._settled = None if doubtful else decision
+            await self._confirmations.ask(epoch, state, doubtful)
+            if doubtful:  # Meanwhile the watch may have told of a live pod, too.
+                decision = decide(gather(), self._options)
+        self._watch.cache.sweep(decision.state.reply.by_key, monotonic())
         self._log.record(decision, pods_are_fresh=self._watch.fresh)
         return decision

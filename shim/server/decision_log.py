@@ -22,6 +22,8 @@ class DecisionLog:
         self._warned_of_node = False
 
     def record(self, decision: Decision, *, pods_are_fresh: bool) -> None:
+        if decision is not self.latest:
+            self._log_dead(decision)
         self.latest, self.latest_at = decision, monotonic()
         if pods_are_fresh and not self._warned_of_node and decision.state.is_another_node:
             self._warned_of_node = True
@@ -29,6 +31,8 @@ class DecisionLog:
                 "the API server has none of the kubelet's %d pods on node %s; check --node-name",
                 *(len(decision.state.reply.entries), self._node),
             )
+
+    def _log_dead(self, decision: Decision) -> None:
         dead = decision.listed_as(Status.TERMINATED)
         dry_run = decision.options.terminated is Mode.KEEP
         for outcome in dead:

@@ -11,9 +11,9 @@ from shim.core.analysis import zones
 from shim.core.analysis.zones import Balance
 from shim.core.model import holdings
 from shim.core.model.holdings import Holdings
-from shim.core.model.reply import parse_allocatable
 from shim.core.model.topology import Topology
 from shim.errors import FormatError
+from shim.formats.replies import parse_allocatable
 from shim.server.decision_log import DecisionLog
 from shim.server.service import PodResourcesService
 from shim.sources.kubelet import CallError

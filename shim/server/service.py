@@ -12,7 +12,8 @@ from shim.api.envelope_pb2 import Envelope
 from shim.core.corrections import v1alpha1
 from shim.core.corrections.decision import Decision
 from shim.core.model.pods import PodKey
-from shim.core.model.reply import Reply, ReplyReader
+from shim.core.model.reply import Reply
+from shim.formats.replies import ReplyReader
 from shim.server.corrector import Corrector
 from shim.server.startup import StartupGate
 from shim.server.upstream import Upstream
@@ -24,10 +25,11 @@ class _Shared:
     """One decision for all the callers of one call, encoded once at most."""
 
     decision: Decision
+    reply: Reply
 
     @cached_property
     def data(self) -> bytes:
-        return self.decision.encode()
+        return self.decision.encode(self.reply)
 
 
 class PodResourcesService:
@@ -68,7 +70,7 @@ class PodResourcesService:
     async def _correct(self, data: bytes, connection: Connection) -> _Shared:
         reply = self._reader.read(data)
         self._gate.check_list(reply, connection)
-        return _Shared(await self._corrector.correct(reply, connection))
+        return _Shared(await self._corrector.correct(reply, connection), reply)
 
     async def _read_alpha(self, data: bytes, connection: Connection) -> Reply:
         reply = ReplyReader().read(data)

@@ -4,8 +4,9 @@ import logging
 from collections.abc import Sequence
 
 from shim.core.corrections import startup
-from shim.core.model.reply import Reply, parse_allocatable
+from shim.core.model.reply import Reply
 from shim.core.model.units import first_few
+from shim.formats.replies import parse_allocatable
 from shim.server.upstream import StartingError
 from shim.sources.checkpoints import CheckpointCache
 from shim.sources.kubelet import Connection

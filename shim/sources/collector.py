@@ -15,7 +15,7 @@ from shim.core.corrections.decision import Options, decide
 from shim.core.corrections.outcome import Status
 from shim.core.model.checkpoints import Checkpoints, merge
 from shim.core.model.pods import PodKey, Pods
-from shim.core.model.reply import Reply, parse_allocatable
+from shim.core.model.reply import Reply
 from shim.core.model.snapshot import (
     ALLOCATABLE,
     CGROUPS,
@@ -32,6 +32,7 @@ from shim.core.model.snapshot import (
 from shim.core.model.state import Lookup, NodeState
 from shim.errors import FormatError, UsageError
 from shim.formats import cgroups, checkpoints, documents, node, pods, snapshot, topology
+from shim.formats.replies import parse_allocatable
 from shim.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
 from shim.settings import Settings
 from shim.sources import cgroupfs, sysfs

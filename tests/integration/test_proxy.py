@@ -1,6 +1,7 @@
 """Each method on a healthy node."""
 
 import asyncio
+from itertools import permutations
 
 import grpc
 import pytest
@@ -58,6 +59,16 @@ async def test_unknown_fields_and_odd_encodings_survive(node, shim):
     sent = Envelope(pod_resources=[job.SerializeToString(), odd]).SerializeToString()
     node.kubelet.listing = lambda: sent + UNKNOWN_FIELD
     assert await shim.call() == Envelope(pod_resources=[odd]).SerializeToString() + UNKNOWN_FIELD
+
+
+async def test_a_steady_node_is_served_in_each_replys_own_order(node, shim):
+    other = node.run(pod("other", cpus=3))
+    await eventually(shim.names, ["other", "web"])
+    for order in permutations((node.web, node.job, other)):
+        sent = {each: render.entry(node.managers, each).SerializeToString() for each in order}
+        node.kubelet.listing = Envelope(pod_resources=sent.values()).SerializeToString
+        del sent[node.job]
+        assert await shim.call() == Envelope(pod_resources=sent.values()).SerializeToString()
 
 
 async def test_unknown_and_twice_listed_pods_stay(node, shim):

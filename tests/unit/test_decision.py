@@ -13,8 +13,8 @@ from shim.core.corrections.terminated import Mode
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.holdings import Block, Device, Holdings
 from shim.core.model.pods import Container, ContainerStatus, Pod, PodKey, PodSpec
-from shim.core.model.reply import ReplyReader
 from shim.core.model.state import Lookup, NodeState
+from shim.formats.replies import ReplyReader
 from tests.unit.nodes import corrected, listing
 
 KEY = PodKey("x", "a")

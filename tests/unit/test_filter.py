@@ -10,9 +10,9 @@ from shim.core.corrections import terminated
 from shim.core.corrections.outcome import Status
 from shim.core.corrections.terminated import Mode
 from shim.core.model.pods import Pod, PodKey
-from shim.core.model.reply import ReplyReader
 from shim.errors import FormatError
 from shim.formats import pods
+from shim.formats.replies import ReplyReader
 from tests.unit.nodes import corrected, listing
 
 KEYS = st.tuples(st.sampled_from(["x", "y"]), st.sampled_from(["a", "b", "c"]))

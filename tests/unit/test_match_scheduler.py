@@ -14,9 +14,9 @@ from shim.core.corrections.decision import Options, decide
 from shim.core.corrections.scheduler import InformerMode, is_counted
 from shim.core.corrections.terminated import Mode
 from shim.core.model.pods import Pod, PodKey
-from shim.core.model.reply import ReplyReader
 from shim.core.model.state import NodeState
 from shim.formats import snapshot
+from shim.formats.replies import ReplyReader
 from shim.sim import render
 from shim.sim.managers import ZONES
 from shim.sources import archive

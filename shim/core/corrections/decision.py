@@ -13,7 +13,7 @@ from shim.core.corrections.outcome import Outcome, Status
 from shim.core.corrections.scheduler import InformerMode
 from shim.core.corrections.terminated import Mode
 from shim.core.model.pods import PodKey
-from shim.core.model.reply import Entry
+from shim.core.model.reply import Entry, Reply
 from shim.core.model.state import NodeState
 
 
@@ -46,8 +46,17 @@ class Decision:
     def listed_as(self, *statuses: Status) -> list[Outcome]:
         return [each for each in self.outcomes if each.status in statuses and each.listed]
 
-    def encode(self) -> bytes:
-        return self.state.reply.encode(self.entries)
+    def encode(self, reply: Reply | None = None) -> bytes:
+        """Apply this to the reply that it was made for, or to an equal one."""
+        return (reply or self.state.reply).encode(self._replaced, self._inserted)
+
+    @cached_property
+    def _replaced(self) -> dict[Entry, Entry | None]:
+        return {o.listed: o.served for o in self.outcomes if o.listed and o.served is not o.listed}
+
+    @cached_property
+    def _inserted(self) -> list[Entry]:
+        return [each.entry for each in self.outcomes if not each.listed]
 
 
 def decide(state: NodeState, options: Options) -> Decision:

@@ -12,16 +12,17 @@ from shim.core.model.reply import Entry, Reply
 
 
 def correct(alpha: Reply, later: Decision) -> bytes:
-    entries = [
-        entry if entry.key in alpha.listed_twice else _correct_entry(entry, later)
+    corrected = {
+        entry: _correct_entry(entry, later)
         for entry in alpha.entries
-    ]
+        if entry.key not in alpha.listed_twice
+    }
     inserted = [
         outcome.entry.emptied
         for key, outcome in later.by_key.items()
         if not outcome.listed and key not in alpha.by_key
     ]
-    return alpha.encode(filter(None, entries + inserted))
+    return alpha.encode(corrected, inserted)
 
 
 def _correct_entry(entry: Entry, later: Decision) -> Entry | None:

@@ -5,22 +5,16 @@ An entry never changes. A correction makes a new one, so the others go out exact
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-
-from google.protobuf.message import DecodeError
 
 from shim import limits
 from shim.api import v1_pb2 as v1
 from shim.api.envelope_pb2 import Envelope, Ids
 from shim.core.model import holdings
-from shim.core.model.cache import check_count
 from shim.core.model.holdings import Block, Containers, ExclusiveId, Holdings
 from shim.core.model.pods import PodKey
-from shim.errors import FormatError
-
-_SPARE_ENTRIES, _SPARE_BYTES = 4096, 2 * limits.MIB
 
 
 class Entry:
@@ -122,66 +116,34 @@ def listed_ids(entries: Sequence[Entry]) -> Iterator[ExclusiveId]:
             yield from ((resource, id_) for id_ in group.device_ids)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Reply:
-    entries: list[Entry]
-    by_key: dict[PodKey, Entry]
-    listed_twice: frozenset[PodKey]
+    """Replies of one reader are equal if they differ only in the order of pods and of ids."""
+
+    entries: list[Entry] = field(compare=False)
+    raws: list[bytes] = field(compare=False)  # Each entry as the kubelet wrote it this time.
+    unordered: frozenset[Entry]
     unknown_fields: bytes
 
-    def encode(self, entries: Iterable[Entry]) -> bytes:
-        """This reply with other entries."""
-        raws = [entry.raw for entry in entries]
+    @cached_property
+    def by_key(self) -> dict[PodKey, Entry]:
+        return {entry.key: entry for entry in self.entries}
+
+    @cached_property
+    def listed_twice(self) -> frozenset[PodKey]:
+        if len(self.by_key) == len(self.entries):
+            return frozenset()
+        counts = Counter(entry.key for entry in self.entries)
+        return frozenset(key for key, count in counts.items() if count > 1)
+
+    def encode(self, replaced: Mapping[Entry, Entry | None], inserted: Iterable[Entry]) -> bytes:
+        """This reply, with each entry that is not replaced in its own bytes and place."""
+        raws = []
+        for entry, raw in zip(self.entries, self.raws, strict=True):
+            if entry not in replaced:
+                raws.append(raw)
+            elif other := replaced[entry]:
+                raws.append(other.raw)
+        raws += [entry.raw for entry in inserted]
         parts = [Envelope(pod_resources=batch).SerializeToString() for batch in _batches(raws)]
         return b"".join([*parts, self.unknown_fields])
-
-
-class _Recent(dict[bytes, Entry]):
-    """Parses on a miss, so that looking up a whole reply needs no loop in Python."""
-
-    size = 0
-
-    def __missing__(self, raw: bytes) -> Entry:
-        entry = self[raw] = Entry(raw)
-        self.size += len(raw)
-        return entry
-
-
-class ReplyReader:
-    """Parses replies, reusing recent entries: most of a node is the same from call to call."""
-
-    def __init__(self) -> None:
-        self._recent = _Recent()
-
-    def read(self, data: bytes) -> Reply:
-        try:
-            envelope = Envelope.FromString(data)
-            check_count(len(envelope.pod_resources))
-            entries = list(map(self._recent.__getitem__, envelope.pod_resources))
-        except DecodeError as error:
-            self._recent = _Recent()
-            raise _not_a_reply(error) from None
-        # The kubelet shuffles CPU ids, so one pod comes in several spellings.
-        recent = self._recent
-        if len(recent) > len(entries) + _SPARE_ENTRIES or recent.size > len(data) + _SPARE_BYTES:
-            self._recent = _Recent((entry.raw, entry) for entry in entries)
-            self._recent.size = len(data)
-
-        by_key = {entry.key: entry for entry in entries}
-        twice: frozenset[PodKey] = frozenset()
-        if len(by_key) < len(entries):
-            counts = Counter(entry.key for entry in entries)
-            twice = frozenset(key for key, count in counts.items() if count > 1)
-        envelope.ClearField("pod_resources")
-        return Reply(entries, by_key, twice, envelope.SerializeToString())
-
-
-def parse_allocatable(data: bytes) -> v1.AllocatableResourcesResponse:
-    try:
-        return v1.AllocatableResourcesResponse.FromString(data)
-    except DecodeError as error:
-        raise _not_a_reply(error) from None
-
-
-def _not_a_reply(error: DecodeError) -> FormatError:
-    return FormatError(f"it is not a podresources reply: {error}")
