@@ -46,6 +46,7 @@ async def test_so_does_a_checkpoint_that_cannot_be_read(node):
 
 
 async def test_a_new_kubelet_connection_voids_confirmations(node, shim):
+    assert await shim.names() == ["web"]
     reuse_unseen(node, pod("job"))
     await node.kubelet.stop()
     await node.kubelet.start()
