@@ -180,7 +180,7 @@ async def _events(stream: aiohttp.StreamReader) -> AsyncIterator[watch.Event]:
 
 async def _refusal(response: aiohttp.ClientResponse, what: str) -> ApiError:
     status = watch.Status()
-    with suppress(FormatError):
+    with suppress(FormatError, aiohttp.ClientPayloadError):
         status = documents.decode(await read(response, limits.MIB), watch.Status)
     message = f"the API server answered {response.status} to '{what}'"
     if response.status == HTTPStatus.NOT_FOUND and status.reason == "NotFound":

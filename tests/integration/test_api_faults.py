@@ -197,6 +197,19 @@ async def test_a_watch_that_breaks_off_does_not_have_credentials_read_again(node
     await eventually(lambda: node.api.requests["list"], 2)
 
 
+async def test_a_refusal_that_breaks_off_is_still_a_refusal(node, logged):
+    async def cut_short(_, request):
+        response = web.StreamResponse(status=401, headers={"Content-Length": "100"})
+        await response.prepare(request)
+        await response.write(b"{")
+        request.transport.close()
+        return response
+
+    node.api.intercept = cut_short
+    async with running(node.flags, sync_timeout="0s"):
+        await eventually(lambda: logged("answered 401 to 'list pods'"))
+
+
 async def test_impersonation_is_honoured_as_by_kubectl(node):
     seen = []
 
