@@ -53,6 +53,7 @@ class Epoch:
                 pod
                 and entry
                 and entry.holds_anything
+                and key not in state.reply.listed_twice
                 and terminated.is_current(lookup, entry, pod, state.checkpoints)
             ):
                 self.lookups.pop(key, None)

@@ -11,6 +11,7 @@ from shim.sim.apiserver import refusal
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME
 from tests.harness import eventually, pod, quick, running
+from tests.unit.nodes import listing
 
 
 def reuse_unseen(node, successor):
@@ -83,6 +84,16 @@ async def test_a_confirmation_does_not_stand_for_the_next_pod_of_that_name(node,
 async def test_nor_for_a_name_that_has_held_nothing_in_between(node, shim):
     node.managers.collect()
     assert await shim.names() == ["web"]
+    reuse_unseen(node, pod("job"))
+    assert await shim.names() == ["job", "web"]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+async def test_nor_for_a_name_that_was_listed_twice_in_between(node, shim, step):
+    twins = [{"name": "job", "namespace": "default"}, render.entry(node.managers, node.job)]
+    node.kubelet.listing = lambda: listing(render.entry(node.managers, node.web), *twins[::step])
+    assert await shim.names() == ["job", "job", "web"]
+    node.kubelet.listing = node.listing
     reuse_unseen(node, pod("job"))
     assert await shim.names() == ["job", "web"]
 
