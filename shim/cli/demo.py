@@ -21,7 +21,7 @@ from shim.core.model.pods import PodKey
 from shim.core.model.reply import Entry, Reply
 from shim.core.model.topology import Topology
 from shim.formats import snapshot
-from shim.formats.replies import ReplyReader
+from shim.formats.replies import parse_reply
 from shim.server import logs
 from shim.server.process import serve
 from shim.settings import Settings
@@ -67,9 +67,9 @@ def _start_pods(node: Node) -> list[Pod]:
 
 
 async def _compare(settings: Settings, *, finished: int) -> None:
-    kubelet = ReplyReader().read(await call_once(settings.kubelet_socket, api.LIST))
+    kubelet = parse_reply(await call_once(settings.kubelet_socket, api.LIST))
     for _ in range(100):  # The news of the Job's end is still on its way to the shim.
-        shim = ReplyReader().read(await call_once(settings.listen, api.LIST))
+        shim = parse_reply(await call_once(settings.listen, api.LIST))
         if len(shim.entries) == len(kubelet.entries) - finished:
             break
     node = Inspection(snapshot.parse(await inputs.read_live(settings)))

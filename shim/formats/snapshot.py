@@ -16,7 +16,6 @@ from shim.core.model import holdings
 from shim.core.model.cache import check_count
 from shim.core.model.holdings import Holdings
 from shim.core.model.pods import Pods
-from shim.core.model.reply import Reply
 from shim.core.model.snapshot import (
     ALLOCATABLE,
     CGROUPS,
@@ -34,7 +33,7 @@ from shim.core.model.snapshot import (
 from shim.errors import FormatError
 from shim.formats import cgroups, checkpoints, documents, node, pods, topology
 from shim.formats.documents import Document, decode
-from shim.formats.replies import ReplyReader, parse_allocatable
+from shim.formats.replies import parse_allocatable, parse_reply
 from shim.kubelet_files import CHECKPOINTS, DEVICES
 
 FORMAT_VERSION = 1
@@ -128,10 +127,6 @@ def parse(files: Files) -> Snapshot:
         settings=msgspec.structs.asdict(manifest.settings or _Settings()),
         missing=manifest.missing or {},
     )
-
-
-def parse_reply(data: bytes) -> Reply:
-    return ReplyReader().read(data)
 
 
 def parse_allocatable_holdings(data: bytes) -> Holdings:

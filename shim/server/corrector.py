@@ -32,7 +32,8 @@ class Corrector:
         self._confirmations = confirmations
         self._log = log
         self._options = options
-        self._settled: Decision | None = None  # The latest, unless it waits for a GET.
+        # The latest decision, if it left nothing to ask. An equal state would leave nothing either.
+        self._settled: Decision | None = None
 
     async def correct(self, reply: Reply, connection: Connection) -> Decision:
         """The decision may be one that was made for an earlier, equal reply."""

@@ -13,7 +13,7 @@ from shim.core.corrections import v1alpha1
 from shim.core.corrections.decision import Decision
 from shim.core.model.pods import PodKey
 from shim.core.model.reply import Reply
-from shim.formats.replies import ReplyReader
+from shim.formats.replies import ReplyReader, parse_reply
 from shim.server.corrector import Corrector
 from shim.server.startup import StartupGate
 from shim.server.upstream import Upstream
@@ -61,11 +61,12 @@ class PodResourcesService:
         except DecodeError:
             raise CallError(StatusCode.INVALID_ARGUMENT, "the request does not parse") from None
         key = PodKey(wanted.pod_namespace, wanted.pod_name)
-        outcome = (await self.decision(deadline)).by_key.get(key)
+        shared = await self._upstream.call(api.LIST, b"", deadline, self._correct)
+        outcome = shared.decision.by_key.get(key)
         if not outcome or not outcome.served:
             details = f"pod {key.name} in namespace {key.namespace} not found"
             raise CallError(StatusCode.UNKNOWN, details)
-        return Envelope(pod_resources=[outcome.served.raw]).SerializeToString()
+        return Envelope(pod_resources=[shared.reply.raw(outcome.served)]).SerializeToString()
 
     async def _correct(self, data: bytes, connection: Connection) -> _Shared:
         reply = self._reader.read(data)
@@ -73,6 +74,6 @@ class PodResourcesService:
         return _Shared(await self._corrector.correct(reply, connection), reply)
 
     async def _read_alpha(self, data: bytes, connection: Connection) -> Reply:
-        reply = ReplyReader().read(data)
+        reply = parse_reply(data)
         self._gate.check_list(reply, connection)
         return reply

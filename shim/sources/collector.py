@@ -32,7 +32,7 @@ from shim.core.model.snapshot import (
 from shim.core.model.state import Lookup, NodeState
 from shim.errors import FormatError, UsageError
 from shim.formats import cgroups, checkpoints, documents, node, pods, snapshot, topology
-from shim.formats.replies import parse_allocatable
+from shim.formats.replies import parse_allocatable, parse_reply
 from shim.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
 from shim.settings import Settings
 from shim.sources import cgroupfs, sysfs
@@ -86,7 +86,7 @@ class _Collector:
         name, reply = LIST, None
         try:
             data = await call_once(self.settings.kubelet_socket, api.LIST)
-            reply, self.files[LIST], name = snapshot.parse_reply(data), data, ALLOCATABLE
+            reply, self.files[LIST], name = parse_reply(data), data, ALLOCATABLE
             data = await call_once(self.settings.kubelet_socket, api.ALLOCATABLE)
             parse_allocatable(data)
             self.files[ALLOCATABLE] = data

@@ -14,6 +14,7 @@ from shim.core.model.reply import Reply
 from shim.core.model.snapshot import Problem, checkpoint_name
 from shim.errors import FormatError
 from shim.formats import snapshot
+from shim.formats.replies import parse_reply
 from shim.kubelet_files import CPU, DEVICES
 from shim.settings import Settings
 from shim.sources.apiserver import ApiError, ApiServer, get_pod
@@ -64,7 +65,7 @@ class SetupCheck:
     async def try_shim(self, settings: Settings, decision: Decision | None) -> bytes | None:
         """Return the shim's List, if there is a shim."""
         try:
-            served = snapshot.parse_reply(data := await call_once(settings.listen, api.LIST))
+            served = parse_reply(data := await call_once(settings.listen, api.LIST))
         except (CallError, FormatError) as error:
             remedy = "Start the shim, or name its socket with --listen."
             self.note("The shim's socket does not answer.", error, remedy)

@@ -35,9 +35,9 @@ def reject(node, count, size):
     return v1.ListPodResourcesResponse(pod_resources=entries).SerializeToString()
 
 
-def large_replies(size):
-    """Two spellings of 250 pods with many devices, so that no entry is as in the last reply."""
-    per_pod = size // 250 // 42 - 2
+def large_replies(size, pods=250):
+    """Pods with many devices, in two orders, so that no entry is as in the last reply."""
+    per_pod = size // pods // 42 - 2
 
     def entry(number, step):
         ids = [f"{number:04}-{n:035}" for n in range(per_pod)][::step]
@@ -50,7 +50,7 @@ def large_replies(size):
 
     return [
         v1.ListPodResourcesResponse(
-            pod_resources=[entry(n, step) for n in range(250)]
+            pod_resources=[entry(n, step) for n in range(pods)]
         ).SerializeToString()
         for step in (1, -1)
     ]
@@ -114,16 +114,25 @@ async def rejection_loop():
 
 
 async def large_inputs():
-    for size in (16 * MI, limits.REPLY_BYTES, 300 * MI):
+    limit = limits.REPLY_BYTES
+    for size, pods, orders in (
+        (limit, 250, 1),
+        (limit, 250, 2),
+        (limit, 2500, 2),
+        (300 * MI, 0, 1),
+    ):
         async with simulate() as node:
-            replies = large_replies(size) if size <= limits.REPLY_BYTES else [bytes(size)]
+            replies = large_replies(size, pods)[:orders] if size <= limit else [bytes(size)]
             node.kubelet.listing = itertools.cycle(replies).__next__
             async with rig.shim(node, kubelet_dir=node.root) as shim:
                 result = "refused"
                 with suppress(grpc.aio.AioRpcError):
                     await exercise(shim)
                     result = "served to three clients"
-                print(f"replies of {len(replies[0]) / MI:.1f} MiB, {result}: {peak(shim)}")
+                print(
+                    f"replies of {len(replies[0]) / MI:.1f} MiB with {pods} pods",
+                    f"in {orders} orders, {result}: {peak(shim)}",
+                )
     async with simulate() as node, rig.shim(node, kubelet_dir=node.root) as shim:
         for _ in range(2):
             write_large_checkpoints(node)

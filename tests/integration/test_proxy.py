@@ -69,6 +69,7 @@ async def test_a_steady_node_is_served_in_each_replys_own_order(node, shim):
         node.kubelet.listing = Envelope(pod_resources=sent.values()).SerializeToString
         del sent[node.job]
         assert await shim.call() == Envelope(pod_resources=sent.values()).SerializeToString()
+        assert (await shim.get("other")).SerializeToString() == sent[other]
 
 
 async def test_unknown_and_twice_listed_pods_stay(node, shim):

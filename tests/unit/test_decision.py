@@ -14,7 +14,7 @@ from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.holdings import Block, Device, Holdings
 from shim.core.model.pods import Container, ContainerStatus, Pod, PodKey, PodSpec
 from shim.core.model.state import Lookup, NodeState
-from shim.formats.replies import ReplyReader
+from shim.formats.replies import parse_reply
 from tests.unit.nodes import corrected, listing
 
 KEY = PodKey("x", "a")
@@ -38,7 +38,7 @@ def entry(name="a", **held):
 
 
 def state(*entries, pods, lookup=None, checkpoints=None):
-    reply = ReplyReader().read(listing(*entries))
+    reply = parse_reply(listing(*entries))
     known = None if pods is None else {pod.key: pod for pod in pods}
     return NodeState(reply, known, checkpoints, {KEY: lookup} if lookup else {})
 
@@ -212,7 +212,7 @@ def test_a_pool_that_adds_up_or_is_a_dead_pods_is_left_alone():
 
 
 def test_a_pod_that_is_being_deleted_is_not_awaited_after_a_restart():
-    empty = ReplyReader().read(b"")
+    empty = parse_reply(b"")
     assert startup.unlisted_pods(empty, {KEY: LIVE}) == [KEY]
     assert startup.unlisted_pods(empty, {KEY: replace(LIVE, deleting=True)}) == []
 
@@ -231,13 +231,9 @@ def test_a_pod_that_is_being_deleted_is_not_awaited_after_a_restart():
     ],
 )
 def test_v1alpha1_follows_v1_for_a_terminated_pod(options, in_v1, expected):
-    alpha = ReplyReader().read(
-        listing(entry(devices=[{"resource_name": "r", "device_ids": ["a"]}]))
-    )
+    alpha = parse_reply(listing(entry(devices=[{"resource_name": "r", "device_ids": ["a"]}])))
     data = v1alpha1.correct(alpha, decide(state(*[entry()] * in_v1, pods=[DEAD]), options))
-    found = [
-        [id_ for _, id_, _ in each.holdings.devices] for each in ReplyReader().read(data).entries
-    ]
+    found = [[id_ for _, id_, _ in each.holdings.devices] for each in parse_reply(data).entries]
     assert found == ([] if expected is None else [expected])
 
 
@@ -249,11 +245,9 @@ def test_v1alpha1_keeps_what_v1_cannot_vouch_for():
         decide(state(pods=[LIVE]), Options()),
         decide(state(pods=None), Options()),
     ):
-        assert v1alpha1.correct(ReplyReader().read(listing(device)), later) == listing(device)
+        assert v1alpha1.correct(parse_reply(listing(device)), later) == listing(device)
     twice = listing(device, device)
-    assert (
-        v1alpha1.correct(ReplyReader().read(twice), decide(state(pods=[DEAD]), Options())) == twice
-    )
+    assert v1alpha1.correct(parse_reply(twice), decide(state(pods=[DEAD]), Options())) == twice
 
 
 def test_a_quantity_that_cannot_be_read_makes_one_pod_live_and_spoils_no_other():
@@ -339,9 +333,7 @@ def test_v1alpha1_gets_added_devices_once_each_and_without_zones():
     devices = (Device("gpu", "a", (0,)), Device("gpu", "a", (1,)))
     checkpoints = saved("new", init=Holdings(cpus=(3,), devices=devices))
     later = decide(state(entry(), pods=[LIVE], checkpoints=checkpoints), Options())
-    (served,) = (
-        ReplyReader().read(v1alpha1.correct(ReplyReader().read(listing(entry())), later)).entries
-    )
+    (served,) = parse_reply(v1alpha1.correct(parse_reply(listing(entry())), later)).entries
     assert served.containers == (
         ("app", Holdings()),
         ("init", Holdings(devices=(Device("gpu", "a", ()),))),
@@ -354,7 +346,5 @@ def test_v1alpha1_names_an_inserted_pod_once(in_alpha):
     later = decide(
         state(entry("b"), pods=[DEAD, other]), Options(match_scheduler=InformerMode.DEDICATED)
     )
-    alpha = ReplyReader().read(listing(*[entry()] * in_alpha))
-    assert [each.key for each in ReplyReader().read(v1alpha1.correct(alpha, later)).entries] == [
-        KEY
-    ]
+    alpha = parse_reply(listing(*[entry()] * in_alpha))
+    assert [each.key for each in parse_reply(v1alpha1.correct(alpha, later)).entries] == [KEY]

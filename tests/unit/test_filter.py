@@ -12,7 +12,7 @@ from shim.core.corrections.terminated import Mode
 from shim.core.model.pods import Pod, PodKey
 from shim.errors import FormatError
 from shim.formats import pods
-from shim.formats.replies import ReplyReader
+from shim.formats.replies import ReplyReader, parse_reply
 from tests.unit.nodes import corrected, listing
 
 KEYS = st.tuples(st.sampled_from(["x", "y"]), st.sampled_from(["a", "b", "c"]))
@@ -134,5 +134,6 @@ def test_an_edited_static_pod_is_not_taken_for_its_dead_mirror():
 
 @pytest.mark.parametrize("data", [b"\xff", b"\x0a\x05ab", b"\x0a\x01\xff", b"\x0a\x03\x0a\x01\xff"])
 def test_bytes_that_do_not_parse_are_never_an_empty_list(data):
-    with pytest.raises(FormatError):
-        ReplyReader().read(data)
+    for read in (parse_reply, ReplyReader().read):
+        with pytest.raises(FormatError):
+            read(data)

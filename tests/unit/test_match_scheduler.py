@@ -16,7 +16,7 @@ from shim.core.corrections.terminated import Mode
 from shim.core.model.pods import Pod, PodKey
 from shim.core.model.state import NodeState
 from shim.formats import snapshot
-from shim.formats.replies import ReplyReader
+from shim.formats.replies import parse_reply
 from shim.sim import render
 from shim.sim.managers import ZONES
 from shim.sources import archive
@@ -169,10 +169,7 @@ def test_the_empty_block_is_in_a_zone_that_the_node_has():
 def test_nothing_changes_in_a_dry_run_without_phases_or_under_a_wrong_node_name(mode):
     assert corrected(LISTED, NODE, mode=Mode.KEEP, match=mode).encode() == LISTED
     assert corrected(LISTED, [pod_object("other", "Failed")], match=mode).encode() == LISTED
-    assert (
-        decide(NodeState(ReplyReader().read(LISTED)), Options(match_scheduler=mode)).encode()
-        == LISTED
-    )
+    assert decide(NodeState(parse_reply(LISTED)), Options(match_scheduler=mode)).encode() == LISTED
 
 
 def test_the_fingerprint_is_the_one_that_the_exporters_library_computes():

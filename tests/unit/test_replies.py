@@ -12,7 +12,7 @@ from shim.api.envelope_pb2 import Envelope
 from shim.core.corrections.decision import Options, decide
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.state import NodeState
-from shim.formats.replies import ReplyReader
+from shim.formats.replies import ReplyReader, parse_reply
 from shim.sim import render
 from tests.unit.nodes import inspect, listing, managers
 
@@ -74,8 +74,8 @@ def test_two_entries_that_are_alike_each_get_their_own_share_of_split_memory():
     zones = {"nodes": [{"ID": 0}, {"ID": 1}]}
     twin = entry({"memory": [{"memory_type": "memory", "size": 10, "topology": zones}]})
     saved = Checkpoints(reserved={(0, "memory"): 10, (1, "memory"): 10})
-    state = NodeState(ReplyReader().read(listing(twin, twin)), checkpoints=saved)
-    served = ReplyReader().read(decide(state, Options(split_memory=True)).encode())
+    state = NodeState(parse_reply(listing(twin, twin)), checkpoints=saved)
+    served = parse_reply(decide(state, Options(split_memory=True)).encode())
     assert [each.holdings.zones({}) for each in served.entries] == [(0,), (1,)]
 
 
@@ -89,7 +89,7 @@ def test_an_earlier_decision_serves_what_a_new_one_would(node, match, random):
         return listing(*entries)
 
     def contents(data):
-        return [(each.key, each.containers) for each in ReplyReader().read(data).entries]
+        return [(each.key, each.containers) for each in parse_reply(data).entries]
 
     first, second = listed(node.listed), listed(random.sample(node.listed, len(node.listed)))
     objects = [render.pod_object(pod, "node") for pod in node.listed]

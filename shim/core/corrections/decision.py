@@ -48,7 +48,9 @@ class Decision:
 
     def encode(self, reply: Reply | None = None) -> bytes:
         """Apply this to the reply that it was made for, or to an equal one."""
-        return (reply or self.state.reply).encode(self._replaced, self._inserted)
+        reply = reply or self.state.reply
+        assert reply == self.state.reply
+        return reply.encode(self._replaced, self._inserted)
 
     @cached_property
     def _replaced(self) -> dict[Entry, Entry | None]:

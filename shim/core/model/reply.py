@@ -136,6 +136,13 @@ class Reply:
         counts = Counter(entry.key for entry in self.entries)
         return frozenset(key for key, count in counts.items() if count > 1)
 
+    def raw(self, entry: Entry) -> bytes:
+        return self._raw_by_entry.get(entry, entry.raw)
+
+    @cached_property
+    def _raw_by_entry(self) -> dict[Entry, bytes]:
+        return dict(zip(self.entries, self.raws, strict=True))
+
     def encode(self, replaced: Mapping[Entry, Entry | None], inserted: Iterable[Entry]) -> bytes:
         """This reply, with each entry that is not replaced in its own bytes and place."""
         raws = []
