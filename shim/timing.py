@@ -27,4 +27,5 @@ class Timing:
     unread_reply: float = 1.0
     http_connection: float = 10.0
     wake_gap: float = 0.5
+    wake_repeats: tuple[float, ...] = (5.5, 6.5)  # Just after a scheduler's usual resync of 5 s.
     sample: float = 15.0

@@ -2,6 +2,9 @@
 
 The API server hears of a pod before the kubelet does, so a signal sent on the event alone would
 have the exporter read the old state and then sleep for its whole interval.
+
+A scheduler with a cache takes the new figures at its next resync, but tries a waiting pod again
+only when the published object changes. So signals can be repeated once a resync has passed.
 """
 
 import asyncio
@@ -65,12 +68,16 @@ class Notifier:
         service: PodResourcesService,
         watch: PodWatch,
         timing: Timing,
+        *,
+        repeat: bool,
     ) -> None:
         self.signals = 0
         self._files = files
         self._service = service
         self._watch = watch
         self._timing = timing
+        self._repeats = timing.wake_repeats if repeat else ()
+        self._repeat_at: list[float] = []
         self._pending: set[PodKey] = set()
         self._news = asyncio.Event()
         self._last_news = 0.0
@@ -98,23 +105,33 @@ class Notifier:
     async def run(self) -> NoReturn:
         while True:
             await self._wait_for_work()
-            self._news.clear()
-            changed, self._pending = self._pending, set()
-            shown: set[PodKey] = set()
-            with suppress(CallError):
-                decision = await self._service.decision(monotonic() + self._timing.call)
-                shown = {key for key in changed if self._shows(decision, key)}
-            self._pending |= changed - shown
-            if shown:
-                self._signal()
-                await asyncio.sleep(self._timing.wake_gap)
+            if self._pending and await self._list_shows_a_change():
+                self._repeat_at = [monotonic() + delay for delay in self._repeats]
+            elif self._repeat_at and self._repeat_at[0] <= monotonic():
+                del self._repeat_at[0]
+            else:
+                continue
+            self._signal()
+            await asyncio.sleep(self._timing.wake_gap)
 
     async def _wait_for_work(self) -> None:
-        eager = monotonic() - self._last_news < _EAGER_SECONDS
-        poll = _EAGER_POLL if eager else _PATIENT_POLL
+        deadlines = self._repeat_at[:1]
+        if self._pending:
+            eager = monotonic() - self._last_news < _EAGER_SECONDS
+            deadlines.append(monotonic() + (_EAGER_POLL if eager else _PATIENT_POLL))
         with suppress(TimeoutError):
-            async with asyncio.timeout(poll if self._pending else None):
+            async with asyncio.timeout_at(min(deadlines, default=None)):
                 await self._news.wait()
+        self._news.clear()
+
+    async def _list_shows_a_change(self) -> bool:
+        changed, self._pending = self._pending, set()
+        shown: set[PodKey] = set()
+        with suppress(CallError):
+            decision = await self._service.decision(monotonic() + self._timing.call)
+            shown = {key for key in changed if self._shows(decision, key)}
+        self._pending |= changed - shown
+        return bool(shown)
 
     def _shows(self, decision: Decision, key: PodKey) -> bool:
         outcome, pod = decision.by_key.get(key), self._watch.cache.pods.get(key)

@@ -69,7 +69,13 @@ class _Process:
         )
         gate = StartupGate(self.watch, self.checkpoints, timing)
         self.service = PodResourcesService(self.upstream, gate, corrector)
-        self.notifier = Notifier(notify_files(settings), self.service, self.watch, timing)
+        self.notifier = Notifier(
+            notify_files(settings),
+            self.service,
+            self.watch,
+            timing,
+            repeat=self.options.match_scheduler is not None,
+        )
         self.handlers = Handlers(self.service, self.upstream, timing)
         address = Address(settings.listen, settings.socket_mode, settings.socket_group)
         self.listener = Listener(address, self.handlers.new_server, timing)

@@ -7,6 +7,7 @@ NodeResourceTopologyMatch plugin. Run with -s to see the times.
 import asyncio
 import json
 import os
+import random
 import time
 from contextlib import asynccontextmanager
 from datetime import datetime
@@ -199,11 +200,13 @@ async def test_a_job_of_40_that_fill_a_zone_each_meets_no_rejection_and_no_stall
 @pytest.mark.parametrize("mode", ["dedicated"], indirect=True)
 @pytest.mark.parametrize("wakeups", [True, False], ids=["woken", "polling"])
 async def test_a_waiting_pod_follows_one_that_ends(tmp_path, mode, wakeups):
-    names, waits = ["first", "second", "third", "fourth", "fifth"], []
+    names, waits = ["first", "second", *(f"next-{number}" for number in range(8))], []
+    chance = random.Random(0)
     async with placing(tmp_path, mode, wakeups=wakeups):
         await fill_both_zones()
         for ending, waiting in zip(names, names[2:], strict=False):
             await lab.apply(filling_a_zone(waiting))
+            await asyncio.sleep(chance.uniform(0, 5))  # Out of step with the resyncs.
             await end(ending)
             ended = time.monotonic()
             await wait(partial(node_of, waiting), timeout=STALL, interval=0.2)

@@ -1,10 +1,11 @@
 import asyncio
+import time
 
 import pytest
 
 from shim.sim import render
 from shim.sim.node import NAME
-from tests.harness import eventually, pod, running
+from tests.harness import eventually, pod, quick, running
 
 
 @pytest.fixture
@@ -71,3 +72,18 @@ async def test_a_steady_node_is_not_polled(node, shim):
     await asyncio.sleep(0.3)
     assert len(node.kubelet.calls) == calls
     assert await shim.metric("wakeups_total") == 0
+
+
+@pytest.mark.parametrize(("match", "signals"), [("off", 1), ("dedicated", 3), ("shared", 3)])
+async def test_a_scheduler_with_a_cache_gets_the_signal_again_after_its_resync(
+    node, match, signals
+):
+    file, timing = node.directory / "shim/notify", quick(wake_repeats=(0.3, 0.5))
+    async with running(node.flags, timing, notify_file=file, match_scheduler=match) as shim:
+        ended, calls = time.time(), len(node.kubelet.calls)
+        node.finish(node.web)
+        await eventually(lambda: shim.metric("wakeups_total"), signals)
+        await asyncio.sleep(0.7)
+        assert await shim.metric("wakeups_total") == signals
+    assert signals == 1 or file.stat().st_mtime > ended + 0.45
+    assert len(node.kubelet.calls) == calls + 1
