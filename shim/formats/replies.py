@@ -25,8 +25,9 @@ def parse_reply(data: bytes, entry_for: Callable[[bytes], Entry] = Entry) -> Rep
         raise _not_a_reply(error) from None
     if len(unordered := frozenset(entries)) < len(entries):
         return parse_reply(data)  # Two entries that are alike may be corrected differently.
+    reordered = {entry: raw for entry, raw in zip(entries, raws, strict=True) if raw != entry.raw}
     envelope.ClearField("pod_resources")
-    return Reply(entries, raws, unordered, envelope.SerializeToString())
+    return Reply(entries, reordered, unordered, envelope.SerializeToString())
 
 
 class ReplyReader:

@@ -121,7 +121,7 @@ class Reply:
     """Replies of one reader are equal if they differ only in the order of pods and of ids."""
 
     entries: list[Entry] = field(compare=False)
-    raws: list[bytes] = field(compare=False)  # Each entry as the kubelet wrote it this time.
+    reordered: dict[Entry, bytes] = field(compare=False)  # Those with ids in another order now.
     unordered: frozenset[Entry]
     unknown_fields: bytes
 
@@ -137,20 +137,11 @@ class Reply:
         return frozenset(key for key, count in counts.items() if count > 1)
 
     def raw(self, entry: Entry) -> bytes:
-        return self._raw_by_entry.get(entry, entry.raw)
-
-    @cached_property
-    def _raw_by_entry(self) -> dict[Entry, bytes]:
-        return dict(zip(self.entries, self.raws, strict=True))
+        return self.reordered.get(entry, entry.raw)
 
     def encode(self, replaced: Mapping[Entry, Entry | None], inserted: Iterable[Entry]) -> bytes:
         """This reply, with each entry that is not replaced in its own bytes and place."""
-        raws = []
-        for entry, raw in zip(self.entries, self.raws, strict=True):
-            if entry not in replaced:
-                raws.append(raw)
-            elif other := replaced[entry]:
-                raws.append(other.raw)
-        raws += [entry.raw for entry in inserted]
+        kept = filter(None, [replaced.get(entry, entry) for entry in self.entries])
+        raws = [self.raw(entry) for entry in (*kept, *inserted)]
         parts = [Envelope(pod_resources=batch).SerializeToString() for batch in _batches(raws)]
         return b"".join([*parts, self.unknown_fields])
