@@ -18,6 +18,7 @@ from shim.sim.node import NAME, simulate
 from shim.sources import archive
 from tests.bench import rig
 from tests.harness import COMMAND, eventually, never_reading, pod
+from tests.unit.nodes import listing
 
 
 def peak(shim):
@@ -96,8 +97,10 @@ async def rejection_loop():
                 node, kubelet_dir=node.root, sync_timeout="2m", match_scheduler=match
             ) as shim:
                 assert len(await shim.names()) == 1 + count * (match == "dedicated")
+                node.kubelet.listing = lambda reply=reply: reply + listing({"name": "new"})
                 began = rig.cpu_seconds(shim)
                 await shim.call()
+                node.kubelet.listing = lambda reply=reply: reply
                 cost = rig.cpu_seconds(shim) - began
                 lists = node.api.requests["list"]
                 node.api.drop_watches()
@@ -109,7 +112,7 @@ async def rejection_loop():
                 assert await shim.names() == ["web"]
                 print(
                     f"{count} rejected pods of {size} bytes in {lists} requests, a relist,",
-                    f"and all deleted: {peak(shim)}; matching {match}; {cost:.2f} s a List",
+                    f"and all deleted: {peak(shim)}; matching {match}; {cost:.2f} s a new List",
                 )
 
 
