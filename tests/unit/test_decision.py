@@ -131,6 +131,7 @@ def test_a_name_that_is_listed_twice_is_not_corrected_at_all():
     options = Options(match_scheduler=InformerMode.SHARED)
     assert verdicts(twice) == ["keep: its name is listed twice"] * 2
     assert decide(twice, options).entries == twice.reply.entries
+    assert [each.pod for each in decide(twice, options).outcomes] == [LIVE, LIVE]
 
 
 def test_a_namesake_that_only_a_get_has_seen_gets_its_hidden_holdings():
@@ -215,6 +216,20 @@ def test_a_pod_that_is_being_deleted_is_not_awaited_after_a_restart():
     empty = parse_reply(b"")
     assert startup.unlisted_pods(empty, {KEY: LIVE}) == [KEY]
     assert startup.unlisted_pods(empty, {KEY: replace(LIVE, deleting=True)}) == []
+
+
+def test_only_resources_that_were_registered_are_awaited_after_a_restart():
+    offered = [{"resource_name": name} for name in ("a.io/back", "a.io/new")]
+    allocatable = v1.AllocatableResourcesResponse(devices=offered)
+    before = Checkpoints(registered_resources=frozenset({"a.io/vf", "a.io/back", "a.io/gpu"}))
+    assert startup.unregistered_resources(allocatable, before) == ["a.io/gpu", "a.io/vf"]
+
+
+def test_options_are_named_as_in_the_flags():
+    assert Options.named("omit", "off", split_memory=False) == Options()
+    assert Options.named("empty", "shared", split_memory=True) == Options(
+        terminated=Mode.EMPTY, split_memory=True, match_scheduler=InformerMode.SHARED
+    )
 
 
 @pytest.mark.parametrize(

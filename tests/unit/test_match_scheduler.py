@@ -193,6 +193,24 @@ def test_what_the_scheduler_takes_for_exclusive_is_marked(requests, expected):
     assert served.is_in_a_zone is expected
 
 
+@pytest.mark.parametrize(
+    ("requests", "expected"),
+    [
+        ({"cpu": "1"}, True),
+        ({"cpu": "1500m"}, False),
+        ({"cpu": "0"}, False),
+        ({"ephemeral-storage": "1"}, False),
+    ],
+)
+def test_a_pod_that_is_guaranteed_as_a_whole_is_exclusive_by_its_containers(requests, expected):
+    """With pod-level resources, a Guaranteed pod's containers need not ask for memory."""
+    pod = pod_object("a", "Running", **requests)
+    pod["spec"]["resources"] = {"limits": {"cpu": "2", "memory": "1Gi"}}
+    pod["status"]["qosClass"] = "Guaranteed"
+    (served,) = corrected(listing(entry("a")), [pod], match=InformerMode.SHARED).entries
+    assert served.is_in_a_zone is expected
+
+
 @pytest.mark.parametrize("phase", ["Running", "Succeeded"])
 @pytest.mark.parametrize("names", [["x", "y"], []])
 def test_the_first_listed_container_gets_the_empty_block(phase, names):
@@ -206,6 +224,7 @@ def test_the_first_listed_container_gets_the_empty_block(phase, names):
     assert list(parsed(decision)) == [expected]
     (outcome,) = decision.outcomes
     assert (outcome.listed.key, outcome.pod.uid) == (PodKey("x", "a"), "a")
+    assert outcome.served.key == PodKey("x", "a")
 
 
 def test_a_pod_whose_phase_is_unknown_stays_in_either_mode():
