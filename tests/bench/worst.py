@@ -86,8 +86,9 @@ async def exercise(shim, calls=5):
 
 
 async def rejection_loop():
+    most = limits.PODS - 2  # "web" and "new" count too.
     for (count, size), match in itertools.product(
-        ((12_500, 9000), (limits.PODS - 1, 1000)), ("off", "dedicated")
+        ((12_500, 9000), (most, 1000)), ("off", "dedicated")
     ):
         async with simulate() as node:
             node.run(pod("web"))
