@@ -9,6 +9,7 @@ import json
 import os
 import random
 import time
+from collections import Counter
 from contextlib import asynccontextmanager
 from datetime import datetime
 from functools import partial
@@ -213,3 +214,20 @@ async def test_a_waiting_pod_follows_one_that_ends(tmp_path, mode, wakeups):
             waits.append(round(time.monotonic() - ended, 1))
             assert await outcome(waiting) == "Running"
     print(f"\n{lab.VERSION}, wake-ups {wakeups}: from an end to the next binding, {waits} s")
+
+
+async def test_a_burst_of_20_meets_no_rejection(tmp_path, mode):
+    """The node's totals have room for four of these pods at a time, and its zones for three."""
+    work = container("sleep 8", cpu="100m", memory="700Mi")
+
+    async def ends():
+        statuses = [pod["status"] for pod in (await lab.get("pods"))["items"]]
+        done = all(status["phase"] in ("Succeeded", "Failed") for status in statuses)
+        return done and [status.get("reason", status["phase"]) for status in statuses]
+
+    async with placing(tmp_path, mode):
+        began = time.monotonic()
+        await lab.apply(*(lab.pod(f"burst-{n}", work, **SCHEDULED) for n in range(20)))
+        found = await wait(ends, timeout=1200, interval=3)
+    print(f"\n{lab.VERSION} {mode}: {Counter(found)} in {time.monotonic() - began:.0f} s")
+    assert found == ["Succeeded"] * 20
