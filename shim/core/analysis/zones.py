@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from shim.core.analysis import leaks
+from shim.core.corrections import withheld
 from shim.core.corrections.decision import Decision
 from shim.core.corrections.outcome import Outcome, Status
 from shim.core.model import holdings
@@ -92,7 +92,7 @@ def balances(allocatable: Holdings, decision: Decision, topology: Topology) -> l
             topology,
         )
     hidden = added(decision, topology)
-    unowned = tally([leaks.unowned(decision.state.checkpoints, allocatable.cpus)], topology)
+    unowned = tally([withheld.unowned(decision.state.checkpoints, allocatable.cpus)], topology)
     taken += unowned
     return [
         Balance(

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from shim.core.analysis import leaks, zones
+from shim.core.analysis import zones
 from shim.core.analysis.admission.hints import mask_of, zones_of
 from shim.core.analysis.inspection import Inspection
+from shim.core.corrections import withheld
 from shim.core.corrections.outcome import Status
 from shim.core.model import holdings
 from shim.core.model.holdings import Holdings, Zones
@@ -62,7 +63,7 @@ class Room:
             mask_of(known) or 1,
             allocatable,
             saved.registered_resources if saved else frozenset(),
-            leaks.unowned(saved, allocatable.cpus),
+            withheld.unowned(saved, allocatable.cpus),
             holders,
             saved.groups if saved else {},
             (node.snapshot.node.allocatable or None) if node.snapshot.node else None,

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from itertools import combinations
 
-from shim.core.analysis import leaks, zones
+from shim.core.analysis import zones
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.inspection import Inspection
+from shim.core.corrections import withheld
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.units import format_cpus, format_zones
 from shim.kubelet_files import CPU, MEMORY
@@ -15,7 +16,7 @@ _REFUSAL = "The kubelet may refuse the file at its next start, and then does not
 
 def checkpoint_consistency(node: Inspection) -> Iterator[Finding]:
     saved = node.state.checkpoints
-    if lost := leaks.unowned(saved, node.need_allocatable().cpus):
+    if lost := withheld.unowned(saved, node.need_allocatable().cpus):
         amounts = zones.tally([lost], node.topology)
         files = [file.path for file, held in ((CPU, lost.cpus), (MEMORY, lost.memory)) if held]
         cpus = [f"CPUs {format_cpus(lost.cpus)} are neither shared nor assigned"] * bool(lost.cpus)
