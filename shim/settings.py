@@ -35,6 +35,11 @@ class Settings(NamedTuple):
     log_format: str
 
     @property
+    def holders_socket(self) -> Path:
+        """In a directory of its own, since some clients can be given only that."""
+        return self.listen.parent / "holders" / self.listen.name
+
+    @property
     def kubelet_root(self) -> Path | None:
         """The kubelet's root, as given or as the place of its socket betrays it."""
         if self.kubelet_dir or self.kubelet_socket.parent.name != "pod-resources":

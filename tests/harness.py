@@ -51,6 +51,10 @@ def truth(situation):
     return json.loads((RECORDINGS / situation / "truth.json").read_text())
 
 
+def holders_socket(listen):
+    return Path(listen).parent / "holders" / Path(listen).name
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -138,12 +142,18 @@ class Client:
 
 @asynccontextmanager
 async def running(flags, timing=QUICK, *, wait=True, **more):
-    """The shim in this process, where its intervals can be shortened and its log is captured."""
+    """The shim in this process, where its intervals can be shortened and its log is captured.
+
+    Yields a client of the holders' socket, with one of the other socket as `exporters`.
+    """
     port, stop = free_port(), asyncio.Event()
     settings = resolve({**flags, "http": f"127.0.0.1:{port}", **more}, environ={})
     task = asyncio.create_task(serve(settings, stop, timing))
     try:
-        async with Client(settings.listen, port) as client:
+        async with (
+            Client(holders_socket(settings.listen), port) as client,
+            Client(settings.listen, port) as client.exporters,
+        ):
             client.task, client.stop = task, stop
             if wait:
                 await eventually(lambda: task.done() or is_listening(settings.listen))

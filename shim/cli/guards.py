@@ -78,9 +78,12 @@ def _check_new_socket(flag: str, path: Path, settings: Settings) -> None:
 
 
 def _check_listen(settings: Settings) -> None:
-    _check_new_socket("--listen", settings.listen, settings)
-    if settings.checkpoint_socket and _same_place(settings.listen, settings.checkpoint_socket):
-        raise UsageError("--listen and --checkpoint-socket collide; give each its own path")
+    if settings.holders_socket.parent == settings.listen:
+        raise UsageError("--listen has the name of the holders' directory; choose another")
+    for socket in (settings.listen, settings.holders_socket):
+        _check_new_socket("--listen", socket, settings)
+        if settings.checkpoint_socket and _same_place(socket, settings.checkpoint_socket):
+            raise UsageError("--listen and --checkpoint-socket collide; give each its own path")
     if settings.kubelet_socket.exists() and not settings.kubelet_socket.is_socket():
         raise UsageError(
             f"--kubelet-socket {settings.kubelet_socket} is not a socket; it is usually"
@@ -104,8 +107,9 @@ def _check_notify_dir(directory: Path, settings: Settings) -> None:
 def _check_is_ours(flag: str, path: Path, settings: Settings) -> None:
     if _is_within(path, _kubelets_files(settings, "pod-resources")):
         raise _kubelets_own(flag, path)
-    if _is_within(path, [settings.listen]) or _is_within(settings.listen, [path]):
-        raise UsageError(f"{flag} and --listen {settings.listen} collide; give each its own path")
+    for socket in (settings.listen, settings.holders_socket):
+        if _is_within(path, [socket]) or _is_within(socket, [path]):
+            raise UsageError(f"{flag} and the socket {socket} collide; give each its own path")
 
 
 def _check_notify_file(flag: str, file: Path, settings: Settings) -> None:

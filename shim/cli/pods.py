@@ -89,7 +89,7 @@ def _examine(node: Inspection, arguments: argparse.Namespace) -> _Listing:
             zones.tally([outcome.listed.holdings] if outcome.listed else [], node.topology),
             zones.tally([outcome.pooled, *(held for _, held in outcome.added)], node.topology),
         )
-        for outcome in decide(node.state, node.options).outcomes
+        for outcome in decide(node.state, node.options).for_exporters.outcomes
         if arguments.namespace in (None, (key := outcome.entry.key).namespace)
         and arguments.pod in (None, key.name, str(key))
     ]

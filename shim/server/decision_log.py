@@ -6,7 +6,6 @@ from time import monotonic
 
 from shim.core.corrections.decision import Decision
 from shim.core.corrections.outcome import Status
-from shim.core.corrections.terminated import Mode
 from shim.core.model.pods import PodKey
 
 log = logging.getLogger(__name__)
@@ -34,7 +33,7 @@ class DecisionLog:
 
     def _log_dead(self, decision: Decision) -> None:
         dead = decision.listed_as(Status.TERMINATED)
-        dry_run = decision.options.terminated is Mode.KEEP
+        dry_run = decision.options.dry_run
         for outcome in dead:
             if (pod := outcome.pod) and self._logged.get(pod.key) != pod.uid:
                 self._logged[pod.key] = pod.uid

@@ -5,13 +5,14 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, TypeAlias
 
 import grpc
 from grpc_reflection.v1alpha import reflection
 
 from shim import api, limits
 from shim.api import v1_pb2, v1alpha1_pb2
+from shim.core.corrections.decision import Audience
 from shim.server.send_budget import SendBudget
 from shim.server.service import PodResourcesService
 from shim.server.upstream import Upstream
@@ -22,6 +23,8 @@ log = logging.getLogger(__name__)
 
 Observer = Callable[[str, grpc.StatusCode, float], None]
 _Answer = Callable[[bytes, float], Awaitable[bytes]]
+_Method = Callable[[Audience, bytes, float], Awaitable[bytes]]
+_Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any] | None"
 _Context = grpc.aio.ServicerContext[bytes, bytes]
 
 _OTHER = "other"  # Callers choose method names, so unknown ones share a label.
@@ -29,7 +32,17 @@ _MAX_CALLS = 3000
 _SMALL_REPLY = 4096  # All calls together cannot hold much in these.
 
 
-class Handlers(grpc.GenericRpcHandler):
+class _Router(grpc.GenericRpcHandler):
+    def __init__(self, find: Callable[[grpc.HandlerCallDetails], _Handler]) -> None:
+        self._find = find
+
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> _Handler:
+        return self._find(handler_call_details)
+
+
+class Handlers:
+    """One for both sockets, so that they share the limits."""
+
     def __init__(self, service: PodResourcesService, upstream: Upstream, timing: Timing) -> None:
         self.observe: Observer = lambda method, code, seconds: None
         self.last_list = 0.0  # By a client other than our own commands, as a Unix time.
@@ -38,20 +51,23 @@ class Handlers(grpc.GenericRpcHandler):
         self._timing = timing
         self._budget = SendBudget(patience=timing.unread_reply)
         self._reply_sizes: dict[str, int] = {}
-        answers: dict[str, tuple[str, _Answer]] = {
+        self._calls_under_way = 0
+        self._methods: dict[str, tuple[str, _Method]] = {
             api.LIST: ("List", service.list),
             api.GET: ("Get", service.get),
             api.ALLOCATABLE: ("GetAllocatableResources", service.allocatable),
             api.LIST_V1ALPHA1: ("v1alpha1.List", service.list_v1alpha1),
         }
-        self._known: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-            method: grpc.unary_unary_rpc_method_handler(partial(self._answer, *answer))
-            for method, answer in answers.items()
-        }
 
-    def new_server(self) -> grpc.aio.Server:
+    def new_server(self, audience: Audience) -> grpc.aio.Server:
+        known: dict[str, _Handler] = {
+            name: grpc.unary_unary_rpc_method_handler(
+                partial(self._answer, label, partial(method, audience))
+            )
+            for name, (label, method) in self._methods.items()
+        }
         server = grpc.aio.server(
-            handlers=[self],
+            handlers=[_Router(partial(self._find, known))],
             maximum_concurrent_rpcs=_MAX_CALLS,
             options=[
                 ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
@@ -72,17 +88,15 @@ class Handlers(grpc.GenericRpcHandler):
         reflection.enable_server_reflection([*services, reflection.SERVICE_NAME], server)
         return server
 
-    def service(
-        self, handler_call_details: grpc.HandlerCallDetails
-    ) -> "grpc.RpcMethodHandler[Any, Any] | None":
-        method = handler_call_details.method
+    def _find(self, known: dict[str, _Handler], call: grpc.HandlerCallDetails) -> _Handler:
+        method = call.method
         if method.startswith("/grpc.reflection."):
             return None
         if method in (api.LIST, api.LIST_V1ALPHA1):
-            agent = dict(handler_call_details.invocation_metadata).get("user-agent", "")
+            agent = dict(call.invocation_metadata).get("user-agent", "")
             if not str(agent).startswith(USER_AGENT):
                 self.last_list = time.time()
-        return self._known.get(method) or grpc.stream_stream_rpc_method_handler(
+        return known.get(method) or grpc.stream_stream_rpc_method_handler(
             partial(self._pass_through, method)
         )
 
@@ -95,7 +109,10 @@ class Handlers(grpc.GenericRpcHandler):
             # Give up a little before the caller does, so that it hears why.
             patience = min(patience, remaining - min(0.1, remaining / 5))
         code = grpc.StatusCode.CANCELLED
+        self._calls_under_way += 1
         try:
+            if self._calls_under_way > _MAX_CALLS:  # grpc counts for each socket alone.
+                raise CallError(grpc.StatusCode.RESOURCE_EXHAUSTED, "too many calls; try again")
             reply = await self._budgeted(label, answer, request, started + patience, context)
             code = grpc.StatusCode.OK
             return reply
@@ -105,6 +122,7 @@ class Handlers(grpc.GenericRpcHandler):
             log.exception("%s failed", label)
             code, details = grpc.StatusCode.INTERNAL, "the shim failed; its log says why"
         finally:
+            self._calls_under_way -= 1
             self.observe(label, code, monotonic() - started)
         await context.abort(code, details)
 

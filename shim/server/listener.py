@@ -8,7 +8,7 @@ import asyncio
 import logging
 import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -158,3 +158,12 @@ class Listener:
             found = self._path.lstat()
             return self._identity is not None and os.path.samestat(found, self._identity)
         return False
+
+
+async def keep_all(listeners: Iterable[Listener]) -> None:
+    try:
+        async with asyncio.TaskGroup() as group:
+            for listener in listeners:
+                group.create_task(listener.keep())
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None

@@ -13,7 +13,6 @@ from shim import __version__
 from shim.core.analysis import zones
 from shim.core.corrections.decision import Options
 from shim.core.corrections.outcome import Status
-from shim.core.corrections.terminated import Mode
 from shim.core.model.units import is_memory
 from shim.server import logs
 from shim.server.confirmations import Confirmations
@@ -74,7 +73,7 @@ class State(Collector):
         yield from self._zones()
 
     def _health(self) -> Iterator[Metric]:
-        filtering = self.watch.usable and self.options.terminated is not Mode.KEEP
+        filtering = self.watch.usable and not self.options.dry_run
         yield _gauge("filtering", "1 while terminated pods are filtered.", filtering)
         yield _gauge("cache_age_seconds", "Time since pod phases were fresh.", self.watch.age)
         yield _counts("watch_restarts", "Pod watches that ended.", self.watch.restarts)

@@ -134,7 +134,7 @@ class Notifier:
         return bool(shown)
 
     def _shows(self, decision: Decision, key: PodKey) -> bool:
-        outcome, pod = decision.by_key.get(key), self._watch.cache.pods.get(key)
+        outcome, pod = decision.for_exporters.by_key.get(key), self._watch.cache.pods.get(key)
         listed_as_live = outcome is not None and outcome.status is not Status.TERMINATED
         return listed_as_live == (pod is not None and not pod.terminated)
 

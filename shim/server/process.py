@@ -4,10 +4,11 @@ import asyncio
 import logging
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from time import monotonic
 
 from shim import __version__
-from shim.core.corrections.decision import Options
+from shim.core.corrections.decision import Audience, Options
 from shim.core.model.topology import Topology
 from shim.errors import FaultError, FormatError
 from shim.formats import documents
@@ -16,7 +17,7 @@ from shim.server.confirmations import Confirmations
 from shim.server.corrector import Corrector
 from shim.server.decision_log import DecisionLog
 from shim.server.handlers import Handlers
-from shim.server.listener import Address, Listener
+from shim.server.listener import Address, Listener, keep_all
 from shim.server.notifier import Notifier, notify_files
 from shim.server.service import PodResourcesService
 from shim.server.standby import is_listening
@@ -67,8 +68,9 @@ class _Process:
             log=self.decisions,
             options=self.options,
         )
-        gate = StartupGate(self.watch, self.checkpoints, timing)
-        self.service = PodResourcesService(self.upstream, gate, corrector)
+        period = 0.0 if self.options.dry_run else timing.kubelet_startup
+        gate = StartupGate(self.watch, self.checkpoints, period=period)
+        self.service = PodResourcesService(self.upstream, gate, corrector, self.options)
         self.notifier = Notifier(
             notify_files(settings),
             self.service,
@@ -77,8 +79,16 @@ class _Process:
             repeat=self.options.match_scheduler is not None,
         )
         self.handlers = Handlers(self.service, self.upstream, timing)
-        address = Address(settings.listen, settings.socket_mode, settings.socket_group)
-        self.listener = Listener(address, self.handlers.new_server, timing)
+        # The exporters' socket comes last, so that once it is there, both are.
+        paths = {Audience.HOLDERS: settings.holders_socket, Audience.EXPORTERS: settings.listen}
+        self.listeners = [
+            Listener(
+                Address(path, settings.socket_mode, settings.socket_group),
+                partial(self.handlers.new_server, audience),
+                timing,
+            )
+            for audience, path in paths.items()
+        ]
         self.before_serving: list[Callable[[], Coroutine[None, None, None]]] = []
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -99,7 +109,7 @@ class _Process:
                 await self._serve_http(stack, start, *self.settings.http)
             self.notifier.create_files()
             start("the pod watch", self.watch.run())
-            stack.push_async_callback(self.listener.close)
+            stack.push_async_callback(self._close_listeners)
             start("the listener", self._listen())
             start("the notifier", self.notifier.run())
             start("the wait for a signal", stop.wait())
@@ -129,9 +139,19 @@ class _Process:
         for step in self.before_serving:
             await step()
         self.notifier.start_watching()
-        await self.listener.publish()
-        log.info("podresources-shim %s serves %s", __version__, self.settings.listen)
-        await self.listener.keep()
+        for listener in self.listeners:
+            await listener.publish()
+        log.info(
+            "podresources-shim %s serves exporters at %s, and the true holders at %s",
+            *(__version__, self.settings.listen, self.settings.holders_socket),
+        )
+        await keep_all(self.listeners)
+
+    async def _close_listeners(self) -> None:
+        await asyncio.gather(*(listener.close() for listener in self.listeners))
+
+    def _is_ready(self) -> bool:
+        return all(listener.serving for listener in self.listeners)
 
     async def _reader_is_away(self) -> bool:
         if self.checkpoints:
@@ -170,9 +190,7 @@ class _Process:
         recorder = metrics.Metrics(state)
         self.handlers.observe = recorder.observe
         await stack.enter_async_context(
-            probes.serve_http(
-                (host, port), lambda: self.listener.serving, recorder.registry, self.timing
-            )
+            probes.serve_http((host, port), self._is_ready, recorder.registry, self.timing)
         )
         self.before_serving.append(lambda: zones.read_allocatable(self.timing.confirmation / 2))
         start("the zone sampler", zones.run())

@@ -9,6 +9,7 @@ from typing import NoReturn
 from shim import limits
 from shim.core.analysis import zones
 from shim.core.analysis.zones import Balance
+from shim.core.corrections.decision import Audience
 from shim.core.model import holdings
 from shim.core.model.holdings import Holdings
 from shim.core.model.topology import Topology
@@ -57,7 +58,7 @@ class ZoneSampler:
 
     async def read_allocatable(self, timeout: float) -> None:
         try:
-            data = await self._service.allocatable(b"", monotonic() + timeout)
+            data = await self._service.allocatable(Audience.HOLDERS, b"", monotonic() + timeout)
             fits = len(data) <= _MAX_ALLOCATABLE_BYTES
             self._allocatable = holdings.from_message(parse_allocatable(data)) if fits else None
         except (CallError, FormatError):

@@ -11,18 +11,17 @@ from shim.server.upstream import StartingError
 from shim.sources.checkpoints import CheckpointCache
 from shim.sources.kubelet import Connection
 from shim.sources.podwatch import PodWatch
-from shim.timing import Timing
 
 log = logging.getLogger(__name__)
 
 
 class StartupGate:
     def __init__(
-        self, watch: PodWatch, checkpoints: CheckpointCache | None, timing: Timing
+        self, watch: PodWatch, checkpoints: CheckpointCache | None, *, period: float
     ) -> None:
         self._watch = watch
         self._checkpoints = checkpoints
-        self._period = timing.kubelet_startup
+        self._period = period
         self._logged: dict[str, Connection] = {}
 
     def check_list(self, reply: Reply, connection: Connection) -> None:

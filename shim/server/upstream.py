@@ -61,3 +61,7 @@ class Upstream:
         raise setback or CallError(
             StatusCode.DEADLINE_EXCEEDED, "the kubelet's answer was not ready in time"
         )
+
+
+async def as_it_came(data: bytes, _: Connection) -> bytes:
+    return data

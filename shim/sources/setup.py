@@ -9,6 +9,7 @@ import aiohttp
 from shim import api
 from shim.core.corrections.decision import Decision
 from shim.core.corrections.outcome import Status
+from shim.core.corrections.terminated import Mode
 from shim.core.model.pods import PodKey, Pods
 from shim.core.model.reply import Reply
 from shim.core.model.snapshot import Problem, checkpoint_name
@@ -63,13 +64,17 @@ class SetupCheck:
             self.note_refusal("watch", error)
 
     async def try_shim(self, settings: Settings, decision: Decision | None) -> bytes | None:
-        """Return the shim's List, if there is a shim."""
+        """Return the List on the holders' socket, if there is a shim."""
         try:
-            served = parse_reply(data := await call_once(settings.listen, api.LIST))
+            await call_once(settings.listen, api.LIST)
+            data = await call_once(settings.holders_socket, api.LIST)
+            served = parse_reply(data)
         except (CallError, FormatError) as error:
             remedy = "Start the shim, or name its socket with --listen."
             self.note("The shim's socket does not answer.", error, remedy)
             return None
+        if settings.terminated == Mode.KEEP:
+            return data
         leaked = sorted(
             str(outcome.entry.key)
             for outcome in (decision.listed_as(Status.TERMINATED) if decision else ())
@@ -79,7 +84,7 @@ class SetupCheck:
             self.note(
                 "The shim is not filtering.",
                 f"it lists {', '.join(leaked)}" if leaked else "its metrics say so",
-                "Its log says why. Look at its way to the API server, and at --terminated.",
+                "Its log says why. Look at its way to the API server.",
             )
         return data
 

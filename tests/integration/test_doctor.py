@@ -251,7 +251,7 @@ async def test_a_shim_that_does_not_match_the_scheduler_stalls_the_default_one(n
 
 async def test_one_that_matches_passes_until_the_exporter_falls_behind(node, tmp_path, run):
     async with running(node.flags, match_scheduler="dedicated") as shim:
-        await publish(node, shim.path)
+        await publish(node, shim.exporters.path)
         assert await far_end(node) == [TRUE, f"{SATISFIES} Dedicated."]
         await command(
             "snapshot", tmp_path / "saved", *arguments(node.flags), "--match-scheduler=dedicated"

@@ -25,6 +25,7 @@ from tests.harness import (
     arguments,
     eventually,
     free_port,
+    holders_socket,
     pod,
     polling,
     process,
@@ -33,16 +34,23 @@ from tests.harness import (
     serving,
 )
 
+BOTH = ["holders/kubelet.sock", "kubelet.sock"]
+
+
+def sockets_in(directory):
+    found = filter(Path.is_socket, directory.rglob("*"))
+    return sorted(str(path.relative_to(directory)) for path in found)
+
 
 async def test_the_socket_appears_with_its_mode_and_group_and_sigterm_exits_0(node):
     group = 4242 if os.geteuid() == 0 else os.getgid()
     flags = {**node.flags, "socket_mode": "0660", "socket_group": group}
     async with serving(flags) as child:
-        found = Path(flags["listen"]).stat()
-        assert (stat.S_IMODE(found.st_mode), found.st_gid) == (0o660, group)
+        for found in (Path(flags["listen"]).stat(), holders_socket(flags["listen"]).stat()):
+            assert (stat.S_IMODE(found.st_mode), found.st_gid) == (0o660, group)
         child.terminate()
         assert await child.wait() == 0
-    assert not list(Path(flags["listen"]).parent.iterdir())
+    assert sockets_in(Path(flags["listen"]).parent) == []
 
 
 async def test_the_default_mode_is_the_kubelets(shim):
@@ -55,21 +63,22 @@ async def test_sockets_may_have_the_longest_and_oddest_names(node):
     await node.kubelet.start()
     listen = node.directory / ("d" * (104 - len(str(node.directory)))) / "s"
     assert len(str(listen)) == 107
-    async with running(node.flags, listen=f"unix://{listen}") as shim:
-        assert await shim.names() == ["web"]
+    async with running(node.flags, listen=f"unix://{listen}", match_scheduler="shared") as shim:
+        assert await shim.exporters.names() == ["web"]
 
 
 async def test_a_surge_update_fails_no_call_and_leaks_no_pod(node):
-    async with serving(node.flags) as old, Client(node.flags["listen"]) as steady:
+    flags = {**node.flags, "match_scheduler": "shared"}
+    async with serving(flags) as old, Client(flags["listen"]) as steady:
 
         async def reconnecting():
-            async with Client(steady.path) as client:
+            async with Client(holders_socket(steady.path)) as client:
                 return await client.names()
 
         async with (
             polling(steady.names, 0) as first,
             polling(reconnecting, 0) as second,
-            serving(node.flags),
+            serving(flags),
         ):
             old.terminate()
             assert await old.wait() == 0
@@ -106,19 +115,19 @@ async def test_a_successor_leaves_the_socket_alone_until_it_can_filter(node, log
 
 
 async def test_a_rollout_that_is_undone_fails_no_call(node):
-    async with serving(node.flags), Client(node.flags["listen"]) as steady:
+    async with serving(node.flags), Client(holders_socket(node.flags["listen"])) as steady:
         async with polling(steady.names) as calls, serving(node.flags) as newer:
             await asyncio.sleep(2.5)  # The client has moved to it.
             newer.terminate()
             assert await newer.wait() == 0
             await asyncio.sleep(0.3)
-        assert [path.name for path in steady.path.parent.iterdir()] == ["kubelet.sock"]
+        assert sockets_in(steady.path.parent.parent) == BOTH
     assert [result for *_, result in calls if result != ["web"]] == []
 
 
 async def test_the_old_one_serves_until_a_stalled_successor_does(node):
     async def names():
-        async with Client(node.flags["listen"]) as client:
+        async with Client(holders_socket(node.flags["listen"])) as client:
             return await client.names(timeout=1)
 
     async with serving(node.flags) as old, serving(node.flags) as new:
@@ -171,7 +180,7 @@ async def test_log_lines_that_nobody_reads_are_dropped_and_counted(node):
     port = free_port()
     async with (
         serving({**node.flags, "http": f"127.0.0.1:{port}"}, stderr=pipe) as child,
-        Client(node.flags["listen"], port) as shim,
+        Client(holders_socket(node.flags["listen"]), port) as shim,
     ):
         await eventually(shim.names, ["web"])
         assert await shim.metric("log_lines_dropped_total") > 1000
@@ -193,9 +202,9 @@ async def test_a_restart_after_sigkill_leaves_no_litter(node):
         pass
     with socket.socket(socket.AF_UNIX) as half_published:
         half_published.bind(str(directory / ".podresources-shim-0badf00d"))
-    async with serving(node.flags), Client(node.flags["listen"]) as shim:
+    async with serving(node.flags), Client(holders_socket(node.flags["listen"])) as shim:
         assert await shim.names() == ["web"]
-        assert [path.name for path in directory.iterdir()] == ["kubelet.sock"]
+        assert sockets_in(directory) == BOTH
 
 
 @pytest.mark.parametrize("remove", [Path.unlink, lambda path: rmtree(path.parent)])

@@ -1,6 +1,7 @@
 """Each method on a healthy node."""
 
 import asyncio
+import json
 from itertools import permutations
 
 import grpc
@@ -11,8 +12,9 @@ from shim import api
 from shim.api import v1_pb2 as v1
 from shim.api.envelope_pb2 import Envelope
 from shim.sim import render
+from shim.sim.managers import Container, Pod
 from shim.sim.node import NAME
-from tests.harness import eventually, failure, pod, quick, running
+from tests.harness import Client, arguments, command, eventually, failure, pod, quick, running
 
 UNKNOWN_FIELD = b"\xfa\x06\x03new"
 
@@ -43,14 +45,27 @@ async def test_empty_keeps_only_names(node):
         assert len((await shim.get("web")).containers[0].cpu_ids) == 2
 
 
-async def test_keep_only_counts(node):
+async def test_keep_is_a_dry_run_that_changes_no_answer_on_either_socket(node):
+    node.run(Pod("loader", (Container("fetch", cpus=3, role="init"), Container(cpus=1))))
+    node.admit(pod("pulling", cpus=1))
+    node.api.put(render.pod_object(pod("unlisted", phase="Running"), NAME))
     reply = node.listing()
     node.kubelet.listing = lambda: reply
-    async with running(node.flags, terminated="keep") as shim:
-        assert await shim.call() == reply
-        assert (await shim.get("job")).containers[0].memory
+    flags = {**node.flags, "terminated": "keep", "kubelet_dir": node.root}
+    async with (
+        running(flags, match_scheduler="dedicated") as shim,
+        Client(node.kubelet.socket) as kubelet,
+    ):
+        for client in (shim.exporters, shim):
+            for method in (api.LIST, api.LIST_V1ALPHA1, api.ALLOCATABLE):
+                assert await client.call(method) == await kubelet.call(method)
+            assert await failure(client.get("job")) == await failure(kubelet.get("job"))
         assert await shim.metric("dropped_pods") == 1
+        assert await shim.metric("added_cpus") == 2
         assert await shim.metric("filtering") == 0
+        report = json.loads((await command("doctor", "-ojson", *arguments(flags)))[1])
+    assert "setup" in report["passed"]
+    assert "dry run" in report["notes"][-1]["text"]
 
 
 async def test_unknown_fields_and_odd_encodings_survive(node, shim):
@@ -189,18 +204,37 @@ async def test_probes_and_call_metrics(shim):
 
 
 @pytest.mark.parametrize("lists_terminated", [True, False])
-async def test_all_methods_agree_on_what_the_scheduler_counts(node, lists_terminated):
+async def test_one_socket_has_the_schedulers_pods_and_the_other_the_live_ones(
+    node, lists_terminated
+):
     node.lists_terminated = lists_terminated
     node.admit(pod("starting", memory=0))
     async with running(node.flags, match_scheduler="dedicated") as shim:
-        pods = await shim.pods()
-        assert sorted(each.name for each in pods) == ["job", "web"]
-        assert sorted(each.name for each in await shim.alpha()) == ["job", "web"]
-        (job,) = [each for each in pods if each.name == "job"]
-        assert await shim.get("job") == job
+        assert await shim.names() == ["starting", "web"]
+        assert await shim.exporters.names() == ["job", "web"]
+        for client in (shim.exporters, shim):
+            assert sorted(each.name for each in await client.alpha()) == ["starting", "web"]
+            assert (await client.get("starting")).name == "starting"
+        job = await shim.exporters.get("job")
+        assert job in await shim.exporters.pods()
         assert [(block.size, len(block.topology.nodes)) for block in job.containers[0].memory] == [
             (0, 1)
         ]
-        assert (await failure(shim.get("starting")))[0] == "UNKNOWN"
         node.api.delete("default", "job")
-        await eventually(shim.names, ["web"])
+        await eventually(shim.exporters.names, ["web"])
+
+
+async def test_with_no_scheduler_to_match_both_sockets_have_the_holders(node):
+    node.admit(pod("starting", cpus=1))
+    async with running(node.flags, match_scheduler="off") as shim:
+        assert await shim.exporters.names() == await shim.names() == ["starting", "web"]
+        assert await shim.exporters.call(api.ALLOCATABLE) == node.kubelet.allocatable
+
+
+async def test_callers_of_both_sockets_share_one_call_to_the_kubelet(node):
+    async with running(node.flags, quick(kubelet_gap=0.5, connection_age=60)) as shim:
+        clients = (shim.exporters, shim)
+        await asyncio.gather(*(client.call() for client in clients))
+        before = len(node.kubelet.calls)
+        await asyncio.gather(*(client.call() for client in clients))
+        assert len(node.kubelet.calls) == before + 1

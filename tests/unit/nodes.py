@@ -62,7 +62,7 @@ def inspect(data, pod_objects, files=None):
 
 def corrected(data, pod_objects, files=None, *, mode=Mode.OMIT, split=False, match=None):
     options = Options(terminated=mode, split_memory=split, match_scheduler=match)
-    return decide(inspect(data, pod_objects, files).state, options)
+    return decide(inspect(data, pod_objects, files).state, options).for_exporters
 
 
 def served(node, *, sidecars=True, **options):

@@ -43,8 +43,12 @@ def state(*entries, pods, lookup=None, checkpoints=None):
     return NodeState(reply, known, checkpoints, {KEY: lookup} if lookup else {})
 
 
+def served(node, **options):
+    return decide(node, Options(**options)).for_exporters
+
+
 def verdicts(node, **options):
-    return [f"{each.action}: {each.reason}" for each in decide(node, Options(**options)).outcomes]
+    return [f"{each.action}: {each.reason}" for each in served(node, **options).outcomes]
 
 
 def saved(uid, **containers):
@@ -130,7 +134,7 @@ def test_a_name_that_is_listed_twice_is_not_corrected_at_all():
     twice = state(entry(), entry() | {"cpu_ids": [9]}, pods=[LIVE], checkpoints=checkpoints)
     options = Options(match_scheduler=InformerMode.SHARED)
     assert verdicts(twice) == ["keep: its name is listed twice"] * 2
-    assert decide(twice, options).entries == twice.reply.entries
+    assert decide(twice, options).for_exporters.entries == twice.reply.entries
     assert [each.pod for each in decide(twice, options).outcomes] == [LIVE, LIVE]
 
 
@@ -164,7 +168,9 @@ def test_pod_level_memory_is_never_split(told_by):
     decision = decide(
         state(listed, pods=[LIVE], checkpoints=checkpoints), Options(split_memory=True)
     )
-    parts = [(each.size, each.zones) for each in decision.entries[0].container_total.memory]
+    parts = [
+        (each.size, each.zones) for each in decision.for_holders.entries[0].container_total.memory
+    ]
     assert parts == ([(10, (1,)), (20, (0,))] if told_by == "nobody" else [(30, (0, 1))])
 
 
@@ -191,7 +197,7 @@ def test_a_container_keeps_its_own_part_of_a_pool_and_the_rest_is_counted_once()
     containers.append({"name": "own", "cpu_ids": [1], "memory": [block(2, 0), block(9, 1)]})
     listed = {"namespace": "x", "name": "a", "containers": containers}
     node = state(listed | {"cpu_ids": [1, 2, 3, 4], "memory": [block(8, 0)]}, pods=None)
-    assert decide(node, Options()).entries == node.reply.entries
+    assert served(node).entries == node.reply.entries
 
     (outcome,) = decide(replace(node, checkpoints=Checkpoints()), Options()).outcomes
     assert outcome.served.containers == (
@@ -241,8 +247,7 @@ def test_options_are_named_as_in_the_flags():
         (Options(terminated=Mode.EMPTY), False, []),
         (Options(terminated=Mode.KEEP), True, ["a"]),
         (Options(terminated=Mode.KEEP), False, ["a"]),
-        (Options(match_scheduler=InformerMode.DEDICATED), False, []),
-        (Options(terminated=Mode.EMPTY, match_scheduler=InformerMode.SHARED), False, None),
+        (Options(match_scheduler=InformerMode.DEDICATED), True, None),
     ],
 )
 def test_v1alpha1_follows_v1_for_a_terminated_pod(options, in_v1, expected):
@@ -317,7 +322,7 @@ def test_zones_are_shared_out_by_pod_name_whatever_the_order_of_the_reply():
         decision = decide(
             state(*entries, pods=None, checkpoints=checkpoints), Options(split_memory=True)
         )
-        zones = {each.key.name: each.holdings.zones({}) for each in decision.entries}
+        zones = {each.key.name: each.holdings.zones({}) for each in decision.for_holders.entries}
         assert zones == {"a": (0,), "b": (1,)}
 
 
@@ -353,13 +358,3 @@ def test_v1alpha1_gets_added_devices_once_each_and_without_zones():
         ("app", Holdings()),
         ("init", Holdings(devices=(Device("gpu", "a", ()),))),
     )
-
-
-@pytest.mark.parametrize("in_alpha", [True, False])
-def test_v1alpha1_names_an_inserted_pod_once(in_alpha):
-    other = replace(LIVE, key=PodKey("x", "b"), uid="b")
-    later = decide(
-        state(entry("b"), pods=[DEAD, other]), Options(match_scheduler=InformerMode.DEDICATED)
-    )
-    alpha = parse_reply(listing(*[entry()] * in_alpha))
-    assert [each.key for each in parse_reply(v1alpha1.correct(alpha, later)).entries] == [KEY]

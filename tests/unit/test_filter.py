@@ -13,7 +13,7 @@ from shim.core.model.pods import Pod, PodKey
 from shim.errors import FormatError
 from shim.formats import pods
 from shim.formats.replies import ReplyReader, parse_reply
-from tests.unit.nodes import corrected, listing
+from tests.unit.nodes import corrected, inspect, listing
 
 KEYS = st.tuples(st.sampled_from(["x", "y"]), st.sampled_from(["a", "b", "c"]))
 RUNNING, WAITING, ENDED = ({"state": {it: {}}} for it in ("running", "waiting", "terminated"))
@@ -126,7 +126,9 @@ def test_an_edited_static_pod_is_not_taken_for_its_dead_mirror():
     def dead(uid):
         state = b'{"policyName": "static", "entries": {"%b": {"app": "1"}}}' % uid
         return len(
-            corrected(data, [mirror], {"cpu_manager_state": state}).listed_as(Status.TERMINATED)
+            inspect(data, [mirror], {"cpu_manager_state": state}).decision.listed_as(
+                Status.TERMINATED
+            )
         )
 
     assert (dead(b"old"), dead(b"new")) == (1, 0)

@@ -69,7 +69,7 @@ def test_on_each_recording_both_count_the_same_pods_and_the_zones_stay_exact(
 ):
     files = archive.read_directory(RECORDINGS / situation)
     state = Inspection(snapshot.parse(files)).state
-    pods = parsed(decide(state, Options(match_scheduler=mode, split_memory=True)))
+    pods = parsed(decide(state, Options(match_scheduler=mode, split_memory=True)).for_exporters)
     counted = schedulers(json.loads(files["pods.json"])["items"], mode, method)
     holders = [("default", name) for name in HOLDERS.get((situation, mode), [])]
     assert exporter.fingerprinted(pods, method) == sorted(counted + holders)
@@ -169,7 +169,8 @@ def test_the_empty_block_is_in_a_zone_that_the_node_has():
 def test_nothing_changes_in_a_dry_run_without_phases_or_under_a_wrong_node_name(mode):
     assert corrected(LISTED, NODE, mode=Mode.KEEP, match=mode).encode() == LISTED
     assert corrected(LISTED, [pod_object("other", "Failed")], match=mode).encode() == LISTED
-    assert decide(NodeState(parse_reply(LISTED)), Options(match_scheduler=mode)).encode() == LISTED
+    blind = decide(NodeState(parse_reply(LISTED)), Options(match_scheduler=mode))
+    assert blind.for_exporters.encode() == LISTED
 
 
 def test_the_fingerprint_is_the_one_that_the_exporters_library_computes():

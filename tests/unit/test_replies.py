@@ -75,7 +75,7 @@ def test_two_entries_that_are_alike_each_get_their_own_share_of_split_memory():
     twin = entry({"memory": [{"memory_type": "memory", "size": 10, "topology": zones}]})
     saved = Checkpoints(reserved={(0, "memory"): 10, (1, "memory"): 10})
     state = NodeState(parse_reply(listing(twin, twin)), checkpoints=saved)
-    served = parse_reply(decide(state, Options(split_memory=True)).encode())
+    served = parse_reply(decide(state, Options(split_memory=True)).for_holders.encode())
     assert [each.holdings.zones({}) for each in served.entries] == [(0,), (1,)]
 
 
@@ -97,5 +97,5 @@ def test_an_earlier_decision_serves_what_a_new_one_would(node, match, random):
     reader, options = ReplyReader(), Options.named("omit", match, split_memory=True)
     earlier, later = (replace(state, reply=reader.read(data)) for data in (first, second))
     assert earlier == later
-    reused = decide(earlier, options).encode(later.reply)
-    assert contents(reused) == contents(decide(state, options).encode())
+    reused = decide(earlier, options).for_exporters.encode(later.reply)
+    assert contents(reused) == contents(decide(state, options).for_exporters.encode())

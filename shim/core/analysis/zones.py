@@ -61,8 +61,9 @@ def hidden_in(outcome: Outcome) -> Holdings:
     """Read from the served entry, where an added block may have been split since."""
     if not (outcome.served and outcome.added):
         return outcome.pooled
-    added = outcome.served.containers[-len(outcome.added) :]
-    return holdings.combine([outcome.pooled, *(held for _, held in added)])
+    names = {name for name, _ in outcome.added}
+    added = [held for name, held in outcome.served.containers if name in names]
+    return holdings.combine([outcome.pooled, *added])
 
 
 def given_back(decision: Decision, topology: Topology) -> Tally:

@@ -1,20 +1,30 @@
-"""The one decision: what is served for a node in a given state.
+"""The one decision: who holds what on a node in a given state, and what each socket serves.
 
-`serve` and the commands that inspect a node both gather a NodeState and call `decide`, so they
-cannot disagree. Showing a dead pod wastes room, and hiding a live one gets pods rejected: in doubt,
-every correction leaves an entry as it is.
+Showing a dead pod wastes room, and hiding a live one gets pods rejected. So in doubt, every
+correction leaves a holding listed.
+
+The true holders come first. Dead pods go before anything is added, since an id is added only if no
+entry that stays has it. Memory is split last, since added blocks take part. The exporters' List is
+then made from that truth, and never the other way round.
 """
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
 
 from shim.core.corrections import hidden, pod_level, scheduler, split, terminated
-from shim.core.corrections.outcome import Outcome, Status
+from shim.core.corrections.listing import Listing
+from shim.core.corrections.outcome import Action, Outcome, Status
 from shim.core.corrections.scheduler import InformerMode
 from shim.core.corrections.terminated import Mode
-from shim.core.model.pods import PodKey
-from shim.core.model.reply import Entry, Reply
 from shim.core.model.state import NodeState
+
+
+class Audience(Enum):
+    """Each has a socket."""
+
+    EXPORTERS = auto()  # Need zones that add up, and the scheduler's set of pods.
+    HOLDERS = auto()  # Need to know which pod really holds what.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -28,37 +38,35 @@ class Options:
         mode = None if match_scheduler == "off" else InformerMode(match_scheduler)
         return cls(terminated=Mode(terminated), split_memory=split_memory, match_scheduler=mode)
 
+    @property
+    def dry_run(self) -> bool:
+        return self.terminated is Mode.KEEP
+
 
 @dataclass(frozen=True, eq=False)
 class Decision:
     state: NodeState
     options: Options
-    outcomes: list[Outcome]
-
-    @property
-    def entries(self) -> list[Entry]:
-        return [outcome.served for outcome in self.outcomes if outcome.served]
-
-    @cached_property
-    def by_key(self) -> dict[PodKey, Outcome]:
-        return {outcome.entry.key: outcome for outcome in reversed(self.outcomes)}
+    outcomes: list[Outcome]  # With each holding under its true holder, even in a dry run.
 
     def listed_as(self, *statuses: Status) -> list[Outcome]:
         return [each for each in self.outcomes if each.status in statuses and each.listed]
 
-    def encode(self, reply: Reply | None = None) -> bytes:
-        """Apply this to the reply that it was made for, or to an equal one."""
-        reply = reply or self.state.reply
-        assert reply == self.state.reply
-        return reply.encode(self._replaced, self._inserted)
+    def listing(self, audience: Audience) -> Listing:
+        return self.for_exporters if audience is Audience.EXPORTERS else self.for_holders
 
     @cached_property
-    def _replaced(self) -> dict[Entry, Entry | None]:
-        return {o.listed: o.served for o in self.outcomes if o.listed and o.served is not o.listed}
+    def for_holders(self) -> Listing:
+        if self.options.dry_run:
+            return Listing(self.state.reply, [_not_applied(each) for each in self.outcomes])
+        return Listing(self.state.reply, self.outcomes)
 
     @cached_property
-    def _inserted(self) -> list[Entry]:
-        return [each.entry for each in self.outcomes if not each.listed]
+    def for_exporters(self) -> Listing:
+        mode = self.options.match_scheduler
+        if not mode or self.options.dry_run:
+            return self.for_holders
+        return Listing(self.state.reply, scheduler.correct(self.outcomes, self.state, mode))
 
 
 def decide(state: NodeState, options: Options) -> Decision:
@@ -68,6 +76,11 @@ def decide(state: NodeState, options: Options) -> Decision:
         outcomes = hidden.correct(outcomes, state.checkpoints)
         if options.split_memory:
             outcomes = split.correct(outcomes, state.checkpoints)
-    if options.match_scheduler and options.terminated is not Mode.KEEP:
-        outcomes = scheduler.correct(outcomes, state, options.match_scheduler)
     return Decision(state, options, outcomes)
+
+
+def _not_applied(outcome: Outcome) -> Outcome:
+    if not outcome.changes:
+        return outcome
+    change = Action.KEEP, f"{outcome.reason}, but this is a dry run"
+    return outcome._replace(served=outcome.listed, changes=(change,))

@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
     pod: Pod | None
     status: Status
     changes: tuple[tuple[Action, str], ...] = ()
-    added: Containers = ()  # Init containers and sidecars, which come last in `served`.
+    added: Containers = ()  # Containers that the kubelet does not list, by name.
     pooled: Holdings = NOTHING  # What the pod holds as a whole and no container listed.
 
     @property

@@ -89,8 +89,6 @@ def _is_edited(entry: Entry, mirror: Pod, checkpoints: Checkpoints | None) -> bo
 def _apply(mode: Mode, entry: Entry, pod: Pod, status: Status) -> Outcome:
     if status is not Status.TERMINATED:
         return Outcome(entry, entry, pod, status)
-    if mode is Mode.OMIT:
-        return Outcome(entry, None, pod, status, ((Action.DROP, "terminated"),))
     if mode is Mode.EMPTY:
         return Outcome(entry, entry.emptied, pod, status, ((Action.EMPTY, "terminated"),))
-    return Outcome(entry, entry, pod, status, ((Action.KEEP, "terminated, but this is a dry run"),))
+    return Outcome(entry, None, pod, status, ((Action.DROP, "terminated"),))

@@ -1,7 +1,8 @@
 """Corrects a v1alpha1 reply as a later v1 reply was corrected.
 
 Its own entries show no CPUs or memory, so they cannot tell a pod from its namesake. The kubelet
-never filters this version, so it can have terminated pods that the v1 reply lacks.
+never filters this version, so it can have terminated pods that the v1 reply lacks. It has no zones
+either, so no exporter reads it, and on both sockets it names the true holders.
 """
 
 from shim.core.corrections.decision import Decision
@@ -15,27 +16,19 @@ def correct(alpha: Reply, later: Decision) -> bytes:
     corrected = {
         entry: _correct_entry(entry, later)
         for entry in alpha.entries
-        if entry.key not in alpha.listed_twice
+        if entry.key not in alpha.listed_twice and not later.options.dry_run
     }
-    inserted = [
-        outcome.entry.emptied
-        for key, outcome in later.by_key.items()
-        if not outcome.listed and key not in alpha.by_key
-    ]
-    return alpha.encode(corrected, inserted)
+    return alpha.encode(corrected, ())
 
 
 def _correct_entry(entry: Entry, later: Decision) -> Entry | None:
-    options, outcome = later.options, later.by_key.get(entry.key)
-    if outcome and not outcome.served:
-        return None
+    outcome = later.for_holders.by_key.get(entry.key)
     if outcome and outcome.status is not Status.TERMINATED:
         return _with_added_devices(entry, outcome)
     pod = (later.state.pods or {}).get(entry.key)
-    if options.terminated is Mode.KEEP or not (pod and pod.terminated):
+    if not (pod and pod.terminated):
         return entry
-    stays = outcome or (options.terminated is Mode.EMPTY and not options.match_scheduler)
-    return entry.emptied if stays else None
+    return entry.emptied if later.options.terminated is Mode.EMPTY else None
 
 
 def _with_added_devices(entry: Entry, outcome: Outcome) -> Entry:

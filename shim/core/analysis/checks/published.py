@@ -46,8 +46,8 @@ def _figures(node: Inspection, published: PublishedTopology) -> Finding | Note:
             if amount != free[zone, resource]
         ]
 
-    wrong = differences(node.decision.entries)
-    if not wrong or not differences(decide(node.state, Options()).entries):
+    wrong = differences(node.decision.for_holders.entries)
+    if not wrong or not differences(decide(node.state, Options()).for_holders.entries):
         return Note("The published figures are the true ones.")
     if differences(node.need_reply().entries):
         summary, remedy = "The published figures are old.", _LOOK_AGAIN
@@ -111,6 +111,6 @@ def _exporters_pods(
     options = [Options(terminated=mode) for mode in Mode]
     options += [Options(match_scheduler=mode) for mode in InformerMode]
     replies = [reply.entries for reply in (node.snapshot.served, node.snapshot.reply) if reply]
-    replies += [decide(node.state, each).entries for each in options]
+    replies += [decide(node.state, each).for_exporters.entries for each in options]
     lists = [fingerprint.exporters_pods(each, published.fingerprint_method) for each in replies]
     return next((k for k in lists + guesses if fingerprint.of(k) == published.fingerprint), None)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from shim.core.analysis.checks.finding import Finding
+from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.snapshot import Problem
 from shim.errors import MissingInputError
 
 
-def setup(node: Inspection) -> Iterator[Finding]:
+def setup(node: Inspection) -> Iterator[Finding | Note]:
     snapshot = node.snapshot
     problems = list(snapshot.problems or ())
     if snapshot.reply and node.state.is_another_node:
@@ -23,5 +23,7 @@ def setup(node: Inspection) -> Iterator[Finding]:
             effect="Exporters get uncorrected replies, or none.",
             remedy=remedy,
         )
+    if node.options.dry_run:
+        yield Note("The shim is in a dry run, --terminated keep, and changes no reply.")
     if snapshot.problems is None:
         raise MissingInputError("the sockets and the API server of a live node; run doctor there")
