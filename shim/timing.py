@@ -26,6 +26,8 @@ class Timing:
     handover: float = 20.0  # With `call`, under the 30 s that a pod is given to stop.
     unread_reply: float = 1.0
     http_connection: float = 10.0
+    binding: float = 5.0  # How long a new pod keeps the fingerprints apart: one usual resync.
+    unmatched: float = 120.0  # Longer than pods take to settle. After that the log names them.
     wake_gap: float = 0.5
     wake_repeats: tuple[float, ...] = (5.5, 6.5)  # Just after a scheduler's usual resync of 5 s.
     sample: float = 15.0

@@ -30,7 +30,8 @@ def fingerprinted(pods, method):
     def is_exclusive(pod):
         return any(
             container.cpu_ids
-            or any(each.topology.nodes for each in (*container.memory, *container.devices))
+            or any(block.topology.nodes for block in container.memory)
+            or any(group.device_ids and group.topology.nodes for group in container.devices)
             for container in pod.containers
         )
 

@@ -36,6 +36,7 @@ QUICK = Timing(
     socket_check=0.05,
     connection_age=0.2,
     wake_gap=0.1,
+    binding=0.05,
 )
 
 

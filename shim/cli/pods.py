@@ -11,8 +11,9 @@ from shim.cli import inputs, output
 from shim.core.analysis import zones
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections.decision import decide
-from shim.core.corrections.outcome import Action
+from shim.core.corrections.outcome import Action, Outcome
 from shim.core.model.pods import PodKey
+from shim.core.model.topology import Topology
 from shim.errors import UsageError
 from shim.formats.documents import Document
 
@@ -20,7 +21,9 @@ _NAME_WIDTH = 28
 _STYLES = {
     **dict.fromkeys((Action.DROP, Action.EMPTY), "yellow"),
     **dict.fromkeys((Action.ADD, Action.RECOUNT), "red"),
-    **dict.fromkeys((Action.SPLIT, Action.INSERT, Action.MARK), "cyan"),
+    **dict.fromkeys(
+        (Action.SPLIT, Action.INSERT, Action.MARK, Action.CARRY, Action.CARRIED), "cyan"
+    ),
 }
 
 
@@ -31,6 +34,7 @@ class _Row(NamedTuple):
     reason: str
     listed: zones.Tally
     hidden: zones.Tally
+    carrier: PodKey | None
 
 
 class _Listing(NamedTuple):
@@ -80,20 +84,25 @@ def _no_such_pod(start: str, arguments: argparse.Namespace) -> UsageError:
 
 
 def _examine(node: Inspection, arguments: argparse.Namespace) -> _Listing:
-    rows = [
-        _Row(
-            key,
-            outcome.pod.phase if outcome.pod else None,
-            outcome.action,
-            outcome.reason,
-            zones.tally([outcome.listed.holdings] if outcome.listed else [], node.topology),
-            zones.tally([outcome.pooled, *(held for _, held in outcome.added)], node.topology),
-        )
-        for outcome in decide(node.state, node.options).for_exporters.outcomes
-        if arguments.namespace in (None, (key := outcome.entry.key).namespace)
-        and arguments.pod in (None, key.name, str(key))
-    ]
+    rows = []
+    for outcome in decide(node.state, node.options).for_exporters.outcomes:
+        key = outcome.key
+        in_namespace = arguments.namespace in (None, key.namespace)
+        if in_namespace and arguments.pod in (None, key.name, str(key)):
+            rows.append(_row(outcome, node.topology))
     return _Listing(node.snapshot.name, sorted(rows, key=lambda row: row.key), node.caveats())
+
+
+def _row(outcome: Outcome, topology: Topology) -> _Row:
+    return _Row(
+        outcome.key,
+        outcome.pod.phase if outcome.pod else None,
+        outcome.action,
+        outcome.reason,
+        zones.tally([outcome.listed.holdings] if outcome.listed else [], topology),
+        zones.tally([outcome.pooled, *(held for _, held in outcome.added)], topology),
+        outcome.carrier,
+    )
 
 
 def _document(listing: _Listing) -> Document:
@@ -106,6 +115,7 @@ def _document(listing: _Listing) -> Document:
             "reason": row.reason,
             "listed": output.amounts(row.listed),
             "hidden": output.amounts(row.hidden),
+            "carried_by": row.carrier and str(row.carrier),
         }
         for row in listing.rows
     ]

@@ -2,7 +2,7 @@
 
 import re
 
-from shim.core.model.node import Node, PublishedTopology
+from shim.core.model.node import ALL_PODS, Node, PublishedTopology
 from shim.errors import FormatError
 from shim.formats import documents
 from shim.formats.documents import Camel, Quantities, decode
@@ -108,7 +108,7 @@ def parse_published(data: bytes) -> PublishedTopology:
             for resource in zone.resources or ()
         },
         fingerprint=attributes.get(_FINGERPRINT, annotations.fingerprint),
-        fingerprint_method=attributes.get(_METHOD, "all"),
+        fingerprint_method=attributes.get(_METHOD, ALL_PODS),
         topology_policy=attributes.get(_POLICY, policy),
         topology_scope=attributes.get(_SCOPE, scope),
     )

@@ -117,6 +117,11 @@ class State(Collector):
         yield CounterMetricFamily(
             PREFIX + "drops", "Terminated pods found in List.", self.decisions.dropped_total
         )
+        yield _gauge(
+            "unmatched_seconds",
+            "Time for which List has not had the scheduler's set of pods.",
+            self.decisions.unmatched_seconds,
+        )
         dropped = len(latest.listed_as(Status.TERMINATED)) if latest else 0
         yield _gauge("dropped_pods", "Pods dropped from the latest List.", dropped)
         if latest:

@@ -69,14 +69,16 @@ class Notifier:
         watch: PodWatch,
         timing: Timing,
         *,
-        repeat: bool,
+        for_scheduler: bool,
     ) -> None:
         self.signals = 0
         self._files = files
         self._service = service
         self._watch = watch
         self._timing = timing
-        self._repeats = timing.wake_repeats if repeat else ()
+        self._repeats = timing.wake_repeats if for_scheduler else ()
+        self._for_scheduler = for_scheduler
+        self._settles_at: float | None = None
         self._repeat_at: list[float] = []
         self._pending: set[PodKey] = set()
         self._news = asyncio.Event()
@@ -100,11 +102,23 @@ class Notifier:
         if len(self._pending) < _MAX_PENDING:
             self._pending.add(key)
         self._last_news = monotonic()
+        settles_at = self._watch.last_arrival + self._timing.binding
+        if self._for_scheduler and settles_at > monotonic():
+            self._settles_at = settles_at
         self._news.set()
+
+    def _note_pending_pods(self) -> None:
+        """From now on they are carried, which no event of the watch tells."""
+        for key, pod in self._watch.cache.pods.items():
+            if pod.pending_for_zones:
+                self._note(key)
 
     async def run(self) -> NoReturn:
         while True:
             await self._wait_for_work()
+            if self._settles_at and self._settles_at <= monotonic():
+                self._settles_at = None
+                self._note_pending_pods()
             if self._pending and await self._list_shows_a_change():
                 self._repeat_at = [monotonic() + delay for delay in self._repeats]
             elif self._repeat_at and self._repeat_at[0] <= monotonic():
@@ -116,6 +130,8 @@ class Notifier:
 
     async def _wait_for_work(self) -> None:
         deadlines = self._repeat_at[:1]
+        if self._settles_at:
+            deadlines.append(self._settles_at)
         if self._pending:
             eager = monotonic() - self._last_news < _EAGER_SECONDS
             deadlines.append(monotonic() + (_EAGER_POLL if eager else _PATIENT_POLL))

@@ -31,6 +31,7 @@ from shim.sources.checkpoints import CheckpointCache
 from shim.sources.credentials import Credentials
 from shim.sources.kubelet import CallError, Kubelet
 from shim.sources.podwatch import PodWatch
+from shim.sources.published import FingerprintMethod
 from shim.timing import Timing
 
 log = logging.getLogger(__name__)
@@ -59,14 +60,18 @@ class _Process:
         source = source_for(settings, timeout=timing.checkpoint_reader)
         self.checkpoints = CheckpointCache(source) if source else None
         self.confirmations = Confirmations(api, self.watch, timing)
-        self.decisions = DecisionLog(node=api.node)
+        self.decisions = DecisionLog(node=api.node, patience=timing.unmatched)
+        self.topology = self._read_topology()
         self.upstream = Upstream(kubelet, timing)
         corrector = Corrector(
             watch=self.watch,
             checkpoints=self.checkpoints,
             confirmations=self.confirmations,
             log=self.decisions,
+            method=FingerprintMethod(api, timing),
+            topology=self.topology,
             options=self.options,
+            timing=timing,
         )
         period = 0.0 if self.options.dry_run else timing.kubelet_startup
         gate = StartupGate(self.watch, self.checkpoints, period=period)
@@ -76,7 +81,7 @@ class _Process:
             self.service,
             self.watch,
             timing,
-            repeat=self.options.match_scheduler is not None,
+            for_scheduler=self.options.informer_mode is not None,
         )
         self.handlers = Handlers(self.service, self.upstream, timing)
         # The exporters' socket comes last, so that once it is there, both are.
@@ -176,7 +181,7 @@ class _Process:
     async def _serve_http(self, stack: AsyncExitStack, start: _Start, host: str, port: int) -> None:
         from shim.server import metrics, probes, sampler  # Memory that only --http should cost.
 
-        zones = sampler.ZoneSampler(self.service, self.decisions, self._topology(), self.timing)
+        zones = sampler.ZoneSampler(self.service, self.decisions, self.topology, self.timing)
         state = metrics.State(
             watch=self.watch,
             confirmations=self.confirmations,
@@ -195,11 +200,11 @@ class _Process:
         self.before_serving.append(lambda: zones.read_allocatable(self.timing.confirmation / 2))
         start("the zone sampler", zones.run())
 
-    def _topology(self) -> Topology:
-        """Only metrics need it. Without it they count CPUs under the zone "none"."""
+    def _read_topology(self) -> Topology:
         try:
             return parse_zones(documents.encode(sysfs.read_cpu_lists(self.settings.sysfs)))
-        except (OSError, FormatError):
+        except (OSError, FormatError) as error:
+            log.warning("%s; CPUs have no zone, so NFD may miscount them; pass --sysfs", error)
             return {}
 
 

@@ -20,7 +20,7 @@ from time import monotonic
 from typing import NoReturn
 
 from shim.core.model.cache import PodCache
-from shim.core.model.pods import PodKey
+from shim.core.model.pods import Pod, PodKey
 from shim.formats.watch import Event
 from shim.sources.apiserver import ApiError, ApiServer
 from shim.sources.backoff import Backoff
@@ -37,6 +37,7 @@ class PodWatch:
         self.cache = PodCache()
         self.synced = asyncio.Event()
         self.on_change: Callable[[PodKey], None] = lambda key: None
+        self.last_arrival = -math.inf  # When a pod that takes from zones was bound or admitted.
         self.restarts = Counter(renewed=0, expired=0, failed=0)
         self._api = api
         self._max_staleness = max_staleness
@@ -83,8 +84,11 @@ class PodWatch:
             self._api, self._version, timeout=self._timing.request, known=self.cache.pods
         )
         self._needs_list = False
+        if self.synced.is_set():  # What the first list has happened before our time.
+            for pod in pods.values():
+                self._note_arrival(pod)
         changed = self.cache.replace(pods, monotonic())
-        if not self.synced.is_set():  # Those were rejected before our time.
+        if not self.synced.is_set():
             self.cache.rejections = dict.fromkeys(self.cache.rejections, 0)
         self._set_fresh_until(monotonic() + self._timing.watch_overdue)
         self.synced.set()
@@ -118,9 +122,17 @@ class PodWatch:
         if event.pod and event.type == "DELETED":
             self.cache.delete(event.pod, monotonic())
             self.on_change(event.pod.key)
-        elif event.pod and self.cache.put(event.pod):
-            self.on_change(event.pod.key)
+        elif event.pod:
+            self._note_arrival(event.pod)
+            if self.cache.put(event.pod):
+                self.on_change(event.pod.key)
         self._version = event.version
+
+    def _note_arrival(self, pod: Pod) -> None:
+        if pod.pending_for_zones:
+            known = self.cache.get(pod.key)
+            if not known or (known.uid, known.admitted) != (pod.uid, pod.admitted):
+                self.last_arrival = monotonic()
 
     def _note_success(self, overdue: float) -> None:
         self._backoff.reset()

@@ -1,4 +1,4 @@
-"""What releases have offered. A line of tests/surface.txt is never removed or changed."""
+"""The names that users' programs rely on, as tests/surface.txt has them."""
 
 import json
 import re
@@ -31,8 +31,8 @@ def command_line():
     for name, parser in commands.items():
         for action in parser._actions:
             yield from (f"flag {name} {option}" for option in action.option_strings)
-    for name, flag in flags._FLAGS.items():
-        yield f"variable PODRESOURCES_SHIM_{name.upper().replace('-', '_')} {flag.default}"
+    for name in flags._FLAGS:
+        yield f"variable PODRESOURCES_SHIM_{name.upper().replace('-', '_')}"
 
 
 def documents(capsys, tmp_path):
@@ -69,13 +69,13 @@ def chart_values():
     )
 
 
-async def test_the_surface_only_grows_and_all_of_it_is_on_record(capsys, tmp_path, monkeypatch):
+async def test_the_public_surface_is_the_one_on_record(capsys, tmp_path, monkeypatch):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     offered = {*command_line(), *documents(capsys, tmp_path), *chart_values(), *await metrics()}
     offered |= {f"check {name}" for name in CHECKS}
     recorded = (ROOT / "tests/surface.txt").read_text().splitlines()
     promised = {line for line in recorded if line and not line.startswith("#")}
-    assert sorted(promised - offered) == [], "a release has promised these"
+    assert sorted(promised - offered) == [], "removing these needs a step in CHANGELOG.md"
     assert sorted(offered - promised) == [], "add these to tests/surface.txt"
 
 

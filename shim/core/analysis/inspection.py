@@ -49,7 +49,16 @@ class Inspection:
             and entry.holds_anything
             and str(key) not in snapshot.unconfirmed
         }
-        return NodeState(reply, snapshot.pods, saved, lookups)
+        for key in reply.by_key.keys() - (snapshot.pods or {}).keys():
+            lookups[key] = Lookup("", reply.by_key[key].holdings, None)
+        return NodeState(
+            reply,
+            snapshot.pods,
+            saved,
+            lookups,
+            topology=self.topology,
+            fingerprint_method=snapshot.published.fingerprint_method if snapshot.published else "",
+        )
 
     @cached_property
     def decision(self) -> Decision:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
-from shim.core.corrections import hidden, pod_level, scheduler, split, terminated
+from shim.core.corrections import carrying, hidden, pod_level, scheduler, split, terminated
 from shim.core.corrections.listing import Listing
 from shim.core.corrections.outcome import Action, Outcome, Status
 from shim.core.corrections.scheduler import InformerMode
@@ -42,6 +42,11 @@ class Options:
     def dry_run(self) -> bool:
         return self.terminated is Mode.KEEP
 
+    @property
+    def informer_mode(self) -> InformerMode | None:
+        """None if exporters get the same as everyone else."""
+        return None if self.dry_run else self.match_scheduler
+
 
 @dataclass(frozen=True, eq=False)
 class Decision:
@@ -63,10 +68,21 @@ class Decision:
 
     @cached_property
     def for_exporters(self) -> Listing:
-        mode = self.options.match_scheduler
-        if not mode or self.options.dry_run:
+        mode, state, outcomes = self.options.informer_mode, self.state, self.outcomes
+        if not mode:
             return self.for_holders
-        return Listing(self.state.reply, scheduler.correct(self.outcomes, self.state, mode))
+        if state.knows_phases:
+            outcomes = scheduler.correct(outcomes, state, mode)
+            outcomes = carrying.carry_uncounted(outcomes, state, mode)
+        return Listing(state.reply, outcomes)
+
+    @cached_property
+    def depends_on_fingerprint_method(self) -> bool:
+        """Something has to be carried, and no pod is counted under both methods."""
+        mode = self.options.informer_mode
+        if not mode or not carrying.uncounted_holders(self.outcomes, self.state, mode):
+            return False
+        return not carrying.exclusive_carriers(self.for_exporters.outcomes, mode)
 
 
 def decide(state: NodeState, options: Options) -> Decision:

@@ -19,7 +19,7 @@ class Listing:
 
     @cached_property
     def by_key(self) -> dict[PodKey, Outcome]:
-        return {outcome.entry.key: outcome for outcome in reversed(self.outcomes)}
+        return {outcome.key: outcome for outcome in reversed(self.outcomes)}
 
     def encode(self, reply: Reply | None = None) -> bytes:
         """Apply this to the reply that it was made for, or to an equal one."""

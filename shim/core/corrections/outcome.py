@@ -4,7 +4,7 @@ from enum import Enum, StrEnum
 from typing import NamedTuple
 
 from shim.core.model.holdings import NOTHING, Containers, Holdings
-from shim.core.model.pods import Pod
+from shim.core.model.pods import Pod, PodKey
 from shim.core.model.reply import Entry
 
 
@@ -33,6 +33,8 @@ class Action(StrEnum):
     RECOUNT = "recount"
     INSERT = "insert"
     MARK = "mark"
+    CARRY = "carry"
+    CARRIED = "carried"
 
 
 class Outcome(NamedTuple):
@@ -43,12 +45,17 @@ class Outcome(NamedTuple):
     changes: tuple[tuple[Action, str], ...] = ()
     added: Containers = ()  # Containers that the kubelet does not list, by name.
     pooled: Holdings = NOTHING  # What the pod holds as a whole and no container listed.
+    carrier: PodKey | None = None  # The pod under which the exporters' List has what this holds.
 
     @property
     def entry(self) -> Entry:
         entry = self.listed or self.served
         assert entry
         return entry
+
+    @property
+    def key(self) -> PodKey:
+        return self.pod.key if self.pod else self.entry.key
 
     @property
     def action(self) -> Action:
@@ -67,6 +74,9 @@ class Outcome(NamedTuple):
         added: Containers = (),
         pooled: Holdings | None = None,
     ) -> "Outcome":
-        changes = (*self.changes, (action, reason))
-        added, pooled = self.added + added, pooled or self.pooled
-        return Outcome(self.listed, served, self.pod, self.status, changes, added, pooled)
+        return self._replace(
+            served=served,
+            changes=(*self.changes, (action, reason)),
+            added=self.added + added,
+            pooled=pooled or self.pooled,
+        )

@@ -4,6 +4,9 @@ With its cache on, that plugin takes an exporter's figures only when the exporte
 pod names equals its own. Under the `all` method an exporter counts each entry, and under
 `with-exclusive-resources` each that has something in a zone. Nothing here changes a zone's figures:
 what is inserted holds nothing, and what holds anything stays.
+
+A mismatch has its use too. The plugin never counts a Pending pod, and on a match it forgets every
+pod that it has just bound. So such a pod is listed from its binding on, to keep the two apart.
 """
 
 from enum import StrEnum
@@ -20,6 +23,7 @@ from shim.core.model.units import is_extended, is_memory
 
 _LEFT_OUT = Action.DROP, "it holds nothing, and the scheduler does not count it"
 _MARKED = Action.MARK, "the scheduler takes it for exclusive, so it gets a block of size 0"
+_JUST_BOUND = Action.INSERT, "just bound, so the scheduler must not take these figures yet"
 _EMPTIED = Action.EMPTY, "terminated, but the scheduler counts it"
 _INSERTED = Action.INSERT, "terminated and not listed, but the scheduler counts it"
 _CHANGES = {  # By whether the kubelet lists a terminated pod, and whether it is exclusive.
@@ -53,23 +57,29 @@ def is_exclusive_to_scheduler(pod: Pod) -> bool:
 
 
 def correct(outcomes: list[Outcome], state: NodeState, mode: InformerMode) -> list[Outcome]:
-    if state.pods is None or state.is_another_node:
-        return outcomes
     zone = min(state.checkpoints.groups, default=0) if state.checkpoints else 0
-    # Never a pod that may be live: it would seem to hold nothing, under a matching fingerprint.
-    unlisted = [
-        _holding_nothing(None, pod, zone)
-        for key, pod in state.pods.items()
-        if key not in state.reply.by_key and pod.terminated and is_counted(pod, mode)
-    ]
-    return [_match(outcome, mode, zone) for outcome in outcomes] + unlisted
+    result = [_match(outcome, state, mode, zone) for outcome in outcomes]
+    for key, pod in (state.pods or {}).items():
+        if key in state.reply.by_key:
+            continue
+        # Never a counted pod that may be live: it would seem to hold nothing, and be believed.
+        if pod.terminated and is_counted(pod, mode):
+            result.append(_holding_nothing(None, pod, zone))
+        elif _is_arriving(pod, state):
+            placeholder = _empty_entry(pod, _spec_names(pod), zone)
+            result.append(Outcome(None, placeholder, pod, Status.LIVE, (_JUST_BOUND,)))
+    return result
 
 
-def _match(outcome: Outcome, mode: InformerMode, zone: int) -> Outcome:
+def _is_arriving(pod: Pod, state: NodeState) -> bool:
+    return state.just_bound and pod.pending_for_zones
+
+
+def _match(outcome: Outcome, state: NodeState, mode: InformerMode, zone: int) -> Outcome:
     pod, served = outcome.pod, outcome.served
     if outcome.status is Status.LISTED_TWICE or (pod and pod.phase == "Unknown"):
         return outcome
-    if not pod or not is_counted(pod, mode):
+    if not pod or not (is_counted(pod, mode) or _is_arriving(pod, state)):
         if not served or served.holds_anything:
             return outcome
         return outcome._replace(served=None, changes=(_LEFT_OUT,))
@@ -81,16 +91,20 @@ def _match(outcome: Outcome, mode: InformerMode, zone: int) -> Outcome:
 
 
 def _holding_nothing(listed: Entry | None, pod: Pod, zone: int) -> Outcome:
-    """There can be tens of thousands of these in each reply, so they are made from shared parts."""
     exclusive = is_exclusive_to_scheduler(pod)
-    names = (
-        listed.container_names
-        if listed
-        else tuple([c.name for c in pod.spec.containers if c.role != "init"])
-    )
-    name = v1.PodResources(name=pod.key.name, namespace=pod.key.namespace).SerializeToString()
-    served = Entry(name + _empty_containers(names, zone if exclusive else None), pod.key)
+    names = listed.container_names if listed else _spec_names(pod)
+    served = _empty_entry(pod, names, zone if exclusive else None)
     return Outcome(listed, served, pod, Status.TERMINATED, _CHANGES[bool(listed), exclusive])
+
+
+def _spec_names(pod: Pod) -> tuple[str, ...]:
+    return tuple([each.name for each in pod.spec.containers if each.role != "init"])
+
+
+def _empty_entry(pod: Pod, names: tuple[str, ...], marked_zone: int | None) -> Entry:
+    """There can be tens of thousands of these in each reply, so they are made from shared parts."""
+    name = v1.PodResources(name=pod.key.name, namespace=pod.key.namespace).SerializeToString()
+    return Entry(name + _empty_containers(names, marked_zone), pod.key)
 
 
 @lru_cache(maxsize=64)

@@ -36,6 +36,9 @@ class PodCache:
             self._copy = self._pods.copy()
         return self._copy
 
+    def get(self, key: PodKey) -> Pod | None:
+        return self._pods.get(key)
+
     def put(self, pod: Pod) -> bool:
         """Return whether this is news."""
         if (known := self._pods.get(pod.key)) == pod:

@@ -76,6 +76,13 @@ def with_pod_level(containers: Holdings, pod_level: Holdings) -> Holdings:
     return containers._replace(cpus=cpus, memory=pod_level.memory + others)
 
 
+def cpus_as_devices(held: Holdings, zone_of_cpu: Mapping[int, int]) -> Holdings:
+    """Both exporters take a device named `cpu` for a CPU, whichever pod lists it."""
+    placed = [Device("cpu", str(c), (zone_of_cpu[c],)) for c in held.cpus if c in zone_of_cpu]
+    others = tuple(cpu for cpu in held.cpus if cpu not in zone_of_cpu)
+    return held._replace(cpus=others, devices=(*placed, *held.devices))
+
+
 def from_message(message: v1.ContainerResources | v1.AllocatableResourcesResponse) -> Holdings:
     devices = [
         Device(group.resource_name, device_id, _zones(group.topology))
@@ -99,11 +106,15 @@ def as_container(name: str, held: Holdings) -> v1.ContainerResources:
     return v1.ContainerResources(
         name=name,
         cpu_ids=held.cpus,
-        devices=[
-            v1.ContainerDevices(resource_name=resource, device_ids=[id_], topology=_topology(zones))
-            for resource, id_, zones in held.devices
-        ],
+        devices=map(device_as_message, held.devices),
         memory=map(block_as_message, held.memory),
+        dynamic_resources=map(v1.DynamicResource.FromString, held.claims),
+    )
+
+
+def device_as_message(device: Device) -> v1.ContainerDevices:
+    return v1.ContainerDevices(
+        resource_name=device.resource, device_ids=[device.id], topology=_topology(device.zones)
     )
 
 

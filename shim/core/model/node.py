@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from shim.core.model.pods import Resources
 
+# An exporter's two methods of choosing the pods of its fingerprint.
+ALL_PODS, EXCLUSIVE_PODS = "all", "with-exclusive-resources"
+
 
 class Node(NamedTuple):
     name: str

@@ -10,6 +10,8 @@ from decimal import Decimal
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
+from shim.core.model.units import is_extended
+
 MIRROR = "kubernetes.io/config.mirror"
 CONFIG_HASH = "kubernetes.io/config.hash"
 # The reasons of the kubelet's resource managers, then those of its check of the node's totals.
@@ -114,6 +116,13 @@ class Pod:
     def guaranteed(self) -> bool:
         """A rejected pod's status has no class."""
         return self.qos_class == "Guaranteed" if self.qos_class else self.spec.guaranteed
+
+    @property
+    def pending_for_zones(self) -> bool:
+        """Pending, and of a kind whose admission takes something from a zone."""
+        if self.phase != "Pending":
+            return False
+        return self.guaranteed or any(map(is_extended, self.spec.resource_names))
 
     @property
     def mirror(self) -> bool:

@@ -8,6 +8,7 @@ from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.holdings import Holdings
 from shim.core.model.pods import Pod, PodKey, Pods
 from shim.core.model.reply import Reply
+from shim.core.model.topology import Topology
 
 
 class Lookup(NamedTuple):
@@ -26,9 +27,16 @@ class NodeState:
     pods: Pods | None = None  # None while phases are not known.
     checkpoints: Checkpoints | None = None  # None if they are not being read.
     lookups: Mapping[PodKey, Lookup] = field(default_factory=dict)
+    just_bound: bool = False  # A pod that takes from zones was bound or admitted moments ago.
+    topology: Topology = field(default_factory=dict)
+    fingerprint_method: str = ""  # As the exporter has published it, if that is known.
 
     @property
     def is_another_node(self) -> bool:
         """The API server has none of the kubelet's pods: the node's name is probably wrong."""
         listed = self.reply.by_key
         return self.pods is not None and bool(listed) and not any(k in self.pods for k in listed)
+
+    @property
+    def knows_phases(self) -> bool:
+        return self.pods is not None and not self.is_another_node

@@ -1,0 +1,27 @@
+"""The fingerprint method that this node's exporter has published."""
+
+import math
+from contextlib import suppress
+from time import monotonic
+
+from shim.errors import FormatError
+from shim.formats.node import parse_published
+from shim.sources.apiserver import ApiError, ApiServer
+from shim.timing import Timing
+
+
+class FingerprintMethod:
+    def __init__(self, api: ApiServer, timing: Timing) -> None:
+        self.value = ""  # Not known.
+        self._api = api
+        self._timing = timing
+        self._asked_at = -math.inf
+
+    async def refresh(self) -> None:
+        """Ask now and then. Without an answer, the last one stands."""
+        if monotonic() < self._asked_at + self._timing.sample:
+            return
+        self._asked_at = monotonic()
+        with suppress(ApiError, FormatError):
+            data = await self._api.get_published_topology(timeout=self._timing.confirmation)
+            self.value = parse_published(data).fingerprint_method
