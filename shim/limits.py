@@ -3,6 +3,7 @@
 MIB = 2**20
 
 REPLY_BYTES = 20 * MIB  # Exporters accept 16 MiB.
+DECODED_ALLOCATABLE_BYTES = 2 * MIB  # A larger one is passed on, and not kept.
 REQUEST_BYTES = 2**14  # The largest real one has two names.
 PODS = 52_000
 POD_LIST_PAGE_BYTES = 24 * MIB

@@ -40,6 +40,10 @@ class Settings(NamedTuple):
         return self.listen.parent / "holders" / self.listen.name
 
     @property
+    def known_devices_file(self) -> Path:
+        return self.listen.with_name(f".{self.listen.name}.devices")
+
+    @property
     def kubelet_root(self) -> Path | None:
         """The kubelet's root, as given or as the place of its socket betrays it."""
         if self.kubelet_dir or self.kubelet_socket.parent.name != "pod-resources":

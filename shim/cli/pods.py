@@ -19,11 +19,10 @@ from shim.formats.documents import Document
 
 _NAME_WIDTH = 28
 _STYLES = {
+    **dict.fromkeys(Action, "cyan"),
     **dict.fromkeys((Action.DROP, Action.EMPTY), "yellow"),
     **dict.fromkeys((Action.ADD, Action.RECOUNT), "red"),
-    **dict.fromkeys(
-        (Action.SPLIT, Action.INSERT, Action.MARK, Action.CARRY, Action.CARRIED), "cyan"
-    ),
+    Action.KEEP: "",
 }
 
 
@@ -135,7 +134,7 @@ def _table(rows: list[_Row]) -> Table:
     )
     for row in rows:
         details = [
-            output.plain(f"{row.action}: {row.reason}", _STYLES.get(row.action, "")),
+            output.plain(f"{row.action}: {row.reason}", _STYLES[row.action]),
             *(output.plain(line, "dim") for line in zones.describe(row.listed)),
             *(output.plain(f"+ {line}", "red") for line in zones.describe(row.hidden)),
         ]

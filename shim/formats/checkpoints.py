@@ -122,6 +122,7 @@ def _parse_cpu(data: bytes) -> Checkpoints:
         containers=containers,
         pod_level={uid: cpus(pod.cpu_set) for uid, pod in (state.pod_entries or {}).items()},
         shared_cpus=frozenset(shared) if state.default_cpu_set else None,
+        aligns={"cpu": state.policy_name != "none"},
     )
 
 
@@ -140,6 +141,7 @@ def _parse_memory(data: bytes) -> Checkpoints:
             for resource, table in (found.memory_map or {}).items()
         },
         groups={zone: _zones(found.cells) for zone, found in zones.items() if found.cells},
+        aligns={"memory": state.policy_name != "None"},
     )
 
 

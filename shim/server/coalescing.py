@@ -6,14 +6,14 @@ Calls overlap, so one that hangs holds up no later one, and a call outlives its 
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from time import monotonic
 from typing import Any, TypeVar
 
 from shim import limits
 
 T = TypeVar("T")
-_Key = tuple[str, bytes]
+_Key = tuple[str, Hashable]
 
 _LARGE_REPLY = limits.MIB  # Past this, overlapping calls would hold too much at once.
 _PATIENCE_FOR_LARGE = 4.0
@@ -30,7 +30,9 @@ class Coalescer:
         self._tasks: set[asyncio.Task[None]] = set()
         self._large_call: asyncio.Task[Any] | None = None
 
-    def share(self, method: str, request: bytes, work: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+    def share(
+        self, method: str, request: Hashable, work: Callable[[], Awaitable[T]]
+    ) -> Awaitable[T]:
         key = (method, request)
         waiter: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         if key not in self._waiters:

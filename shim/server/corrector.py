@@ -1,7 +1,7 @@
 """Gathers the state of the node around a reply, and has it decided.
 
-The order matters: the kubelet's reply, then the checkpoints, then the GETs, and last the pods once
-more. Each input is newer than the reply that it is held against.
+The order matters: the kubelet's reply, the checkpoints, allocatable, the GETs, and last the pods
+once more. Each input is newer than the reply that it is held against.
 """
 
 from time import monotonic
@@ -11,6 +11,7 @@ from shim.core.corrections.outcome import Status
 from shim.core.model.reply import Reply
 from shim.core.model.state import NodeState
 from shim.core.model.topology import Topology
+from shim.server.allocatable import AllocatableCache, KnownDevices
 from shim.server.confirmations import Confirmations
 from shim.server.decision_log import DecisionLog
 from shim.sources.checkpoints import CheckpointCache
@@ -28,6 +29,8 @@ class Corrector:
         checkpoints: CheckpointCache | None,
         confirmations: Confirmations,
         log: DecisionLog,
+        allocatable: AllocatableCache,
+        devices: KnownDevices,
         method: FingerprintMethod,
         topology: Topology,
         options: Options,
@@ -37,6 +40,8 @@ class Corrector:
         self._checkpoints = checkpoints
         self._confirmations = confirmations
         self._log = log
+        self._allocatable = allocatable
+        self._devices = devices
         self._method = method
         self._topology = topology
         self._options = options
@@ -48,17 +53,20 @@ class Corrector:
         """The decision may be one that was made for an earlier, equal reply."""
         received = monotonic()
         current = await self._checkpoints.read() if self._checkpoints else None
+        saved = current.checkpoints if current else None
+        allocatable = await self._allocatable.read(connection, saved)
         epoch = await self._confirmations.epoch(connection, current)
 
         def gather() -> NodeState:
             pods = self._watch.cache.pods if self._watch.usable else None
-            saved = current.checkpoints if current else None
             return NodeState(
                 reply,
                 pods,
                 saved,
                 epoch.lookups.copy(),
                 just_bound=received < self._watch.last_arrival + self._timing.binding,
+                allocatable=allocatable,
+                known_devices=self._devices.value,
                 topology=self._topology,
                 fingerprint_method=self._method.value,
             )
@@ -77,6 +85,8 @@ class Corrector:
             await self._method.refresh()
             if self._method.value != decision.state.fingerprint_method:
                 decision = decide(gather(), self._options)
+        if self._options.informer_mode:
+            self._devices.update(decision.known_devices)
         self._watch.cache.sweep(decision.state.reply.by_key, monotonic())
         self._log.record(decision, pods_are_fresh=self._watch.fresh)
         return decision

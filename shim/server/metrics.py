@@ -125,8 +125,8 @@ class State(Collector):
         dropped = len(latest.listed_as(Status.TERMINATED)) if latest else 0
         yield _gauge("dropped_pods", "Pods dropped from the latest List.", dropped)
         if latest:
-            freed = zones.given_back(latest, self.sampler.topology)
-            added = zones.added(latest, self.sampler.topology)
+            freed = zones.given_back(latest, latest.state.topology)
+            added = zones.added(latest, latest.state.topology)
             yield from _by_zone("freed", "given back by dropping pods from the latest List", freed)
             yield from _by_zone("added", "added to the latest List, which hid them", added)
 

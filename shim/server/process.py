@@ -13,6 +13,7 @@ from shim.core.model.topology import Topology
 from shim.errors import FaultError, FormatError
 from shim.formats import documents
 from shim.formats.topology import parse_zones
+from shim.server.allocatable import AllocatableCache, KnownDevices
 from shim.server.confirmations import Confirmations
 from shim.server.corrector import Corrector
 from shim.server.decision_log import DecisionLog
@@ -61,21 +62,30 @@ class _Process:
         self.checkpoints = CheckpointCache(source) if source else None
         self.confirmations = Confirmations(api, self.watch, timing)
         self.decisions = DecisionLog(node=api.node, patience=timing.unmatched)
-        self.topology = self._read_topology()
         self.upstream = Upstream(kubelet, timing)
+        allocatable = AllocatableCache(self.upstream, timing)
         corrector = Corrector(
             watch=self.watch,
             checkpoints=self.checkpoints,
             confirmations=self.confirmations,
             log=self.decisions,
+            allocatable=allocatable,
+            devices=KnownDevices(settings.known_devices_file),
             method=FingerprintMethod(api, timing),
-            topology=self.topology,
+            topology=self._read_topology(),
             options=self.options,
             timing=timing,
         )
         period = 0.0 if self.options.dry_run else timing.kubelet_startup
         gate = StartupGate(self.watch, self.checkpoints, period=period)
-        self.service = PodResourcesService(self.upstream, gate, corrector, self.options)
+        self.service = PodResourcesService(
+            upstream=self.upstream,
+            gate=gate,
+            corrector=corrector,
+            allocatable_cache=allocatable,
+            options=self.options,
+            hugepages=sysfs.read_hugepage_resources(settings.sysfs),
+        )
         self.notifier = Notifier(
             notify_files(settings),
             self.service,
@@ -94,7 +104,6 @@ class _Process:
             )
             for audience, path in paths.items()
         ]
-        self.before_serving: list[Callable[[], Coroutine[None, None, None]]] = []
 
     async def run(self, stop: asyncio.Event) -> None:
         """Things end in reverse, so the watch still runs while the last calls are answered."""
@@ -141,8 +150,6 @@ class _Process:
             await asyncio.sleep(self.timing.socket_check)
         if not self.watch.synced.is_set():
             self.watch.report_unusable("did not arrive within --sync-timeout")
-        for step in self.before_serving:
-            await step()
         self.notifier.start_watching()
         for listener in self.listeners:
             await listener.publish()
@@ -181,7 +188,7 @@ class _Process:
     async def _serve_http(self, stack: AsyncExitStack, start: _Start, host: str, port: int) -> None:
         from shim.server import metrics, probes, sampler  # Memory that only --http should cost.
 
-        zones = sampler.ZoneSampler(self.service, self.decisions, self.topology, self.timing)
+        zones = sampler.ZoneSampler(self.service, self.decisions, self.timing)
         state = metrics.State(
             watch=self.watch,
             confirmations=self.confirmations,
@@ -197,7 +204,6 @@ class _Process:
         await stack.enter_async_context(
             probes.serve_http((host, port), self._is_ready, recorder.registry, self.timing)
         )
-        self.before_serving.append(lambda: zones.read_allocatable(self.timing.confirmation / 2))
         start("the zone sampler", zones.run())
 
     def _read_topology(self) -> Topology:

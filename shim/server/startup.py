@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Sequence
 
+from shim.api import v1_pb2 as v1
 from shim.core.corrections import startup
+from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.reply import Reply
 from shim.core.model.units import first_few
 from shim.formats.replies import parse_allocatable
@@ -31,11 +33,23 @@ class StartupGate:
 
     async def check_allocatable(self, data: bytes, connection: Connection) -> bytes:
         """An exporter that asks once would keep an answer without devices for good."""
+        reply = parse_allocatable(data)
         if connection.kubelet_age < self._period and self._checkpoints:
             saved = (await self._checkpoints.read()).checkpoints
-            absent = startup.unregistered_resources(parse_allocatable(data), saved)
-            self._wait_for(absent, "device resources", connection)
+            self._wait_for(startup.unregistered_resources(reply, saved), "resources", connection)
         return data
+
+    def check_policies(
+        self, reply: v1.AllocatableResourcesResponse, saved: Checkpoints | None
+    ) -> None:
+        """Nor may it keep one that lacks CPUs or memory only because the reader is late."""
+        if saved and self._checkpoints and self._checkpoints.source.away:
+            undecided = {"cpu", "memory"} - startup.offered_resources(reply) - saved.aligns.keys()
+            if undecided:
+                raise StartingError(
+                    "the checkpoint reader does not answer, so it is not known whether the kubelet"
+                    f" aligns {' or '.join(sorted(undecided))}; try again"
+                )
 
     def _wait_for(self, absent: Sequence[object], what: str, connection: Connection) -> None:
         if not absent:

@@ -36,7 +36,7 @@ class Upstream:
         deadline: float,
         process: Callable[[bytes, Connection], Awaitable[T]],
     ) -> T:
-        """Callers share `process` too. The deadline is on the monotonic clock."""
+        """Callers with the same `process` share it. The deadline is on the monotonic clock."""
 
         async def work() -> T:
             data, connection = await self.kubelet.call(method, request, timeout=self._timing.call)
@@ -52,7 +52,7 @@ class Upstream:
             async with asyncio.timeout_at(deadline):
                 while True:
                     try:
-                        return await self.coalescer.share(method, request, work)
+                        return await self.coalescer.share(method, (request, process), work)
                     except CallError as error:
                         if not (error.rate_limited or isinstance(error, StartingError)):
                             raise

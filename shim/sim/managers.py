@@ -63,6 +63,7 @@ class Managers:
         self.devices = {z: [f"vf{4 * z + n}" for n in range(4)] for z in ZONES}
         self.capacity = {"memory": memory_per_zone, HUGEPAGES: 128 * MI}
         self.reserved = {z: dict.fromkeys(self.capacity, 0) for z in ZONES}
+        self.unhealthy: set[str] = set()
         self.pods: list[Pod] = []  # Dead ones too, until the next admission.
 
     def admit(self, pod: Pod, *, reuse: bool = True) -> None:
@@ -98,7 +99,7 @@ class Managers:
 
     def free_devices(self, zone: int) -> list[str]:
         held = {id_ for pod in self.pods for grant in pod.grants.values() for id_ in grant.devices}
-        return [id_ for id_ in self.devices[zone] if id_ not in held]
+        return [id_ for id_ in self.devices[zone] if id_ not in held | self.unhealthy]
 
     def free(self, zone: int) -> dict[str, int]:
         memory = {name: size - self.reserved[zone][name] for name, size in self.capacity.items()}

@@ -76,6 +76,11 @@ class Node:
         del self.listed[pod.namespace, pod.name]
         self.api.delete(pod.namespace, pod.name)
 
+    def set_unhealthy(self, *ids: str) -> None:
+        self.managers.unhealthy = set(ids)
+        self.kubelet.allocatable = render.allocatable(self.managers).SerializeToString()
+        self.write_checkpoints()
+
     def listing(self) -> bytes:
         pods = [pod for pod in self.listed.values() if self.lists_terminated or not pod.ended]
         random.shuffle(pods)
@@ -101,6 +106,7 @@ async def simulate(managers: Managers | None = None) -> AsyncIterator[Node]:
         for zone, cpus in node.managers.cpus.items():
             cpulist = node.directory / f"sys/devices/system/node/node{zone}/cpulist"
             _replace(cpulist, f"{cpus[0]}-{cpus[-1]}\n".encode())
+            (cpulist.parent / "hugepages/hugepages-2048kB").mkdir(parents=True)
             for cpu in cpus:
                 topology = node.directory / f"sys/devices/system/cpu/cpu{cpu}/topology"
                 _replace(topology / "thread_siblings_list", f"{cpu & ~1}-{cpu | 1}\n".encode())

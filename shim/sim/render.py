@@ -35,7 +35,7 @@ def as_v1alpha1(reply: v1.ListPodResourcesResponse) -> v1alpha1.ListPodResources
 def allocatable(managers: Managers) -> v1.AllocatableResourcesResponse:
     return v1.AllocatableResourcesResponse(
         cpu_ids=[cpu for zone in ZONES for cpu in managers.cpus[zone] if cpu],
-        devices=[_device(managers, id_) for zone in ZONES for id_ in managers.devices[zone]],
+        devices=[_device(managers, id_) for id_ in _healthy(managers)],
         memory=[_block(name, size, [z]) for z in ZONES for name, size in managers.capacity.items()],
     )
 
@@ -72,7 +72,7 @@ def checkpoints(managers: Managers) -> dict[str, bytes]:
         for zone, sizes in managers.reserved.items()
     }
     shared = ",".join(str(cpu) for cpu in [0, *(c for z in ZONES for c in managers.free_cpus(z))])
-    registered = {DEVICE: [id_ for zone in ZONES for id_ in managers.devices[zone]]}
+    registered = {DEVICE: _healthy(managers)}
     files = {
         "cpu_manager_state": {"policyName": "static", "defaultCpuSet": shared, "entries": cpus},
         "memory_manager_state": {
@@ -132,6 +132,11 @@ def _status(pod: Pod, container: Container) -> Document:
     else:
         state = "terminated" if pod.ended or container.role == "init" else "running"
     return {"name": container.name, "state": {state: {}}}
+
+
+def _healthy(managers: Managers) -> list[str]:
+    ids = [id_ for zone in ZONES for id_ in managers.devices[zone]]
+    return [id_ for id_ in ids if id_ not in managers.unhealthy]
 
 
 def _device(managers: Managers, id_: str) -> v1.ContainerDevices:

@@ -1,6 +1,8 @@
-"""Which NUMA zone, core and socket each CPU is in."""
+"""Which NUMA zone, core and socket each CPU is in, and which huge pages there are."""
 
 from pathlib import Path
+
+from shim.core.model.units import format_bytes
 
 
 def read_cpu_lists(sysfs: Path) -> dict[str, str]:
@@ -26,3 +28,10 @@ def read_cpu_layout(sysfs: Path) -> dict[str, list[str]]:
     if not layout["cores"]:
         raise FileNotFoundError(f"{cpus} lists no cores")
     return layout
+
+
+def read_hugepage_resources(sysfs: Path) -> list[str]:
+    """The sizes of huge page that the machine supports, as Kubernetes names them."""
+    names = (path.name for path in sysfs.glob("devices/system/node/node*/hugepages/hugepages-*kB"))
+    sizes = {int(name.removeprefix("hugepages-").removesuffix("kB")) * 1024 for name in names}
+    return [f"hugepages-{format_bytes(size)}" for size in sorted(sizes)]

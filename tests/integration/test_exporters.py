@@ -5,10 +5,14 @@ import json
 
 import pytest
 
+from shim import api
+from shim.api import v1_pb2 as v1
 from shim.sim import render
+from shim.sim.managers import DEVICE, HUGEPAGES, MI, Container, Pod
 from shim.sim.node import NAME
 from tests import exporter
-from tests.harness import arguments, command, eventually, pod, quick, running
+from tests.harness import arguments, command, eventually, failure, pod, quick, running
+from tests.unit.nodes import listing
 
 
 @pytest.fixture
@@ -68,3 +72,100 @@ async def test_the_published_method_decides_whether_an_ordinary_pod_may_carry(em
         await eventually(lambda: shim.metric("unmatched_seconds"))
         publish_method(node, "all")
         await eventually(shim.exporters.names, ["agent"])
+
+
+async def test_a_device_that_fails_is_not_free_even_after_the_shim_restarts(node, flags):
+    node.run(Pod("user", (Container(devices=1),)))
+    async with running(flags) as shim:
+        offer = await shim.exporters.allocatable()
+        for unhealthy, left in ((["vf3"], 2), (["vf0"], 3), (["vf0", "vf2", "vf3"], 1)):
+            node.set_unhealthy(*unhealthy)
+            assert (await free(shim, offer))[0][DEVICE] == left
+            assert (await free(shim))[0][DEVICE] == left
+        assert await shim.call(api.ALLOCATABLE) == node.kubelet.allocatable
+        assert not (await shim.get("web")).containers[0].devices
+    async with running(flags) as shim:
+        assert (await free(shim, offer))[0][DEVICE] == 1
+        offer = await shim.exporters.allocatable()
+        node.set_unhealthy()
+        assert (await free(shim, offer))[0][DEVICE] == 3
+
+
+@pytest.mark.parametrize(("method", "left"), [("all", 3), ("with-exclusive-resources", 4), ("", 4)])
+async def test_what_is_withheld_never_adds_a_pod_to_a_fingerprint(empty_node, method, left):
+    node = empty_node
+    node.run(pod("agent", memory=0))
+    if method:
+        publish_method(node, method)
+    async with running(node.flags, kubelet_dir=node.root, match_scheduler="dedicated") as shim:
+        node.set_unhealthy("vf0")
+        assert (await free(shim))[0][DEVICE] == left
+
+
+async def test_nfd_charges_a_device_to_both_of_its_zones(node, flags):
+    def groups(*ids):
+        return [
+            {"resource_name": DEVICE, "device_ids": [id_], "topology": {"nodes": [{"ID": zone}]}}
+            for id_ in ids
+            for zone in (0, 1)
+        ]
+
+    offered = render.allocatable(node.managers)
+    offered.MergeFrom(v1.AllocatableResourcesResponse(devices=groups("wide-a", "wide-b")))
+    node.kubelet.allocatable = offered.SerializeToString()
+    web = render.entry(node.managers, node.web)
+    web.containers[0].MergeFrom(v1.ContainerResources(devices=groups("wide-a")))
+    node.kubelet.listing = lambda: listing(web)
+    objects = [render.pod_object(each, NAME) for each in (node.web, node.job)]
+    async with running(flags) as shim:
+        replies = await shim.exporters.allocatable(), await shim.exporters.pods()
+    by_nfd = exporter.free_by_nfd(*replies, node.managers.cpus, objects)
+    assert [zone[DEVICE] for zone in by_nfd.values()] == [5, 5]
+    assert exporter.free(*replies, node.managers.cpus) == by_nfd
+
+
+def turn_off(node, *, policy_too=True):
+    offered = v1.AllocatableResourcesResponse.FromString(node.kubelet.allocatable)
+    node.kubelet.allocatable = v1.AllocatableResourcesResponse(
+        devices=offered.devices
+    ).SerializeToString()
+    node.kubelet.listing = lambda: listing({"namespace": "default", "name": "web"})
+    if policy_too:
+        (node.root / "cpu_manager_state").write_text('{"policyName":"none","defaultCpuSet":""}')
+        (node.root / "memory_manager_state").write_text('{"policyName":"None","machineState":{}}')
+
+
+async def test_what_the_kubelet_does_not_align_is_plentiful_in_every_zone(node, flags):
+    turn_off(node)
+    async with running(flags) as shim:
+        zones = await free(shim)
+        assert await shim.call(api.ALLOCATABLE) == node.kubelet.allocatable
+    for zone in (0, 1):
+        assert zones[zone]["cpu"] >= 10 * 16
+        assert zones[zone]["memory"] == zones[zone][HUGEPAGES] > 1000 * 4096 * MI
+        assert zones[zone][DEVICE] == 4
+
+
+async def test_an_empty_reply_alone_does_not_show_that(node, flags):
+    turn_off(node, policy_too=False)
+    async with running(flags) as shim:
+        assert (await failure(shim.exporters.call(api.ALLOCATABLE, timeout=1)))[0] == "UNAVAILABLE"
+    async with running(flags, quick(kubelet_startup=0)) as shim:
+        assert await free(shim) == {0: {DEVICE: 4}, 1: {DEVICE: 4}}
+
+
+async def test_an_exporter_waits_for_the_policies_while_the_reader_is_away(node):
+    turn_off(node)
+    away = {"checkpoint_socket": node.directory / "away", "sync_timeout": "0s"}
+    async with running(node.flags, match_scheduler="dedicated", **away) as shim:
+        code, text = await failure(shim.exporters.allocatable())
+    assert (code, "aligns cpu or memory" in text) == ("UNAVAILABLE", True)
+
+
+async def test_doctor_finds_an_exporter_that_has_not_seen_that(node, flags):
+    turn_off(node)
+    policy = {"name": "topologyManagerPolicy", "value": "single-numa-node"}
+    zones = [{"name": "node-0", "resources": [{"name": DEVICE, "available": "4"}]}]
+    node.api.topologies = {NAME: {"zones": zones, "attributes": [policy]}}
+    report = json.loads((await command("doctor", "-ojson", *arguments(flags)))[1])
+    assert "No published zone has cpu or memory." in [f["summary"] for f in report["findings"]]

@@ -114,7 +114,7 @@ async def test_allocatable_waits_for_the_device_plugins_of_a_new_kubelet(node, l
         node.kubelet.allocatable = without.SerializeToString()
         await restart_listing(node, node.web)
         code, text = await failure(shim.call(api.ALLOCATABLE, timeout=1))
-        assert (code, "1 of its device resources" in text) == ("UNAVAILABLE", True)
+        assert (code, "1 of its resources" in text) == ("UNAVAILABLE", True)
         assert logged("these device resources: example.com/vf") == 1
         patient = asyncio.ensure_future(shim.call(api.ALLOCATABLE))
         await asyncio.sleep(0.1)

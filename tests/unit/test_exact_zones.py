@@ -1,16 +1,21 @@
 """The measure of the project, on generated nodes."""
 
 import json
+from dataclasses import replace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shim.api import v1_pb2 as v1
+from shim.core.corrections import allocatable
+from shim.core.corrections.decision import Options, decide
+from shim.core.corrections.scheduler import InformerMode
 from shim.core.corrections.terminated import Mode
+from shim.core.model import holdings
 from shim.sim import render
 from shim.sim.managers import MI, ZONES, Container, Managers, Pod
 from tests import exporter
-from tests.unit.nodes import corrected, listing, managers, served
+from tests.unit.nodes import corrected, inspect, listing, managers, served
 
 ANY_ZONES = ((0,), (1,), (0, 1), (0, 1))
 
@@ -107,3 +112,62 @@ def test_a_checkpoint_that_is_a_step_behind_adds_no_id_of_another_pod():
     assert added() == (2, 3, 4)
     pod.grants["init"].cpus.append(5)
     assert added() == (2, 3, 4, 5)
+
+
+def exporters_decision(node, objects, known_devices, mode, lists_terminated):
+    listed = [render.entry(node, pod) for pod in node.listed if lists_terminated or not pod.ended]
+    state = replace(
+        inspect(listing(*listed), objects, render.checkpoints(node)).state,
+        allocatable=holdings.from_message(render.allocatable(node)),
+        known_devices=known_devices,
+        topology={cpu: zone for zone in ZONES for cpu in node.cpus[zone]},
+        fingerprint_method="all",
+    )
+    return decide(state, Options(split_memory=True, match_scheduler=mode))
+
+
+UNHEALTHY = st.sets(st.sampled_from([f"vf{number}" for number in range(8)]), max_size=4)
+
+
+@settings(max_examples=300)
+@given(
+    managers(ANY_ZONES),
+    st.sampled_from(InformerMode),
+    st.booleans(),
+    st.lists(UNHEALTHY, max_size=3),
+    st.data(),
+)
+def test_both_exporters_are_exact_and_match_whenever_they_read_allocatable(
+    node, mode, lists_terminated, failures, data
+):
+    node.listed.append(Pod("shim", (Container(),), phase="Running"))
+    objects = [render.pod_object(pod, "node") for pod in node.listed]
+    known, offers = (), []
+    for node.unhealthy in [set(), *failures]:
+        decision = exporters_decision(node, objects, known, mode, lists_terminated)
+        known = decision.known_devices
+        offers.append(render.allocatable(node))
+        allocatable.correct(offers[-1], decision, [])
+    offer = data.draw(st.sampled_from(offers))
+    pods = v1.ListPodResourcesResponse.FromString(decision.for_exporters.encode()).pod_resources
+
+    phases = {"Running"} if mode == "shared" else {"Running", "Succeeded", "Failed"}
+    counted = sorted((pod.namespace, pod.name) for pod in node.listed if pod.phase in phases)
+    assert exporter.fingerprinted(pods, "all") == counted
+    node.collect()
+    expected = {zone: node.free(zone) for zone in ZONES}
+    assert exporter.free(offer, pods, node.cpus) == expected
+    for whole in (all, any):
+        assert exporter.free_by_nfd(offer, pods, node.cpus, objects, whole=whole) == expected
+
+
+def test_a_plugin_that_gives_its_devices_new_ids_withholds_none():
+    node = Managers()
+    node.listed = [Pod("shim", (Container(),), phase="Running")]
+    objects = [render.pod_object(pod, "node") for pod in node.listed]
+    before = exporters_decision(node, objects, (), InformerMode.SHARED, True)
+    node.devices[0] = ["a", "b", "c"]
+    after = exporters_decision(node, objects, before.known_devices, InformerMode.SHARED, True)
+    pods = v1.ListPodResourcesResponse.FromString(after.for_exporters.encode()).pod_resources
+    first_offer = render.allocatable(Managers())
+    assert exporter.free(first_offer, pods, node.cpus)[0]["example.com/vf"] == 3

@@ -56,6 +56,7 @@ class Inspection:
             snapshot.pods,
             saved,
             lookups,
+            allocatable=snapshot.allocatable,
             topology=self.topology,
             fingerprint_method=snapshot.published.fingerprint_method if snapshot.published else "",
         )

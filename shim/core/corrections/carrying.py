@@ -2,7 +2,8 @@
 
 A pod that the scheduler does not count would keep the fingerprints apart for as long as it is
 listed, and the scheduler closes such a node. So its name goes, and its holdings are carried. The
-zones' figures stay the same, and the holders' socket goes on naming the pod.
+zones' figures stay the same, and the holders' socket goes on naming the pod. What the kubelet
+withholds from every pod is carried in the same way.
 """
 
 from collections import defaultdict
@@ -13,7 +14,7 @@ from shim.core.corrections.outcome import Action, Outcome, Status
 from shim.core.corrections.scheduler import InformerMode, is_counted, is_exclusive_to_scheduler
 from shim.core.model import holdings
 from shim.core.model.holdings import Holdings, Zones
-from shim.core.model.node import EXCLUSIVE_PODS
+from shim.core.model.node import ALL_PODS, EXCLUSIVE_PODS
 from shim.core.model.pods import Pod
 from shim.core.model.reply import Entry
 from shim.core.model.state import NodeState
@@ -39,6 +40,22 @@ def carry_uncounted(outcomes: list[Outcome], state: NodeState, mode: InformerMod
         [_carrying(carrier, held, state.topology, reason)]
         + [_carried(each, carrier) for each in uncounted],
     )
+
+
+def carry_withheld(
+    outcomes: list[Outcome], state: NodeState, mode: InformerMode, withheld: Holdings
+) -> list[Outcome]:
+    """This may last for good, so it must not add a pod to the exporter's fingerprint."""
+    if not withheld:
+        return outcomes
+    candidates = sorted(_served(outcomes), key=_preference)
+    carrier = next((o for o in candidates if o.served and o.served.is_in_a_zone), None)
+    if not carrier and state.fingerprint_method == ALL_PODS:
+        carrier = next(iter(candidates), None)
+    if not carrier:
+        return outcomes
+    reason = "it also lists what the kubelet withholds from every pod"
+    return _replacing(outcomes, [_carrying(carrier, withheld, state.topology, reason)])
 
 
 def uncounted_holders(
@@ -87,7 +104,7 @@ def _admissions_are_over(outcomes: list[Outcome], state: NodeState) -> bool:
 def _preference(outcome: Outcome) -> tuple[object, ...]:
     """The likeliest to stay comes first: NFD loses a scan if a listed pod has gone."""
     pod = outcome.pod
-    return not pod or pod.terminal_phase, not pod or pod.deleting, outcome.key
+    return not pod or pod.phase != "Running", not pod or pod.deleting, outcome.key
 
 
 def _replacing(outcomes: list[Outcome], changed: Iterable[Outcome]) -> list[Outcome]:

@@ -12,11 +12,21 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
-from shim.core.corrections import carrying, hidden, pod_level, scheduler, split, terminated
+from shim.core.corrections import (
+    carrying,
+    hidden,
+    nfd,
+    pod_level,
+    scheduler,
+    split,
+    terminated,
+    withheld,
+)
 from shim.core.corrections.listing import Listing
 from shim.core.corrections.outcome import Action, Outcome, Status
 from shim.core.corrections.scheduler import InformerMode
 from shim.core.corrections.terminated import Mode
+from shim.core.model.holdings import Device, Holdings
 from shim.core.model.state import NodeState
 
 
@@ -74,13 +84,24 @@ class Decision:
         if state.knows_phases:
             outcomes = scheduler.correct(outcomes, state, mode)
             outcomes = carrying.carry_uncounted(outcomes, state, mode)
-        return Listing(state.reply, outcomes)
+        outcomes = carrying.carry_withheld(outcomes, state, mode, self.withheld)
+        return Listing(state.reply, nfd.correct(outcomes, state.topology))
+
+    @cached_property
+    def known_devices(self) -> tuple[Device, ...]:
+        return withheld.known_devices(self.state, self.for_holders.entries)
+
+    @cached_property
+    def withheld(self) -> Holdings:
+        return withheld.find(self.state, self.for_holders.entries, self.known_devices)
 
     @cached_property
     def depends_on_fingerprint_method(self) -> bool:
         """Something has to be carried, and no pod is counted under both methods."""
         mode = self.options.informer_mode
-        if not mode or not carrying.uncounted_holders(self.outcomes, self.state, mode):
+        if not mode:
+            return False
+        if not self.withheld and not carrying.uncounted_holders(self.outcomes, self.state, mode):
             return False
         return not carrying.exclusive_carriers(self.for_exporters.outcomes, mode)
 

@@ -35,6 +35,7 @@ class Action(StrEnum):
     MARK = "mark"
     CARRY = "carry"
     CARRIED = "carried"
+    RESTATE = "restate"
 
 
 class Outcome(NamedTuple):

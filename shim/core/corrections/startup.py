@@ -15,6 +15,12 @@ def unlisted_pods(reply: Reply, pods: Pods) -> list[PodKey]:
 def unregistered_resources(
     allocatable: v1.AllocatableResourcesResponse, checkpoints: Checkpoints
 ) -> list[str]:
-    """The resources whose device plugins have not registered again."""
-    present = {group.resource_name for group in allocatable.devices}
-    return sorted(checkpoints.registered_resources - present)
+    """Those of managers that have not started, and of plugins that have not registered again."""
+    aligned = {resource for resource, aligns in checkpoints.aligns.items() if aligns}
+    return sorted((checkpoints.registered_resources | aligned) - offered_resources(allocatable))
+
+
+def offered_resources(allocatable: v1.AllocatableResourcesResponse) -> set[str]:
+    offered = {group.resource_name for group in allocatable.devices}
+    offered.update(block.memory_type for block in allocatable.memory)
+    return offered | {"cpu"} if allocatable.cpu_ids else offered

@@ -19,6 +19,8 @@ class Checkpoints:
     reserved: Mapping[tuple[int, str], int] = field(default_factory=dict)  # By zone and resource.
     groups: Mapping[int, Zones] = field(default_factory=dict)  # The kubelet calls them cells.
     registered_resources: frozenset[str] = frozenset()
+    # By "cpu" and "memory", whether that manager's policy ties it to zones. Absent if not known.
+    aligns: Mapping[str, bool] = field(default_factory=dict)
 
     @cached_property
     def uids(self) -> frozenset[str]:
@@ -48,4 +50,5 @@ def merge(parts: Iterable[Checkpoints]) -> Checkpoints:
         reserved={slot: size for part in parts for slot, size in part.reserved.items()},
         groups={zone: group for part in parts for zone, group in part.groups.items()},
         registered_resources=frozenset(r for part in parts for r in part.registered_resources),
+        aligns={name: aligned for part in parts for name, aligned in part.aligns.items()},
     )

@@ -5,9 +5,10 @@ An entry never changes. A correction makes a new one, so the others go out exact
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 from shim import limits
 from shim.api import v1_pb2 as v1
@@ -15,6 +16,8 @@ from shim.api.envelope_pb2 import Envelope, Ids
 from shim.core.model import holdings
 from shim.core.model.holdings import Block, Containers, ExclusiveId, Holdings
 from shim.core.model.pods import PodKey
+
+T = TypeVar("T")
 
 
 class Entry:
@@ -26,7 +29,7 @@ class Entry:
             message = self.message()
             key = PodKey(sys.intern(message.namespace), message.name)
         self.key = key
-        self._extended: tuple[Containers, Entry] | None = None
+        self._derived: tuple[object, object, Entry | None] | None = None
 
     @classmethod
     def from_message(cls, message: v1.PodResources) -> "Entry":
@@ -93,11 +96,20 @@ class Entry:
         return Entry.empty(self.key, self.container_names)
 
     def extended(self, containers: Containers) -> "Entry":
-        """Concatenated protobuf messages merge, so the kubelet's bytes stay as they are."""
-        if not self._extended or self._extended[0] != containers:
-            more = v1.PodResources(containers=[holdings.as_container(*c) for c in containers])
-            self._extended = containers, Entry(self.raw + more.SerializeToString(), self.key)
-        return self._extended[1]
+        return self.derived(_extended, containers)
+
+    def derived(self, make: Callable[["Entry", T], bytes], argument: T) -> "Entry":
+        """The entry that `make` encodes. Most stay as they were, so the latest is remembered."""
+        if self._derived is None or self._derived[:2] != (make, argument):
+            raw = make(self, argument)
+            self._derived = make, argument, None if raw == self.raw else Entry(raw, self.key)
+        return self._derived[2] or self
+
+
+def _extended(entry: Entry, containers: Containers) -> bytes:
+    """Concatenated protobuf messages merge, so the kubelet's bytes stay as they are."""
+    more = v1.PodResources(containers=[holdings.as_container(*each) for each in containers])
+    return entry.raw + more.SerializeToString()
 
 
 def _batches(raws: list[bytes]) -> Iterator[list[bytes]]:

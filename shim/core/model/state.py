@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shim.core.model.checkpoints import Checkpoints
-from shim.core.model.holdings import Holdings
+from shim.core.model.holdings import Device, Holdings
 from shim.core.model.pods import Pod, PodKey, Pods
 from shim.core.model.reply import Reply
 from shim.core.model.topology import Topology
@@ -28,6 +28,8 @@ class NodeState:
     checkpoints: Checkpoints | None = None  # None if they are not being read.
     lookups: Mapping[PodKey, Lookup] = field(default_factory=dict)
     just_bound: bool = False  # A pod that takes from zones was bound or admitted moments ago.
+    allocatable: Holdings | None = None
+    known_devices: tuple[Device, ...] = ()  # What exporters may have been told of earlier.
     topology: Topology = field(default_factory=dict)
     fingerprint_method: str = ""  # As the exporter has published it, if that is known.
 

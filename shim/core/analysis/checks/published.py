@@ -1,6 +1,6 @@
 """The far end: what an exporter has published, and whether a scheduler would take it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
 from shim.core.analysis import fingerprint, zones
 from shim.core.analysis.checks.finding import Finding, Note
@@ -10,9 +10,8 @@ from shim.core.corrections.scheduler import InformerMode
 from shim.core.corrections.terminated import Mode
 from shim.core.model.node import PublishedTopology
 from shim.core.model.pods import PodKey
-from shim.core.model.reply import Entry
 from shim.core.model.snapshot import PODS, PUBLISHED
-from shim.core.model.units import format_amount
+from shim.core.model.units import first_few, format_amount, is_memory
 from shim.errors import MissingInputError
 
 _LOOK_AGAIN = (
@@ -26,30 +25,33 @@ def published_topology(node: Inspection) -> Iterator[Finding | Note]:
         raise node.lacks(PUBLISHED)
     node.need_pods()
     yield _figures(node, published)
+    yield from _unlisted_resources(node, published)
     yield _fingerprint(node, published)
     node.need_agreement()
     node.need_checkpoints()
 
 
 def _figures(node: Inspection, published: PublishedTopology) -> Finding | Note:
-    topology = node.need_topology()
-    capacity = zones.tally([node.need_allocatable()], topology)
     if not published.available:
         raise MissingInputError(f"{PUBLISHED} has no zone with resources")
+    topology, allocatable = node.need_topology(), node.need_allocatable()
+    unaligned = _unaligned(node)
 
-    def differences(entries: Sequence[Entry]) -> list[str]:
-        free = capacity - zones.subtracted_by_exporter(entries, topology)
+    def differences(free: Mapping[zones.Slot, int]) -> list[str]:
         return [
             f"zone {zone}: {format_amount(resource, amount)} {resource} published as free, where "
-            f"it is {format_amount(resource, free[zone, resource])}"
+            f"it is {format_amount(resource, free.get((zone, resource), 0))}"
             for (zone, resource), amount in sorted(published.available.items())
-            if amount != free[zone, resource]
+            if amount != free.get((zone, resource), 0)
+            and ("memory" if is_memory(resource) else resource) not in unaligned
         ]
 
-    wrong = differences(node.decision.for_holders.entries)
-    if not wrong or not differences(decide(node.state, Options()).for_holders.entries):
+    rows = zones.balances(allocatable, node.decision, topology)
+    unsplit = zones.balances(allocatable, decide(node.state, Options()), topology)
+    wrong = differences({(row.zone, row.resource): row.free for row in rows})
+    if not wrong or not differences({(row.zone, row.resource): row.free for row in unsplit}):
         return Note("The published figures are the true ones.")
-    if differences(node.need_reply().entries):
+    if differences({(row.zone, row.resource): row.kubelet_free for row in rows}):
         summary, remedy = "The published figures are old.", _LOOK_AGAIN
     else:
         summary = "The published figures are the kubelet's wrong ones."
@@ -61,6 +63,24 @@ def _figures(node: Inspection, published: PublishedTopology) -> Finding | Note:
         effect="The scheduler avoids zones that have room, or sends pods to zones that have none.",
         remedy=remedy,
     )
+
+
+def _unaligned(node: Inspection) -> set[str]:
+    saved = node.state.checkpoints
+    return {name for name, aligns in saved.aligns.items() if not aligns} if saved else set()
+
+
+def _unlisted_resources(node: Inspection, published: PublishedTopology) -> Iterator[Finding]:
+    absent = sorted(_unaligned(node) - {resource for _, resource in published.available})
+    if absent and published.topology_policy == "single-numa-node":
+        yield Finding(
+            severity="critical",
+            summary=f"No published zone has {' or '.join(absent)}.",
+            evidence=[f"the kubelet's {resource} manager is off" for resource in absent],
+            effect="The scheduler refuses this node for every pod that requests any.",
+            remedy="Point the exporter at the shim's socket. If it is there, restart the exporter: "
+            "it reads allocatable only at its start.",
+        )
 
 
 def _fingerprint(node: Inspection, published: PublishedTopology) -> Finding | Note:
@@ -88,9 +108,12 @@ def _fingerprint(node: Inspection, published: PublishedTopology) -> Finding | No
         for key in odd
     ]
     remedy = (
-        "Give the shim --match-scheduler with the scheduler's informerMode, and point the exporter "
-        "at it. A pod that is starting or ending settles by itself."
+        "Point the exporter at the shim's socket, and see that --match-scheduler is the "
+        "scheduler's informerMode. A pod that was just bound settles within seconds."
     )
+    if stuck := fingerprint.unmatched(decide(node.state, Options(match_scheduler=wanted))):
+        evidence.append(f"no reply of the shim can match now, because of {first_few(stuck, 3)}")
+        remedy += " For the rest, see 'What no reply can mend' in docs/consumers.md."
     return Finding(
         severity="warning",
         summary=f"{verdict}, but not {wanted.title()}."
@@ -98,7 +121,8 @@ def _fingerprint(node: Inspection, published: PublishedTopology) -> Finding | No
         else "The published fingerprint satisfies neither informerMode, Shared or Dedicated.",
         evidence=evidence or ["it is of pods that neither the kubelet nor the shim lists now"],
         effect=f"A scheduler with its cache on and informerMode {wanted.title()} keeps its old "
-        "figures for this node, so pods stay Pending.",
+        "figures for this node. After any event of another scheduler's pod there, it refuses the "
+        "node for all but BestEffort pods.",
         remedy=remedy if odd else _LOOK_AGAIN,
         pods=odd,
     )

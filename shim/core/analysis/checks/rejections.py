@@ -14,7 +14,7 @@ from shim.core.analysis.admission.hints import SearchLimitError
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Pod
-from shim.core.model.units import count, first_few, format_zones
+from shim.core.model.units import count, first_few, format_zones, is_extended
 from shim.errors import MissingInputError
 
 _MAX_REPLAYS = 10
@@ -53,7 +53,9 @@ def admission_rejections(node: Inspection) -> Iterator[Finding]:
             alike[pod.rejection, pod.rejection_message, repr(pod.spec)].append(pod)
     by_cause: defaultdict[tuple[str, _Cause], list[Pod]] = defaultdict(list)
     for rank, pods in enumerate(sorted(alike.values(), key=len, reverse=True)):
-        by_cause[pods[0].rejection, _cause(node, pods[0], replay=rank < _MAX_REPLAYS)] += pods
+        remedy, evidence = _cause(node, pods[0], replay=rank < _MAX_REPLAYS)
+        cause = _Cause(remedy, (*evidence, *_unmodelled_by_scheduler(pods[0])))
+        by_cause[pods[0].rejection, cause] += pods
     for (reason, cause), pods in sorted(by_cause.items()):
         pods.sort(key=lambda pod: pod.key)
         yield Finding(
@@ -83,6 +85,19 @@ def _cause(node: Inspection, pod: Pod, *, replay: bool) -> _Cause:
             remedy = "If the pod needs other zones than theirs, these pods have to go first."
             return _Cause(f"{_GROUP_RULE} {remedy}", groups)
     return _Cause("The message names no cause. 'fit' with the pod's manifest says what is short.")
+
+
+def _unmodelled_by_scheduler(pod: Pod) -> Iterator[str]:
+    """Why the NUMA-aware scheduler can send such a pod even when its figures are right."""
+    if pod.rejection != "TopologyAffinityError":
+        return
+    for name, role, requests, _ in pod.spec.containers:
+        cpus = requests.get("cpu", 0)
+        pinned = (pod.guaranteed and cpus and not cpus % 1) or any(map(is_extended, requests))
+        if role == "sidecar" and (pinned or pod.guaranteed):
+            yield f"the scheduler does not subtract sidecars, such as {name}, from a zone"
+        elif role == "init" and pinned:
+            yield f"the scheduler does not know that init container {name} ties the pod to a zone"
 
 
 def _out_of_room(node: Inspection) -> _Cause:
