@@ -22,6 +22,7 @@ class Settings(NamedTuple):
     match_scheduler: str
     max_staleness: float
     sync_timeout: float
+    checkpoints: bool
     kubelet_dir: Path | None
     device_plugins_dir: Path | None
     checkpoint_socket: Path | None

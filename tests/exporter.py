@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+PHASES = {"shared": {"Running"}, "dedicated": {"Running", "Succeeded", "Failed"}}
+
 
 def free(allocatable, pods, cpus_by_zone):
     """{zone: {resource: amount}}, as resource-topology-exporter computes it."""
@@ -56,9 +58,11 @@ def free_by_nfd(allocatable, pods, cpus_by_zone, pod_objects, *, whole=all):
 
 def _classes(pod):
     """Whether it is Guaranteed, and for each container whether its CPUs are whole."""
-    containers = pod["spec"]["containers"] + pod["spec"].get("initContainers", [])
+    containers = pod["spec"].get("containers", []) + pod["spec"].get("initContainers", [])
     resources = [each.get("resources", {}) for each in containers]
-    derived = all({"cpu", "memory"} <= each.get("limits", {}).keys() for each in resources)
+    derived = resources and all(
+        {"cpu", "memory"} <= each.get("limits", {}).keys() for each in resources
+    )
     guaranteed = pod["status"].get("qosClass", derived and "Guaranteed") == "Guaranteed"
     return guaranteed, [str(each.get("requests", {}).get("cpu")).isdigit() for each in resources]
 
@@ -75,3 +79,20 @@ def fingerprinted(pods, method):
         )
 
     return sorted((pod.namespace, pod.name) for pod in pods if method == "all" or is_exclusive(pod))
+
+
+def schedulers(pod_objects, mode, method):
+    """The pods that the scheduler counts, by the API server's own word on a pod's class."""
+
+    def is_exclusive(pod):
+        containers = pod["spec"]["containers"] + pod["spec"].get("initContainers", [])
+        limits = [each.get("resources", {}).get("limits", {}) for each in containers]
+        derived = "Guaranteed" if all({"cpu", "memory"} <= each.keys() for each in limits) else ""
+        devices = any("example.com/vf" in each for each in limits)
+        return devices or pod["status"].get("qosClass", derived) == "Guaranteed"
+
+    return sorted(
+        (pod["metadata"]["namespace"], pod["metadata"]["name"])
+        for pod in pod_objects
+        if pod["status"]["phase"] in PHASES[mode] and (method == "all" or is_exclusive(pod))
+    )

@@ -25,6 +25,7 @@ from shim.timing import Timing
 
 ROOT = Path(__file__).parent.parent
 RECORDINGS = ROOT / "tests/recordings"
+CASES = ROOT / "tests/cases"
 SITUATIONS = sorted(str(path.relative_to(RECORDINGS)) for path in RECORDINGS.glob("*/*/"))
 COMMAND = (sys.executable, "-m", "shim")
 

@@ -21,7 +21,8 @@ socket:
   group: null # A number, for exporters that do not run as root.
 
 # The informerMode of your NodeResourceTopologyMatch plugin: dedicated (its default) or shared.
-matchScheduler: "off"
+# With "off", exporters get what the holders' socket serves.
+matchScheduler: dedicated
 terminated: omit # Or empty, or keep for a dry run.
 maxStaleness: 5m
 syncTimeout: 10s
@@ -38,12 +39,12 @@ checkpoints:
   resources:
     requests: {cpu: 1m, memory: 16Mi}
     limits: {memory: 64Mi}
-splitMemory: false
+splitMemory: true # One memory block for each zone. It needs the checkpoints.
 
 # Files beside the socket that wake an exporter.
 notify:
-  rte: false # SOCKET_DIRECTORY/notify
-  nfd: false # SOCKET_DIRECTORY/nfd/
+  rte: true # SOCKET_DIRECTORY/notify
+  nfd: true # SOCKET_DIRECTORY/nfd/
 
 # Mounts the host's cgroups read-only, for three checks of `doctor`.
 hostCgroups: true

@@ -1,4 +1,4 @@
-# Values for node-feature-discovery's chart. Install the shim with notify.nfd=true first.
+# Values for node-feature-discovery's chart, 0.17 or later. Install the shim first.
 #
 # That chart mounts the kubelet's root at /host-var/lib/kubelet, and the shim's directory with it.
 # Leave kubeletPodResourcesSockPath alone: it mounts a file, which goes stale at the next update.

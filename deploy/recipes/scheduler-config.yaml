@@ -1,5 +1,5 @@
 # For the scheduler of kubernetes-sigs/scheduler-plugins, with its cache on and otherwise as shipped.
-# That means informerMode Dedicated, so install the shim with matchScheduler=dedicated.
+# That means informerMode Dedicated, which is what the shim expects by default.
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 profiles:

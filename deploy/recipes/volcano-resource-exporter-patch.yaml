@@ -5,4 +5,4 @@ spec:
     spec:
       volumes:
         - name: pod-resources-sock
-          hostPath: {path: /var/lib/kubelet/pod-resources-shim}
+          hostPath: {path: /var/lib/kubelet/pod-resources-shim/holders}

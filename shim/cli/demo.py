@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 async def _demo(stop: asyncio.Event, *, once: bool) -> None:
     async with simulate() as node:
-        settings = resolve({**node.flags, "kubelet_dir": node.root}, environ={})
+        settings = resolve(node.flags, environ={})
         job = _start_pods(node)
         shim = asyncio.create_task(serve(settings, stop, Timing()))
         try:
@@ -69,7 +69,7 @@ def _start_pods(node: Node) -> list[Pod]:
 async def _compare(settings: Settings, *, finished: int) -> None:
     kubelet = parse_reply(await call_once(settings.kubelet_socket, api.LIST))
     for _ in range(100):  # The news of the Job's end is still on its way to the shim.
-        shim = parse_reply(await call_once(settings.listen, api.LIST))
+        shim = parse_reply(await call_once(settings.holders_socket, api.LIST))
         if len(shim.entries) == len(kubelet.entries) - finished:
             break
     node = Inspection(snapshot.parse(await inputs.read_live(settings)))
@@ -100,12 +100,13 @@ def _side_by_side(kubelet: Reply, shim: Reply, topology: Topology) -> Table:
 
 
 def _invite(node: Node, settings: Settings) -> None:
-    shim, kubelet = (shlex.quote(f"unix://{s}") for s in (settings.listen, settings.kubelet_socket))
+    sockets = settings.holders_socket, settings.kubelet_socket
+    shim, kubelet = (shlex.quote(f"unix://{socket}") for socket in sockets)
     flags = [f"--{name.replace('_', '-')}={shlex.quote(v)}" for name, v in node.flags.items()]
     script = shutil.which(sys.argv[0])  # In a virtual environment, it is on no other shell's PATH.
     program = shlex.quote(str(Path(script).absolute())) if script else "podresources-shim"
     print(
-        "\nBoth sockets are open until you press Ctrl-C. In another terminal, try:\n",
+        "\nThe sockets are open until you press Ctrl-C. In another terminal, try:\n",
         f"  knit podres -R {kubelet} list",
         f"  knit podres -R {shim} list",
         f"  grpcurl -plaintext {shim} v1.PodResourcesLister/List",

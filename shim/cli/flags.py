@@ -27,7 +27,7 @@ _FLAGS = {
         "SOCKET",
         values.socket_path,
         "/var/lib/kubelet/pod-resources-shim/kubelet.sock",
-        "the shim's socket",
+        "the exporters' socket; the true holders are at holders/ beside it",
     ),
     "socket-mode": _Flag("MODE", values.mode, "0600", "permissions of the shim's socket"),
     "socket-group": _Flag("GROUP", values.group, None, "group of the shim's socket"),
@@ -38,12 +38,12 @@ _FLAGS = {
     "context": _Flag("NAME", str, None, "the kubeconfig's context"),
     "as": _Flag("USER", values.name, None, "the user to impersonate, as with kubectl"),
     "terminated": _choice(
-        "omit|empty|keep", "omit", "drop terminated pods, drop their resources, or only count them"
+        "omit|empty|keep", "omit", "drop terminated pods, drop their resources, or do a dry run"
     ),
     "match-scheduler": _choice(
         "off|shared|dedicated",
-        "off",
-        "list the pods that a scheduler with this informerMode counts",
+        "dedicated",
+        "give exporters the pods that a scheduler with this informerMode counts",
     ),
     "max-staleness": _Flag(
         "DURATION", values.duration, "5m", "how long to filter by old phases in an outage"
@@ -51,8 +51,9 @@ _FLAGS = {
     "sync-timeout": _Flag(
         "DURATION", values.duration, "10s", "how long to wait for pods before serving unfiltered"
     ),
+    "checkpoints": _Flag("", values.switch, "true", "add what the kubelet's checkpoints show"),
     "kubelet-dir": _Flag(
-        "DIR", values.path, None, "the kubelet's root, to add what its checkpoints show"
+        "DIR", values.path, None, "the kubelet's root (default: where its socket is)"
     ),
     "device-plugins-dir": _Flag(
         "DIR", values.path, None, "where the device checkpoint is (default: in --kubelet-dir)"
@@ -60,7 +61,7 @@ _FLAGS = {
     "checkpoint-socket": _Flag(
         "SOCKET", values.socket_path, None, "the socket of serve-checkpoints, in place of the files"
     ),
-    "split-memory": _Flag("", values.switch, "false", "give each zone its own memory block"),
+    "split-memory": _Flag("", values.switch, "true", "give each zone its own memory block"),
     "notify-file": _Flag("FILE", values.path, None, "wake resource-topology-exporter on changes"),
     "notify-dir": _Flag("DIR", values.path, None, "wake NFD's topology updater on changes"),
     "sysfs": _Flag("DIR", values.path, "/sys", "where to read which zone a CPU is in"),
@@ -73,7 +74,7 @@ SERVE_FLAGS = tuple(name for name in _FLAGS if name != "cgroup-root")
 READER_FLAGS = ("kubelet-dir", "device-plugins-dir", "checkpoint-socket")
 INSPECT_FLAGS = (
     *("kubelet-socket", "listen", "node-name", "kubeconfig", "context", "as", "terminated"),
-    *("match-scheduler", *READER_FLAGS, "sysfs", "cgroup-root", "http"),
+    *("match-scheduler", "checkpoints", *READER_FLAGS, "sysfs", "cgroup-root", "http"),
 )
 
 
@@ -81,11 +82,11 @@ def add_flags(parser: argparse.ArgumentParser, title: str, names: Iterable[str])
     group = parser.add_argument_group(title, "Each is also read from PODRESOURCES_SHIM_<FLAG>.")
     for name in names:
         metavar, _, default, text = _FLAGS[name]
-        if not metavar:
-            group.add_argument(f"--{name}", action="store_const", const="true", help=text)
-        else:
-            text += f" (default: {default})" if default else ""
+        text += f" (default: {default})" if default else ""
+        if metavar:
             group.add_argument(f"--{name}", metavar=metavar, help=text)
+        else:
+            group.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, help=text)
 
 
 def resolve(

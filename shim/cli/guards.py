@@ -16,9 +16,7 @@ _KUBELETS_OWN = (
 
 
 def check(settings: Settings) -> None:
-    if settings.split_memory and not (settings.kubelet_dir or settings.checkpoint_socket):
-        raise UsageError("--split-memory reads the kubelet's checkpoints; add --kubelet-dir")
-    if settings.device_plugins_dir and not settings.kubelet_dir:
+    if settings.device_plugins_dir and not settings.kubelet_root:
         raise UsageError(
             "--device-plugins-dir is one of the checkpoints' places; add --kubelet-dir"
         )

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from shim.cli import inputs, output, values
@@ -19,7 +20,8 @@ def run(arguments: argparse.Namespace) -> int:
     node = inspection.snapshot
     if node.reply is None and node.pods is None:
         raise UsageError(f"nothing to save: {node.why_missing(LIST)}; {node.why_missing(PODS)}")
-    files = snapshot.for_sharing(found, node)
+    settings = node.settings or inspection.options.names
+    files = snapshot.for_sharing(found, replace(node, settings=settings))
     if target:
         _save(files, target)
     else:

@@ -73,6 +73,8 @@ class _Problem(msgspec.Struct):
 
 
 class _Settings(msgspec.Struct):
+    """The defaults are what the release did that saved no settings."""
+
     terminated: Literal["omit", "empty", "keep"] = "omit"
     match_scheduler: Literal["off", "shared", "dedicated"] = "off"
 
@@ -94,7 +96,8 @@ def max_bytes(name: str) -> int:
 
 def parse(files: Files) -> Snapshot:
     """Any file may be absent; none may be damaged."""
-    manifest = _read(files, MANIFEST, _parse_manifest) or _Manifest(FORMAT_VERSION)
+    saved = _read(files, MANIFEST, _parse_manifest)
+    manifest = saved or _Manifest(FORMAT_VERSION)
     for name, digest in (manifest.sha256 or {}).items():
         # Protobuf that is cut between two pods still parses.
         if name in files and digest != _digest(files[name]):
@@ -124,7 +127,7 @@ def parse(files: Files) -> Snapshot:
             if manifest.problems is None
             else [Problem(each.summary, each.evidence, each.remedy) for each in manifest.problems]
         ),
-        settings=msgspec.structs.asdict(manifest.settings or _Settings()),
+        settings=msgspec.structs.asdict(saved.settings or _Settings()) if saved else {},
         missing=manifest.missing or {},
     )
 

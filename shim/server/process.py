@@ -60,6 +60,11 @@ class _Process:
         self.watch = PodWatch(api, max_staleness=settings.max_staleness, timing=timing)
         source = source_for(settings, timeout=timing.checkpoint_reader)
         self.checkpoints = CheckpointCache(source) if source else None
+        if settings.checkpoints and not source:
+            log.warning(
+                "the kubelet's root is not known, so what init containers hold looks free; pass"
+                " --kubelet-dir"
+            )
         self.confirmations = Confirmations(api, self.watch, timing)
         self.decisions = DecisionLog(node=api.node, patience=timing.unmatched)
         self.upstream = Upstream(kubelet, timing)

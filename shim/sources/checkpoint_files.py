@@ -40,10 +40,12 @@ class Source(Protocol):
     def close(self) -> None: ...
 
 
-def source_for(settings: Settings, *, timeout: float, guess_root: bool = False) -> Source | None:
+def source_for(settings: Settings, *, timeout: float) -> Source | None:
+    if not settings.checkpoints:
+        return None
     if settings.checkpoint_socket and not settings.kubelet_dir:
         return Reader(settings.checkpoint_socket, timeout=timeout)
-    root = settings.kubelet_root if guess_root else settings.kubelet_dir
+    root = settings.kubelet_root
     return Files(settings.checkpoint_paths(root)) if root else None
 
 

@@ -100,7 +100,7 @@ class _Collector:
 
     async def _read_checkpoints(self) -> Checkpoints | None:
         parts, absent = [], list(CHECKPOINTS)
-        if source := source_for(self.settings, guess_root=True, timeout=TIMEOUT):
+        if source := source_for(self.settings, timeout=TIMEOUT):
             with closing(source):
                 readings = await source.read()
             absent = [file for file in CHECKPOINTS if readings[file].state == MISSING]

@@ -13,8 +13,8 @@ from tests import lab
 from tests.harness import ROOT, running
 
 EVERYTHING = (
-    "--set=podMonitor.enabled=true,alerts.enabled=true,notify.rte=true,notify.nfd=true,"
-    "splitMemory=true,socket.group=2000000,terminated=empty,kubeletRoot=/var/lib/k0s/kubelet,"
+    "--set=podMonitor.enabled=true,alerts.enabled=true,notify.nfd=false,"
+    "splitMemory=false,socket.group=2000000,terminated=empty,kubeletRoot=/var/lib/k0s/kubelet,"
     "matchScheduler=shared,dashboard.enabled=true,networkPolicy.enabled=true,minReadySeconds=7,"
     "networkPolicy.from[0].podSelector.matchLabels.app=prometheus,commonLabels.team=numa,"
     "podMonitor.metricRelabelings[0].action=labeldrop,serviceAccount.annotations.a=b,"
@@ -77,10 +77,21 @@ async def test_a_misspelt_field_would_not_be():
         await accepted((await render()).replace("readOnlyRoot", "readonlyRoot"))
 
 
+def settings_in(pod):
+    (shim,) = [c for c in pod["containers"] + pod.get("initContainers", []) if c["name"] == "shim"]
+    return resolve({}, {each["name"]: each.get("value", "node") for each in shim["env"]})
+
+
+async def test_a_plain_install_corrects_everything_and_wakes_both_exporters():
+    settings = settings_in(shim_pod(await render()))
+    assert (settings.match_scheduler, settings.split_memory) == ("dedicated", True)
+    assert all((settings.checkpoints, settings.notify_file, settings.notify_dir))
+    assert not settings_in(shim_pod(await render(*VARIANTS["least"]))).checkpoints
+    assert settings_in(shim_pod(await render(*VARIANTS["openshift"]))).match_scheduler == "shared"
+
+
 async def test_each_value_reaches_the_setting_that_it_names():
-    variables = shim_pod(await render(EVERYTHING))["containers"][0]["env"]
-    environ = {each["name"]: each.get("value", "node") for each in variables}
-    settings = resolve({}, environ)
+    settings = settings_in(shim_pod(await render(EVERYTHING)))
     assert settings == resolve({}, {})._replace(
         node_name="node",
         kubelet_socket=Path("/run/kubelet/pod-resources/kubelet.sock"),
@@ -89,9 +100,8 @@ async def test_each_value_reaches_the_setting_that_it_names():
         terminated="empty",
         match_scheduler="shared",
         checkpoint_socket=Path("/run/checkpoints/reader.sock"),
-        split_memory=True,
+        split_memory=False,
         notify_file=Path("/run/shim/notify"),
-        notify_dir=Path("/run/shim/nfd"),
         cgroup_root=Path("/host/cgroup"),
         http=("", 9440),
     )
@@ -162,7 +172,6 @@ async def test_the_container_with_the_token_is_not_the_one_with_the_kubelets_roo
         ("terminated=drop", "terminated"),
         ("maxStaleness=soon", "maxStaleness"),
         ("kubeletroot=/x", "kubeletroot"),
-        ("splitMemory=true,checkpoints.enabled=false", "set checkpoints.enabled=true"),
         ("socket.directory=/var/lib/kubelet/pod-resources/", "the kubelet's own"),
     ],
 )
@@ -180,5 +189,5 @@ async def test_the_alerts_use_metrics_that_exist():
     async with simulate() as node, running(node.flags, kubelet_dir=node.root) as shim:
         await shim.names()
         offered = set(re.findall(r"^\w+", (await shim.http("/metrics"))[1], re.MULTILINE))
-    assert len(used) == 7
+    assert len(used) == 8
     assert used <= offered

@@ -165,13 +165,13 @@ async def test_the_shim_is_advised_only_if_it_would_have_helped(node, cpus, help
     add_loader(node)
     node.reject(Pod("greedy", (Container(cpus=cpus, memory=MI),)), "TopologyAffinityError")
     found = finding((await live(node))[1], "admission-rejections")
-    assert ("Point the exporter at a shim" in found["remedy"]) == helps
+    assert ("Point the exporter at the shim" in found["remedy"]) == helps
     assert f"zone 1: cpu is short by {cpus - 2}" in found["evidence"][1]
 
 
 async def test_as_a_gate_it_passes_what_a_running_shim_corrects(node):
     add_loader(node)
-    async with running(node.flags):
+    async with running(node.flags, checkpoints="false"):
         status, report = await live(node, "--fail-on=warning")
         assert (status, [each["corrected"] for each in report["findings"]]) == (1, [True, False])
         assert (await live(node, "--fail-on=critical"))[0] == 0

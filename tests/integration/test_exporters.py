@@ -15,11 +15,6 @@ from tests.harness import arguments, command, eventually, failure, pod, quick, r
 from tests.unit.nodes import listing
 
 
-@pytest.fixture
-def flags(node):
-    return {**node.flags, "kubelet_dir": node.root, "match_scheduler": "dedicated"}
-
-
 async def free(shim, allocatable=None):
     client = shim.exporters
     cpus = {0: range(8), 1: range(8, 16)}
@@ -31,9 +26,9 @@ def publish_method(node, method):
     node.api.topologies = {NAME: {"zones": [], "attributes": [attribute]}}
 
 
-async def test_a_new_pod_is_listed_from_its_binding_and_carried_once_it_has_settled(node, flags):
+async def test_a_new_pod_is_listed_from_its_binding_and_carried_once_it_has_settled(node):
     timing = quick(binding=1.5, wake_repeats=())
-    async with running(flags, timing, notify_file=node.directory / "notify") as shim:
+    async with running(node.flags, timing, notify_file=node.directory / "notify") as shim:
         new = pod("pulling", cpus=3)
         node.api.put(render.pod_object(new, NAME) | {"status": {"phase": "Pending"}})
         await eventually(lambda: shim.metric("wakeups_total"))
@@ -44,14 +39,14 @@ async def test_a_new_pod_is_listed_from_its_binding_and_carried_once_it_has_sett
         assert (await free(shim))[0]["cpu"] == 2
         assert await shim.names() == ["pulling", "web"]
         assert await shim.metric("free_cpus", zone="0") == 2
-        rows = json.loads((await command("pods", "-ojson", *arguments(flags)))[1])["pods"]
+        rows = json.loads((await command("pods", "-ojson", *arguments(node.flags)))[1])["pods"]
     held = {row["name"]: (row["carried_by"], row["listed"][:1]) for row in rows}
     assert held["pulling"] == ("default/web", [{"zone": 0, "resource": "cpu", "amount": 3}])
     assert held["web"] == (None, [{"zone": 0, "resource": "cpu", "amount": 2}])
 
 
-async def test_a_node_that_cannot_match_shows_in_the_gauge_and_the_log(node, flags, logged):
-    async with running(flags, quick(kubelet_startup=0, unmatched=0.2, sample=0.1)) as shim:
+async def test_a_node_that_cannot_match_shows_in_the_gauge_and_the_log(node, logged):
+    async with running(node.flags, quick(kubelet_startup=0, unmatched=0.2, sample=0.1)) as shim:
         assert await shim.metric("unmatched_seconds") == 0
         node.api.put(render.pod_object(pod("orphan", phase="Running"), NAME))
         await eventually(lambda: logged("now because of default/orphan"))
@@ -67,16 +62,16 @@ async def test_the_published_method_decides_whether_an_ordinary_pod_may_carry(em
     node.run(pod("agent", memory=0))
     node.admit(pod("pulling", cpus=1))
     publish_method(node, "with-exclusive-resources")
-    async with running(node.flags, quick(sample=0.1), match_scheduler="dedicated") as shim:
+    async with running(node.flags, quick(sample=0.1)) as shim:
         assert await shim.exporters.names() == ["agent", "pulling"]
         await eventually(lambda: shim.metric("unmatched_seconds"))
         publish_method(node, "all")
         await eventually(shim.exporters.names, ["agent"])
 
 
-async def test_a_device_that_fails_is_not_free_even_after_the_shim_restarts(node, flags):
+async def test_a_device_that_fails_is_not_free_even_after_the_shim_restarts(node):
     node.run(Pod("user", (Container(devices=1),)))
-    async with running(flags) as shim:
+    async with running(node.flags) as shim:
         offer = await shim.exporters.allocatable()
         for unhealthy, left in ((["vf3"], 2), (["vf0"], 3), (["vf0", "vf2", "vf3"], 1)):
             node.set_unhealthy(*unhealthy)
@@ -84,7 +79,7 @@ async def test_a_device_that_fails_is_not_free_even_after_the_shim_restarts(node
             assert (await free(shim))[0][DEVICE] == left
         assert await shim.call(api.ALLOCATABLE) == node.kubelet.allocatable
         assert not (await shim.get("web")).containers[0].devices
-    async with running(flags) as shim:
+    async with running(node.flags) as shim:
         assert (await free(shim, offer))[0][DEVICE] == 1
         offer = await shim.exporters.allocatable()
         node.set_unhealthy()
@@ -97,12 +92,12 @@ async def test_what_is_withheld_never_adds_a_pod_to_a_fingerprint(empty_node, me
     node.run(pod("agent", memory=0))
     if method:
         publish_method(node, method)
-    async with running(node.flags, kubelet_dir=node.root, match_scheduler="dedicated") as shim:
+    async with running(node.flags) as shim:
         node.set_unhealthy("vf0")
         assert (await free(shim))[0][DEVICE] == left
 
 
-async def test_nfd_charges_a_device_to_both_of_its_zones(node, flags):
+async def test_nfd_charges_a_device_to_both_of_its_zones(node):
     def groups(*ids):
         return [
             {"resource_name": DEVICE, "device_ids": [id_], "topology": {"nodes": [{"ID": zone}]}}
@@ -117,7 +112,7 @@ async def test_nfd_charges_a_device_to_both_of_its_zones(node, flags):
     web.containers[0].MergeFrom(v1.ContainerResources(devices=groups("wide-a")))
     node.kubelet.listing = lambda: listing(web)
     objects = [render.pod_object(each, NAME) for each in (node.web, node.job)]
-    async with running(flags) as shim:
+    async with running(node.flags) as shim:
         replies = await shim.exporters.allocatable(), await shim.exporters.pods()
     by_nfd = exporter.free_by_nfd(*replies, node.managers.cpus, objects)
     assert [zone[DEVICE] for zone in by_nfd.values()] == [5, 5]
@@ -135,9 +130,9 @@ def turn_off(node, *, policy_too=True):
         (node.root / "memory_manager_state").write_text('{"policyName":"None","machineState":{}}')
 
 
-async def test_what_the_kubelet_does_not_align_is_plentiful_in_every_zone(node, flags):
+async def test_what_the_kubelet_does_not_align_is_plentiful_in_every_zone(node):
     turn_off(node)
-    async with running(flags) as shim:
+    async with running(node.flags) as shim:
         zones = await free(shim)
         assert await shim.call(api.ALLOCATABLE) == node.kubelet.allocatable
     for zone in (0, 1):
@@ -146,26 +141,26 @@ async def test_what_the_kubelet_does_not_align_is_plentiful_in_every_zone(node, 
         assert zones[zone][DEVICE] == 4
 
 
-async def test_an_empty_reply_alone_does_not_show_that(node, flags):
+async def test_an_empty_reply_alone_does_not_show_that(node):
     turn_off(node, policy_too=False)
-    async with running(flags) as shim:
+    async with running(node.flags) as shim:
         assert (await failure(shim.exporters.call(api.ALLOCATABLE, timeout=1)))[0] == "UNAVAILABLE"
-    async with running(flags, quick(kubelet_startup=0)) as shim:
+    async with running(node.flags, quick(kubelet_startup=0)) as shim:
         assert await free(shim) == {0: {DEVICE: 4}, 1: {DEVICE: 4}}
 
 
 async def test_an_exporter_waits_for_the_policies_while_the_reader_is_away(node):
     turn_off(node)
     away = {"checkpoint_socket": node.directory / "away", "sync_timeout": "0s"}
-    async with running(node.flags, match_scheduler="dedicated", **away) as shim:
+    async with running(node.flags, **away) as shim:
         code, text = await failure(shim.exporters.allocatable())
     assert (code, "aligns cpu or memory" in text) == ("UNAVAILABLE", True)
 
 
-async def test_doctor_finds_an_exporter_that_has_not_seen_that(node, flags):
+async def test_doctor_finds_an_exporter_that_has_not_seen_that(node):
     turn_off(node)
     policy = {"name": "topologyManagerPolicy", "value": "single-numa-node"}
     zones = [{"name": "node-0", "resources": [{"name": DEVICE, "available": "4"}]}]
     node.api.topologies = {NAME: {"zones": zones, "attributes": [policy]}}
-    report = json.loads((await command("doctor", "-ojson", *arguments(flags)))[1])
+    report = json.loads((await command("doctor", "-ojson", *arguments(node.flags)))[1])
     assert "No published zone has cpu or memory." in [f["summary"] for f in report["findings"]]

@@ -69,7 +69,7 @@ def test_the_bars_tell_hidden_from_wrongly_held(in_process):
 
 @pytest.mark.parametrize("situation", SITUATIONS)
 def test_pods_keeps_exactly_the_live_ones(on_recording, situation):
-    pods = on_recording(situation, "pods")[1]["pods"]
+    pods = on_recording(situation, "pods", "--match-scheduler=off")[1]["pods"]
     assert (
         sorted(each["name"] for each in pods if each["action"] != "drop")
         == truth(situation)["live"]

@@ -10,7 +10,7 @@ from shim.api import v1_pb2 as v1
 from shim.sim import render
 from shim.sim.node import NAME
 from shim.timing import Timing
-from tests.harness import Client, eventually, failure, pod, quick, running
+from tests.harness import Client, eventually, failure, holders_socket, pod, quick, running
 
 
 async def test_a_kubelet_that_is_down_is_unavailable_until_it_is_back(node, shim, logged):
@@ -115,7 +115,7 @@ async def test_allocatable_waits_for_the_device_plugins_of_a_new_kubelet(node, l
         await restart_listing(node, node.web)
         code, text = await failure(shim.call(api.ALLOCATABLE, timeout=1))
         assert (code, "1 of its resources" in text) == ("UNAVAILABLE", True)
-        assert logged("these device resources: example.com/vf") == 1
+        assert logged("these resources: example.com/vf") == 1
         patient = asyncio.ensure_future(shim.call(api.ALLOCATABLE))
         await asyncio.sleep(0.1)
         node.kubelet.allocatable = whole
@@ -193,7 +193,7 @@ async def test_32_clients_see_no_refusal_and_the_kubelet_at_most_50_calls_a_seco
     node.kubelet.rate_limited = True
 
     async def hammer(number):
-        async with Client(node.flags["listen"]) as client:
+        async with Client(holders_socket(node.flags["listen"])) as client:
             for _ in range(30):
                 assert await client.names() == ["web"]
                 await client.call(api.ALLOCATABLE if number % 2 else api.LIST)

@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+from shim import api
 from shim.sim import render
 from shim.sim.node import NAME
 from tests.harness import eventually, pod, quick, running
@@ -86,4 +87,4 @@ async def test_a_scheduler_with_a_cache_gets_the_signal_again_after_its_resync(
         await asyncio.sleep(0.7)
         assert await shim.metric("wakeups_total") == signals
     assert signals == 1 or file.stat().st_mtime > ended + 0.45
-    assert len(node.kubelet.calls) == calls + 1
+    assert [method for _, method in node.kubelet.calls][calls:].count(api.LIST) == 1

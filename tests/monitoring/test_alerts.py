@@ -43,6 +43,10 @@ CASES = {
     ),
     "RejectionBurst": ({SMT: "0x27 3x3", CPU: "0x27 3x3"}, {SMT: "0x27 2x3"}, {SMT: "0x5 90x25"}),
     "NotFiltering": ({of("filtering"): "1x20 0x10"}, {of("filtering"): "1x27 0x3"}),
+    "Unmatched": (
+        {of("unmatched_seconds"): "0x23 0+60x7"},
+        {of("unmatched_seconds"): "0x26 0+60x4"},
+    ),
     "CacheStale": (
         {of("cache_age_seconds"): "0x25 60+60x5"},
         {of("cache_age_seconds"): "0x28 30x2"},

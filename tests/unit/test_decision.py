@@ -144,7 +144,7 @@ def test_a_namesake_that_only_a_get_has_seen_gets_its_hidden_holdings():
     node = state(entry(cpu_ids=[1, 2]), pods=[DEAD], lookup=lookup, checkpoints=checkpoints)
     (outcome,) = decide(node, Options()).outcomes
     assert outcome.added == (("init", Holdings(cpus=(3,), devices=(Device("gpu", "a", (0,)),))),)
-    assert outcome.reason == "the kubelet hides init"
+    assert outcome.reason == "a live pod has taken its name; the kubelet hides init"
 
 
 def test_an_id_that_two_pods_claim_goes_to_the_same_one_in_any_order():
@@ -188,7 +188,7 @@ def test_what_a_dead_wide_block_reserves_leaves_the_lowest_zone_first():
         (2, (0,)),
         (10, (1,)),
     ]
-    assert (outcome.action, outcome.reason) == ("split", "memory spans zones (with --split-memory)")
+    assert (outcome.action, outcome.reason) == ("split", "memory spans zones")
 
 
 def test_a_container_keeps_its_own_part_of_a_pool_and_the_rest_is_counted_once():

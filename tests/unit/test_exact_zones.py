@@ -151,9 +151,7 @@ def test_both_exporters_are_exact_and_match_whenever_they_read_allocatable(
     offer = data.draw(st.sampled_from(offers))
     pods = v1.ListPodResourcesResponse.FromString(decision.for_exporters.encode()).pod_resources
 
-    phases = {"Running"} if mode == "shared" else {"Running", "Succeeded", "Failed"}
-    counted = sorted((pod.namespace, pod.name) for pod in node.listed if pod.phase in phases)
-    assert exporter.fingerprinted(pods, "all") == counted
+    assert exporter.fingerprinted(pods, "all") == exporter.schedulers(objects, mode, "all")
     node.collect()
     expected = {zone: node.free(zone) for zone in ZONES}
     assert exporter.free(offer, pods, node.cpus) == expected

@@ -21,24 +21,6 @@ from tests.harness import RECORDINGS, SITUATIONS, truth
 from tests.unit.nodes import corrected, listing
 
 METHODS = ("all", "with-exclusive-resources")
-PHASES = {"shared": {"Running"}, "dedicated": {"Running", "Succeeded", "Failed"}}
-
-
-def schedulers(pod_objects, mode, method):
-    """By the API server's own word on a pod's class. A rejected pod has none."""
-
-    def is_exclusive(pod):
-        containers = pod["spec"]["containers"] + pod["spec"].get("initContainers", [])
-        limits = [each.get("resources", {}).get("limits", {}) for each in containers]
-        derived = "Guaranteed" if all({"cpu", "memory"} <= each.keys() for each in limits) else ""
-        devices = any("example.com/vf" in each for each in limits)
-        return devices or pod["status"].get("qosClass", derived) == "Guaranteed"
-
-    return sorted(
-        (pod["metadata"]["namespace"], pod["metadata"]["name"])
-        for pod in pod_objects
-        if pod["status"]["phase"] in PHASES[mode] and (method == "all" or is_exclusive(pod))
-    )
 
 
 def parsed(decision):
@@ -54,7 +36,7 @@ def test_on_each_recording_both_count_the_same_pods_and_the_zones_stay_exact(
     files = archive.read_directory(RECORDINGS / situation)
     state = Inspection(snapshot.parse(files)).state
     pods = parsed(decide(state, Options(match_scheduler=mode, split_memory=True)).for_exporters)
-    counted = schedulers(json.loads(files["pods.json"])["items"], mode, method)
+    counted = exporter.schedulers(json.loads(files["pods.json"])["items"], mode, method)
     if (situation, mode) == ("1.31.4/marked-failed", "shared"):  # No pod runs that could carry.
         counted = [("default", "still-running")]
     assert exporter.fingerprinted(pods, method) == counted
@@ -95,15 +77,16 @@ LISTED = listing(
 
 def test_each_action_has_its_reason_and_no_live_pod_is_made_up():
     decision = corrected(LISTED, NODE, match=InformerMode.DEDICATED)
+    uncounted = "it holds nothing, and the scheduler does not count it"
     marked = "the scheduler takes it for exclusive, so it gets a block of size 0"
     assert {key.name: (each.action, each.reason) for key, each in decision.by_key.items()} == {
         "guaranteed": ("mark", marked),
         "licensed": ("mark", marked),
         "burstable": ("keep", "live"),
-        "pending": ("drop", "it holds nothing, and the scheduler does not count it"),
+        "pending": ("drop", uncounted),
         "odd": ("keep", "live"),
         "listed": ("empty", "terminated, but the scheduler counts it"),
-        "gone": ("drop", "it holds nothing, and the scheduler does not count it"),
+        "gone": ("drop", f"its phase is not known; {uncounted}"),
         "unlisted": ("insert", f"terminated and not listed, but the scheduler counts it; {marked}"),
     }
     empty_block = {"memory_type": "memory", "size": 0, "topology": {"nodes": [{"ID": 0}]}}

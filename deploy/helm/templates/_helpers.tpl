@@ -63,7 +63,7 @@ KUBELET_SOCKET: /run/kubelet/pod-resources/kubelet.sock
 LISTEN: /run/shim/kubelet.sock
 SOCKET_MODE: {{ .Values.socket.mode | quote }}
 TERMINATED: {{ .Values.terminated }}
-MATCH_SCHEDULER: {{ .Values.matchScheduler | default "off" | quote }}
+MATCH_SCHEDULER: {{ .Values.matchScheduler | default "dedicated" | quote }}
 MAX_STALENESS: {{ .Values.maxStaleness }}
 SYNC_TIMEOUT: {{ .Values.syncTimeout }}
 LOG_LEVEL: {{ .Values.logLevel }}
@@ -75,10 +75,10 @@ SOCKET_GROUP: "{{ int .Values.socket.group }}"
 {{- end }}
 {{- if .Values.checkpoints.enabled }}
 CHECKPOINT_SOCKET: /run/checkpoints/reader.sock
+{{- else }}
+CHECKPOINTS: "false"
 {{- end }}
-{{- if .Values.splitMemory }}
-SPLIT_MEMORY: "true"
-{{- end }}
+SPLIT_MEMORY: {{ .Values.splitMemory | quote }}
 {{- if .Values.notify.rte }}
 NOTIFY_FILE: /run/shim/notify
 {{- end }}
@@ -88,9 +88,6 @@ NOTIFY_DIR: /run/shim/nfd
 {{- end }}
 
 {{- define "shim.validate" -}}
-{{- if and .Values.splitMemory (not .Values.checkpoints.enabled) }}
-{{- fail "splitMemory reads the kubelet's checkpoints; set checkpoints.enabled=true" }}
-{{- end }}
 {{- $root := clean .Values.kubeletRoot }}
 {{- $own := list $root (printf "%s/pod-resources" $root) (printf "%s/device-plugins" $root) (include "shim.devicePluginsDir" .) }}
 {{- if has (include "shim.socketDirectory" .) $own }}

@@ -44,6 +44,8 @@ spec:
         - {{ include "shim.alert" (list . "NotFiltering" "The shim on NODE serves the kubelet's replies uncorrected.") | nindent 10 | trim }}
           expr: podresources_shim_filtering == 0
           for: 5m
+        - {{ include "shim.alert" (list . "Unmatched" "A scheduler with its cache on cannot take the figures of NODE.") | nindent 10 | trim }}
+          expr: podresources_shim_unmatched_seconds > 300
         {{- end }}
         - {{ include "shim.alert" (list . "CacheStale" "The shim on NODE has lost its watch of pods.") | nindent 10 | trim }}
           expr: podresources_shim_cache_age_seconds > 60

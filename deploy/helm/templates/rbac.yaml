@@ -20,10 +20,11 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
-  # For the inspecting commands; serve never asks.
+  # For the inspecting commands.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
+  # For those, and to learn the exporter's fingerprint method.
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]
     verbs: [get]

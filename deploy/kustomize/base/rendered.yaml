@@ -23,10 +23,11 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
-  # For the inspecting commands; serve never asks.
+  # For the inspecting commands.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
+  # For those, and to learn the exporter's fingerprint method.
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]
     verbs: [get]
@@ -116,9 +117,12 @@ spec:
             - {name: PODRESOURCES_SHIM_LISTEN, value: "/run/shim/kubelet.sock"}
             - {name: PODRESOURCES_SHIM_LOG_FORMAT, value: "text"}
             - {name: PODRESOURCES_SHIM_LOG_LEVEL, value: "info"}
-            - {name: PODRESOURCES_SHIM_MATCH_SCHEDULER, value: "off"}
+            - {name: PODRESOURCES_SHIM_MATCH_SCHEDULER, value: "dedicated"}
             - {name: PODRESOURCES_SHIM_MAX_STALENESS, value: "5m"}
+            - {name: PODRESOURCES_SHIM_NOTIFY_DIR, value: "/run/shim/nfd"}
+            - {name: PODRESOURCES_SHIM_NOTIFY_FILE, value: "/run/shim/notify"}
             - {name: PODRESOURCES_SHIM_SOCKET_MODE, value: "0600"}
+            - {name: PODRESOURCES_SHIM_SPLIT_MEMORY, value: "true"}
             - {name: PODRESOURCES_SHIM_SYNC_TIMEOUT, value: "10s"}
             - {name: PODRESOURCES_SHIM_TERMINATED, value: "omit"}
           ports:

@@ -12,6 +12,16 @@ patches:
       - op: add
         path: /spec/template/spec/securityContext/seLinuxOptions
         value: {type: spc_t, level: s0}
+  - patch: | # As the NUMA Resources Operator sets its scheduler from 4.20 on.
+      apiVersion: apps/v1
+      kind: DaemonSet
+      metadata: {name: podresources-shim, namespace: podresources-shim}
+      spec:
+        template:
+          spec:
+            containers:
+              - name: shim
+                env: [{name: PODRESOURCES_SHIM_MATCH_SCHEDULER, value: shared}]
   - target: {kind: Namespace}
     patch: |
       - {op: add, path: /metadata/labels/security.openshift.io~1scc.podSecurityLabelSync, value: "false"}

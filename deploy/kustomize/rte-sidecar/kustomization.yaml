@@ -8,9 +8,6 @@ resources:
   - ../rte
 patches:
   - path: sidecar.yaml
-  - target: {kind: DaemonSet, name: rte}
-    patch: |
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --notify-file=/run/shim/notify}
   - target: {kind: ClusterRole, name: podresources-shim-rte}
     patch: |
       - {op: add, path: /rules/-, value: {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}}

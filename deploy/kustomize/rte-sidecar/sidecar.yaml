@@ -87,6 +87,8 @@ spec:
           value: /run/shim/notify
         - name: PODRESOURCES_SHIM_SOCKET_MODE
           value: '0600'
+        - name: PODRESOURCES_SHIM_SPLIT_MEMORY
+          value: 'true'
         - name: PODRESOURCES_SHIM_SYNC_TIMEOUT
           value: 10s
         - name: PODRESOURCES_SHIM_TERMINATED

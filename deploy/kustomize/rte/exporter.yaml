@@ -46,6 +46,7 @@ spec:
           command: [/bin/resource-topology-exporter]
           args:
             - --podresources-socket=unix:///run/shim/kubelet.sock
+            - --notify-file=/run/shim/notify
             - --sysfs=/host/sys
             - --sleep-interval=10s
             - --pods-fingerprint

@@ -49,6 +49,10 @@ class Options:
         return cls(terminated=Mode(terminated), split_memory=split_memory, match_scheduler=mode)
 
     @property
+    def names(self) -> dict[str, str]:
+        return {"terminated": self.terminated, "match_scheduler": self.match_scheduler or "off"}
+
+    @property
     def dry_run(self) -> bool:
         return self.terminated is Mode.KEEP
 
@@ -119,5 +123,5 @@ def decide(state: NodeState, options: Options) -> Decision:
 def _not_applied(outcome: Outcome) -> Outcome:
     if not outcome.changes:
         return outcome
-    change = Action.KEEP, f"{outcome.reason}, but this is a dry run"
+    change = Action.KEEP, f"{outcome.changes[0][1]}, but this is a dry run"
     return outcome._replace(served=outcome.listed, changes=(change,))

@@ -55,9 +55,7 @@ def _restate(outcome: Outcome, topology: Topology) -> Outcome:
         return outcome
     as_devices = outcome.pod is not None and not _has_whole_cpus(outcome.pod)
     restated = outcome.served.derived(_restated, _Needs(as_devices, topology))
-    if restated is outcome.served:
-        return outcome
-    return outcome.changed(restated, Action.RESTATE, "NFD would miscount the kubelet's form")
+    return outcome if restated is outcome.served else outcome._replace(served=restated)
 
 
 def _has_whole_cpus(pod: Pod) -> bool:

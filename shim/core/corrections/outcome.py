@@ -35,7 +35,6 @@ class Action(StrEnum):
     MARK = "mark"
     CARRY = "carry"
     CARRIED = "carried"
-    RESTATE = "restate"
 
 
 class Outcome(NamedTuple):
@@ -64,7 +63,10 @@ class Outcome(NamedTuple):
 
     @property
     def reason(self) -> str:
-        return "; ".join(reason for _, reason in self.changes) or self.status.value
+        reasons = [reason for _, reason in self.changes]
+        if not reasons or self.status not in (Status.LIVE, Status.TERMINATED):
+            reasons.insert(0, self.status.value)
+        return "; ".join(reasons)
 
     def changed(
         self,

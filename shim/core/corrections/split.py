@@ -88,7 +88,7 @@ def _split(outcome: Outcome, pools: dict[_Group, _Pool]) -> Outcome:
         parts = [part for whole in container.memory for part in _split_block(whole, pools)]
         del container.memory[:]
         container.memory.extend(parts)
-    reason = "memory spans zones (with --split-memory)"
+    reason = "memory spans zones"
     return outcome.changed(Entry.from_message(message), Action.SPLIT, reason)
 
 

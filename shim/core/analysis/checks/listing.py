@@ -46,7 +46,9 @@ def hidden_resources(node: Inspection) -> Iterator[Finding]:
     if hiding := sorted(hiding, key=lambda outcome: outcome.entry.key):
         served = node.snapshot.served
         corrected = served is not None and all(_shows(served, outcome) for outcome in hiding)
-        remedy = _CORRECTED if corrected else "Point the exporter at a shim that has --kubelet-dir."
+        remedy = "Point the exporter at a shim that reads the checkpoints."
+        if corrected:
+            remedy = _CORRECTED
         if any(map(_has_oversized_init, hiding)):
             remedy += (
                 " To get the resources back, let init containers ask for no more than the app."

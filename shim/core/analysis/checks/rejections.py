@@ -124,7 +124,7 @@ def _replayed(node: Inspection, pod: Pod) -> _Cause:
         if fit.fits_without_hidden(node, pod, config):
             return _Cause(
                 "It fits by the kubelet's List, and not once hidden holdings count. Point the "
-                "exporter at a shim that has --kubelet-dir, and use the NUMA-aware scheduler.",
+                "exporter at the shim, and use the NUMA-aware scheduler.",
                 evidence,
             )
         rule = [_GROUP_RULE] * any(zone.group for zone in answer.zones)
