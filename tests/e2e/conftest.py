@@ -34,7 +34,10 @@ async def kubelet():
 
 @pytest.fixture
 async def shim():
-    """The chart's pod, through a relay to its socket on the node."""
-    async with Client(lab.DIRECTORY / "shim.sock") as client:
+    """The chart's pod, through relays: the holders' socket, with the other as `exporters`."""
+    async with (
+        Client(lab.DIRECTORY / "holders.sock") as client,
+        Client(lab.DIRECTORY / "shim.sock") as client.exporters,
+    ):
         await wait(client.names)
         yield client

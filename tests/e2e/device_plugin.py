@@ -1,12 +1,14 @@
-"""The lab's device plugin: `device_plugin.py REGISTRATION_PORT OWN_PORT`.
+"""The lab's device plugin: `device_plugin.py REGISTRATION_PORT OWN_PORT DIRECTORY`.
 
 It runs outside the emulated guest, which relays both sockets. It offers example.com/vf: vf0 to vf3
-in zone 0, and vf4 to vf7 in zone 1. The few messages of the v1beta1 API are put together by hand.
+in zone 0, and vf4 to vf7 in zone 1. A device is unhealthy while DIRECTORY has a file of its name.
+The few messages of the v1beta1 API are put together by hand.
 """
 
 import asyncio
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import grpc
 
@@ -21,7 +23,8 @@ def field(number, payload):
 
 def device(number):
     topology = v1.TopologyInfo(nodes=[{"ID": number // 4}]).SerializeToString()
-    return field(1, b"vf%d" % number) + field(2, b"Healthy") + field(3, topology)
+    health = b"Unhealthy" if Path(sys.argv[3], f"vf{number}").exists() else b"Healthy"
+    return field(1, b"vf%d" % number) + field(2, health) + field(3, topology)
 
 
 class Plugin:
@@ -34,8 +37,12 @@ class Plugin:
     async def list_and_watch(self, _, context):
         self.watchers += 1
         try:
-            await context.write(b"".join(field(1, device(number)) for number in range(8)))
-            await asyncio.Event().wait()
+            sent = None
+            while True:
+                devices = b"".join(field(1, device(number)) for number in range(8))
+                if devices != sent:
+                    await context.write(sent := devices)
+                await asyncio.sleep(0.5)
         finally:
             self.watchers -= 1
 

@@ -1,11 +1,10 @@
 import asyncio
 import json
 
-from shim import __version__
 from tests import lab
 from tests.e2e.steps import (
     DAEMONSET,
-    in_shim,
+    free,
     install,
     names,
     rolled_out,
@@ -13,12 +12,11 @@ from tests.e2e.steps import (
     start,
     uninstall,
     wait,
-    workloads,
 )
-from tests.harness import Client, command, failure, free_port, polling, serving
+from tests.harness import Client, failure, free_port, polling, serving
 from tests.lab import container
 
-RELEASED = "f11eb21"
+RELEASED = "0880aeb"
 
 
 async def one_live_and_one_dead_pod(shim):
@@ -27,14 +25,13 @@ async def one_live_and_one_dead_pod(shim):
     await wait(lambda: names(shim), ["web"])
 
 
-async def test_an_upgrade_from_the_first_release_and_back_fails_no_call(shim, tmp_path):
+async def test_an_upgrade_from_the_last_release_and_back_fails_no_call(shim, tmp_path):
     """That release's chart and code run on this image, whose packages are a superset of its own."""
     await lab.run("sh", "-c", f"git archive {RELEASED} deploy/helm shim | tar -x -C {tmp_path}")
     await lab.run("tar", "-cf", tmp_path / "code.tar", "-C", tmp_path, "shim")
     await lab.lab("put", tmp_path / "code.tar", "/released/code.tar")
     await lab.lab("exec", "tar -C /released -xf /released/code.tar")
     values = {
-        "checkpoints": {"cover": ["pods", "plugins", "pki"]},
         "extraEnv": [{"name": "PYTHONPATH", "value": "/released"}],
         "extraVolumes": [{"name": "code", "hostPath": {"path": "/released"}}],
         "extraVolumeMounts": [{"name": "code", "mountPath": "/released"}],
@@ -45,26 +42,16 @@ async def test_an_upgrade_from_the_first_release_and_back_fails_no_call(shim, tm
     init = container("true", name="init", cpu="4", memory="64Mi")
     await start("loader", container(cpu="1", memory="64Mi"), initContainers=[init])
     await settled(lab.pod("job", container("true", cpu="1", memory="128Mi")), "Succeeded")
-    await wait(lambda: names(shim), ["loader"])
-
-    async def held():
-        pods = await workloads(shim)
-        return {name: sum(len(each.cpu_ids) for each in pods[name].containers) for name in pods}
-
-    async def release():
-        return (await in_shim("podresources-shim", "--version")).split()[1]
-
-    expected = await held()
-    assert expected["loader"] >= 4
-    assert await release() == "0.1.0"
-    _, out, _ = await command("pods", "--node", lab.NODE, "-ojson", "--kubeconfig", lab.KUBECONFIG)
-    assert {pod["name"]: pod["action"] for pod in json.loads(out)["pods"]}["loader"] == "add"
-    async with polling(held, 0.1) as calls:
-        await install("--reuse-values", "--set-json=extraEnv=[]")
-        assert await release() == __version__
+    await wait(lambda: names(shim.exporters), ["loader"])
+    expected = await free(shim.exporters)
+    assert sum(zone["cpu"] for zone in expected.values()) <= 15 - 4
+    async with polling(lambda: free(shim.exporters), 0.1) as calls:
+        await install("--reset-then-reuse-values", "--set-json=extraEnv=[]")
+        await wait(lambda: names(shim), ["loader"])
+        assert await names(shim.exporters) == ["job", "loader"]
         await lab.helm("rollback", "podresources-shim")
         await rolled_out()
-        assert await release() == "0.1.0"
+        assert await names(shim.exporters) == ["loader"]
         await install("--reset-values")
     assert len(calls) > 20
     assert [reply for *_, reply in calls if reply != expected] == []
@@ -107,6 +94,7 @@ async def test_without_the_api_server_old_phases_serve_and_then_none(kubelet, sh
         "kubeconfig": lab.KUBECONFIG,
         "kubelet_socket": kubelet.path,
         "listen": lab.DIRECTORY / "impatient.sock",
+        "match_scheduler": "off",
         "max_staleness": "5s",
         "http": f"127.0.0.1:{port}",
     }

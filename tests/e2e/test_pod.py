@@ -41,6 +41,7 @@ async def test_it_reads_no_secret_and_pins_no_volume():
     assert sorted((await in_shim("find", "/run", "-type", "s")).split()) == [
         "/run/checkpoints/reader.sock",
         "/run/kubelet/pod-resources/kubelet.sock",
+        "/run/shim/holders/kubelet.sock",
         "/run/shim/kubelet.sock",
     ]
 

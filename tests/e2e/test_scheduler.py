@@ -1,12 +1,7 @@
-"""The measure of the project: a real exporter and a real scheduler place pods on a real kubelet.
-
-LAB_EXPORTER names a static resource-topology-exporter, and LAB_SCHEDULER a kube-scheduler with the
-NodeResourceTopologyMatch plugin. Run with -s to see the times.
-"""
+"""A real exporter and a real scheduler place pods over time. Run with -s to see the times."""
 
 import asyncio
 import json
-import os
 import random
 import time
 from collections import Counter
@@ -16,72 +11,36 @@ from functools import partial
 from itertools import pairwise
 
 import pytest
-import yaml
 
 from tests import lab
+from tests.e2e import programs
+from tests.e2e.programs import SCHEDULED
 from tests.e2e.steps import clear, complete, free, install, settled, wait
-from tests.harness import ROOT, command, process
+from tests.harness import command
 from tests.lab import container
 
-EXPORTER, SCHEDULER = os.environ.get("LAB_EXPORTER"), os.environ.get("LAB_SCHEDULER")
-pytestmark = pytest.mark.skipif(
-    not (EXPORTER and SCHEDULER), reason="set LAB_EXPORTER and LAB_SCHEDULER to the real programs"
-)
+pytestmark = programs.needs("EXPORTER", "SCHEDULER")
 
-SCHEDULED = {
-    "nodeName": "",
-    "schedulerName": "topo-aware-scheduler",
-    "terminationGracePeriodSeconds": 1,
-}
-SHIM_DIRECTORY = "/var/lib/kubelet/pod-resources-shim"
 STALL = 45  # Four of the exporter's intervals, and nine of the scheduler's resyncs.
 MISMATCH = "podset fingerprint mismatch"
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _programs():
-    asyncio.run(lab.define_topologies())
-    asyncio.run(lab.lab("put", EXPORTER, "/usr/local/bin/rte"))
-    asyncio.run(lab.lab("exec", "chmod +x /usr/local/bin/rte"))
-    yield
-    asyncio.run(lab.kubectl("delete", "crd", "noderesourcetopologies.topology.node.k8s.io"))
-    asyncio.run(install("--reset-values"))
-
-
 @pytest.fixture(scope="module", params=["dedicated", "shared"])
 def mode(request):
-    asyncio.run(install(f"--set=matchScheduler={request.param},notify.rte=true"))
-    return request.param
+    if request.param == "shared":
+        asyncio.run(install("--set=matchScheduler=shared"))
+    yield request.param
+    if request.param == "shared":
+        asyncio.run(install("--reset-values"))
 
 
 @asynccontextmanager
-async def placing(tmp_path, mode, *, direct=False, wakeups=True):
-    """Both as shipped, with the scheduler's cache on. Yields what reads the scheduler's log."""
-    directory = "/var/lib/kubelet/pod-resources" if direct else SHIM_DIRECTORY
-    exporter = (
-        f"NODE_NAME={lab.NODE} rte --kubeconfig=/etc/lab/kubeconfig --podreadiness=false"
-        f" --podresources-socket=unix://{directory}/kubelet.sock --sleep-interval=10s"
-        " --pods-fingerprint --topology-manager-policy=single-numa-node"
-        " --topology-manager-scope=container --sysfs=/sys"
-    ) + f" --notify-file={SHIM_DIRECTORY}/notify" * (wakeups and not direct)
-    config = yaml.safe_load((ROOT / "deploy/recipes/scheduler-config.yaml").read_text())
-    config["clientConnection"] = {"kubeconfig": str(lab.KUBECONFIG)}
-    config["leaderElection"] = {"leaderElect": False}
-    if mode == "shared":
-        config["profiles"][0]["pluginConfig"][0]["args"]["cache"] = {"informerMode": "Shared"}
-    (tmp_path / "config").write_text(json.dumps(config))
+async def placing(tmp_path, mode, **options):
+    """Yields what reads the scheduler's log."""
     await settled(lab.pod("sweep", container("true")), "Succeeded")  # Releases dead pods' memory.
     await clear()
-    await lab.kubectl("delete", "noderesourcetopologies", "--all")
-    pid = await lab.lab("exec", f"{exporter} >/var/log/rte 2>&1 & echo $!")
-    try:
-        await wait(lambda: lab.kubectl("get", "noderesourcetopologies", "-oname"), timeout=120)
-        with (tmp_path / "log").open("w") as log:
-            flags = (f"--config={tmp_path}/config", "--secure-port=0", "-v=4")
-            async with process(SCHEDULER, *flags, stdout=log, stderr=log):
-                yield (tmp_path / "log").read_text
-    finally:
-        await lab.lab("exec", f"kill {pid}")
+    async with programs.rte(**options), programs.scheduler(tmp_path, mode) as log:
+        yield log
 
 
 async def node_of(name):
