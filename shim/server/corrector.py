@@ -12,8 +12,8 @@ from shim.core.model.reply import Reply
 from shim.core.model.state import NodeState
 from shim.core.model.topology import Topology
 from shim.server.allocatable import AllocatableCache, KnownDevices
-from shim.server.confirmations import Confirmations
 from shim.server.decision_log import DecisionLog
+from shim.server.lookups import Confirmations
 from shim.sources.checkpoints import CheckpointCache
 from shim.sources.kubelet import Connection
 from shim.sources.podwatch import PodWatch

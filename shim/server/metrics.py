@@ -15,9 +15,9 @@ from shim.core.corrections.decision import Options
 from shim.core.corrections.outcome import Status
 from shim.core.model.units import is_memory
 from shim.server import logs
-from shim.server.confirmations import Confirmations
 from shim.server.decision_log import DecisionLog
 from shim.server.handlers import Handlers
+from shim.server.lookups import Confirmations
 from shim.server.notifier import Notifier
 from shim.server.sampler import ZoneSampler
 from shim.sources.checkpoints import CheckpointCache

@@ -14,11 +14,11 @@ from shim.errors import FaultError, FormatError
 from shim.formats import documents
 from shim.formats.topology import parse_zones
 from shim.server.allocatable import AllocatableCache, KnownDevices
-from shim.server.confirmations import Confirmations
 from shim.server.corrector import Corrector
 from shim.server.decision_log import DecisionLog
 from shim.server.handlers import Handlers
 from shim.server.listener import Address, Listener, keep_all
+from shim.server.lookups import Confirmations
 from shim.server.notifier import Notifier, notify_files
 from shim.server.service import PodResourcesService
 from shim.server.standby import is_listening

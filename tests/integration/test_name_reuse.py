@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from shim.server.confirmations import MAX_PARALLEL
+from shim.server.lookups import MAX_PARALLEL
 from shim.sim import render
 from shim.sim.apiserver import refusal
 from shim.sim.managers import MI, Container, Pod
