@@ -11,6 +11,7 @@ class Timing:
     checkpoint_reader: float = 2.0
     watch_lag: float = 0.25  # How long the watch may take to name a pod that was just admitted.
     confirmation: float = 1.0  # How long callers wait for a GET.
+    lookup_gap: float = 1.0  # Between two GETs of one pod.
     confirmation_request: float = 5.0
     confirmation_pause: tuple[float, float] = (1.0, 10.0)
 

@@ -32,6 +32,7 @@ COMMAND = (sys.executable, "-m", "shim")
 QUICK = Timing(
     kubelet_gap=0.001,
     confirmation_pause=(0.05, 0.1),
+    lookup_gap=0.01,
     watch_probation=0.05,
     backoff=(0.05, 0.2),
     socket_check=0.05,

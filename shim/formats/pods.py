@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from functools import lru_cache
 from itertools import count
 from typing import NamedTuple, TypeVar
@@ -73,8 +74,13 @@ class _Spec(Camel):
     resource_claims: list[Camel] | None = None
 
 
+class _Terminated(Camel):
+    finished_at: datetime | None = None
+
+
 class _State(Camel):
     running: Camel | None = None
+    terminated: _Terminated | None = None
 
 
 class _ContainerStatus(Camel, rename={"container_id": "containerID"}):
@@ -114,6 +120,14 @@ def parse_pod(data: Source) -> Pod:
     return _pod(_decode(data, _Pod))
 
 
+def is_elsewhere(data: Source, node: str) -> bool:
+    return _is_elsewhere(_decode(data, _Pod), node)
+
+
+def _is_elsewhere(pod: _Pod, node: str) -> bool:
+    return bool(node) and _decode(pod.spec, _Placement).node_name not in (None, node)
+
+
 def parse_list(data: Source, node: str = "") -> PodList:
     """Pods without a name cannot match a reply, and are passed over."""
     counter = count(1)
@@ -134,8 +148,7 @@ def parse_list(data: Source, node: str = "") -> PodList:
     def pods(items: list[Item | None]) -> Iterator[Pod]:
         for item in filter(None, items):
             with suppress(FormatError):
-                placement = node and _decode(item.spec, _Placement)
-                if not placement or placement.node_name in (None, node):
+                if not _is_elsewhere(item, node):
                     yield _pod(item)
 
     return PodList(found.metadata or ListMetadata(), pods(found.items or []))
@@ -165,6 +178,7 @@ def _pod(parts: _Pod) -> Pod:
 def _readable_pod(key: PodKey, metadata: _Metadata, spec: _Spec, status: _Status) -> Pod:
     annotations = metadata.annotations or _Annotations()
     rejected = (status.reason or "").startswith(REJECTIONS)
+    statuses = [*(status.init_container_statuses or ()), *(status.container_statuses or ())]
     pod = Pod(
         key,
         metadata.uid,
@@ -182,16 +196,19 @@ def _readable_pod(key: PodKey, metadata: _Metadata, spec: _Spec, status: _Status
                 each.container_id or "",
                 running=each.state is not None and each.state.running is not None,
             )
-            for each in (
-                *(status.init_container_statuses or ()),
-                *(status.container_statuses or ()),
-            )
+            for each in statuses
         ),
+        finished_at=0.0 if annotations.mirror is None else max(map(_end, statuses), default=0.0),
         rejection=sys.intern(status.reason or "") if rejected else "",
         rejection_message=sys.intern((status.message or "")[:_MAX_MESSAGE]) if rejected else "",
     )
     # Terminated pods come by the thousand, and their containers are of no further interest.
     return replace(pod, statuses=()) if pod.statuses and pod.terminated else pod
+
+
+def _end(status: _ContainerStatus) -> float:
+    ended = status.state and status.state.terminated
+    return ended.finished_at.timestamp() if ended and ended.finished_at else 0.0
 
 
 @lru_cache(maxsize=64)

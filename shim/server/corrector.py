@@ -4,16 +4,16 @@ The order matters: the kubelet's reply, the checkpoints, allocatable, the GETs, 
 once more. Each input is newer than the reply that it is held against.
 """
 
+from dataclasses import dataclass
 from time import monotonic
 
 from shim.core.corrections.decision import Decision, Options, decide
-from shim.core.corrections.outcome import Status
 from shim.core.model.reply import Reply
 from shim.core.model.state import NodeState
 from shim.core.model.topology import Topology
 from shim.server.allocatable import AllocatableCache, KnownDevices
 from shim.server.decision_log import DecisionLog
-from shim.server.lookups import Confirmations
+from shim.server.lookups import Lookups
 from shim.sources.checkpoints import CheckpointCache
 from shim.sources.kubelet import Connection
 from shim.sources.podwatch import PodWatch
@@ -21,72 +21,59 @@ from shim.sources.published import FingerprintMethod
 from shim.timing import Timing
 
 
+@dataclass(eq=False, kw_only=True)
 class Corrector:
-    def __init__(
-        self,
-        *,
-        watch: PodWatch,
-        checkpoints: CheckpointCache | None,
-        confirmations: Confirmations,
-        log: DecisionLog,
-        allocatable: AllocatableCache,
-        devices: KnownDevices,
-        method: FingerprintMethod,
-        topology: Topology,
-        options: Options,
-        timing: Timing,
-    ) -> None:
-        self._watch = watch
-        self._checkpoints = checkpoints
-        self._confirmations = confirmations
-        self._log = log
-        self._allocatable = allocatable
-        self._devices = devices
-        self._method = method
-        self._topology = topology
-        self._options = options
-        self._timing = timing
-        # The latest decision, if it left nothing to ask. An equal state would leave nothing either.
-        self._settled: Decision | None = None
+    watch: PodWatch
+    checkpoints: CheckpointCache | None
+    lookups: Lookups
+    allocatable: AllocatableCache
+    devices: KnownDevices
+    method: FingerprintMethod
+    topology: Topology
+    log: DecisionLog
+    options: Options
+    timing: Timing
+    _latest: Decision | None = None
 
     async def correct(self, reply: Reply, connection: Connection) -> Decision:
         """The decision may be one that was made for an earlier, equal reply."""
         received = monotonic()
-        current = await self._checkpoints.read() if self._checkpoints else None
+        current = await self.checkpoints.read() if self.checkpoints else None
         saved = current.checkpoints if current else None
-        allocatable = await self._allocatable.read(connection, saved)
-        epoch = await self._confirmations.epoch(connection, current)
+        allocatable = await self.allocatable.read(connection, saved)
+        since = await self.lookups.valid_since(received, connection, current)
 
         def gather() -> NodeState:
-            pods = self._watch.cache.pods if self._watch.usable else None
             return NodeState(
                 reply,
-                pods,
+                self.watch.cache.pods if self.watch.synced.is_set() else None,
                 saved,
-                epoch.lookups.copy(),
-                just_bound=received < self._watch.last_arrival + self._timing.binding,
+                self.lookups.found(since),
+                pods_expired=not self.watch.usable,
+                kubelet_started=connection.kubelet_start_time,
+                just_bound=received < self.watch.last_arrival + self.timing.binding,
                 allocatable=allocatable,
-                known_devices=self._devices.value,
-                topology=self._topology,
-                fingerprint_method=self._method.value,
+                known_devices=self.devices.value,
+                topology=self.topology,
+                fingerprint_method=self.method.value,
             )
 
-        state, decision = gather(), self._settled
-        if not decision or decision.state != state:
-            decision = decide(state, self._options)
-            epoch.prune(state)
-            doubtful = decision.listed_as(Status.UNCONFIRMED, Status.NAME_REUSED)
-            self._settled = None if doubtful else decision
-            await self._confirmations.ask(epoch, state, doubtful)
-            if doubtful:  # Meanwhile the watch may have told of a live pod, too.
-                decision = decide(gather(), self._options)
-        stuck = self._log.unmatched_seconds > self._timing.sample
-        if self._watch.fresh and (stuck or decision.depends_on_fingerprint_method):
-            await self._method.refresh()
-            if self._method.value != decision.state.fingerprint_method:
-                decision = decide(gather(), self._options)
-        if self._options.informer_mode:
-            self._devices.update(decision.known_devices)
-        self._watch.cache.sweep(decision.state.reply.by_key, monotonic())
-        self._log.record(decision, pods_are_fresh=self._watch.fresh)
+        decision = self._decide(gather())
+        if decision.to_look_up:
+            await self.lookups.ask(decision.to_look_up, since)
+            decision = self._decide(gather())
+        is_stuck = self.log.unmatched_seconds > self.timing.sample
+        if self.watch.fresh and (is_stuck or decision.depends_on_fingerprint_method):
+            await self.method.refresh()
+            decision = self._decide(gather())
+        if self.options.informer_mode:
+            self.devices.update(decision.known_devices)
+        self.watch.cache.sweep(decision.state.reply.by_key, monotonic())
+        self.log.record(decision, pods_are_fresh=self.watch.fresh)
         return decision
+
+    def _decide(self, state: NodeState) -> Decision:
+        if not self._latest or self._latest.state != state:
+            self._latest = decide(state, self.options)
+            self.lookups.prune(state)
+        return self._latest

@@ -1,20 +1,27 @@
-"""Makes the GETs that confirm a pod's end, and keeps what they said for as long as it holds.
+"""Makes the GETs of single pods, and keeps what they found for as long as it holds.
 
-A lookup lapses with its epoch: when the kubelet may have admitted a pod that the watch does not
-know, since that pod may have taken a dead one's name. So a steady node makes no requests.
+A lookup counts for a reply if it was sent after that reply came. It counts for later replies too,
+so a steady node makes no requests. It lapses when the kubelet may have admitted a pod that the
+watch does not know, since that pod may have taken a name:
+
+- the shim has a new connection to the kubelet;
+- the checkpoints have a new UID that the watch does not report in time;
+- an unreadable checkpoint is written or, with the reader away, may have been.
+
+A lapsed lookup drops no pod. If it found a live pod, that pod stands until the next one is back.
 """
 
 import asyncio
 import logging
+import math
 from collections import Counter
 from collections.abc import Hashable, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from time import monotonic
 
 from shim.core.corrections import terminated
-from shim.core.corrections.outcome import Outcome
-from shim.core.model.holdings import Holdings
-from shim.core.model.pods import Pod, PodKey, by_kubelet_uid
+from shim.core.model.pods import PodKey, by_kubelet_uid
+from shim.core.model.reply import Entry
 from shim.core.model.state import Lookup, NodeState
 from shim.sources.apiserver import ApiError, ApiServer, get_pod
 from shim.sources.backoff import Backoff
@@ -29,122 +36,124 @@ MAX_PARALLEL = 16
 _MAX_QUEUED = 2000  # The rest are asked for by later calls.
 
 
-@dataclass(slots=True)
-class _Request:
-    pod: Pod
-    holdings: Holdings
-    awaited_until: float
-    task: asyncio.Task[None] | None = None
-    repeat_at: float = 0.0
+@dataclass(slots=True, eq=False)
+class _Get:
+    key: PodKey
+    lookup: Lookup  # Until it is answered, with nothing found.
+    due: float
+    sent_at: float = math.inf
 
 
-@dataclass(slots=True)
-class Epoch:
-    identity: Hashable
-    lookups: dict[PodKey, Lookup] = field(default_factory=dict)
-    requests: dict[PodKey, _Request] = field(default_factory=dict)
-
-    def prune(self, state: NodeState) -> None:
-        """A lookup that has lapsed once must not stand again for a later pod of that name."""
-        pods, listed = state.pods or {}, state.reply.by_key
-        for key, lookup in state.lookups.items():
-            pod, entry = pods.get(key), listed.get(key)
-            if not (
-                pod
-                and entry
-                and entry.holds_anything
-                and key not in state.reply.listed_twice
-                and terminated.is_current(lookup, entry, pod, state.checkpoints)
-            ):
-                self.lookups.pop(key, None)
-
-
-class Confirmations:
+class Lookups:
     def __init__(self, api: ApiServer, watch: PodWatch, timing: Timing) -> None:
         self.results = Counter(confirmed=0, refuted=0, failed=0)
         self._api = api
         self._watch = watch
         self._timing = timing
-        self._epoch = Epoch(None)
+        self._answered: dict[PodKey, _Get] = {}
+        self._under_way: dict[_Get, asyncio.Task[None]] = {}
+        self._newest: dict[PodKey, _Get] = {}
+        self._lapsed_at = -math.inf
+        self._circumstances: Hashable = None
         self._uids: Set[str] = frozenset()
-        self._tasks: set[asyncio.Task[None]] = set()
         self._slots = asyncio.Semaphore(MAX_PARALLEL)
         self._backoff = Backoff(*timing.confirmation_pause)
         self._paused_until = 0.0
         self._failing = False
 
-    async def epoch(self, connection: Connection, current: Current | None) -> Epoch:
+    async def valid_since(
+        self, received: float, connection: Connection, current: Current | None
+    ) -> float:
+        """From when on a lookup counts for the reply that was received at that moment."""
         uids = current.checkpoints.uids if current else self._uids
-        identity = (connection, current and current.unreadable)
+        circumstances = (connection, current and current.unreadable)
         # The kubelet and we hear of a new pod at about the same time.
         deadline = monotonic() + self._timing.watch_lag
-        while (strangers := self._strangers(uids)) and monotonic() < deadline:
+        while self._has_unwatched(uids) and monotonic() < deadline:
             await asyncio.sleep(0.01)
-        if strangers or identity != self._epoch.identity:
-            self._epoch = Epoch(identity)
-        self._uids = uids
-        return self._epoch
+        if self._has_unwatched(uids) or circumstances != self._circumstances:
+            self._lapsed_at = monotonic()
+        self._uids, self._circumstances = uids, circumstances
+        return min(self._lapsed_at, received)
 
-    async def ask(self, epoch: Epoch, state: NodeState, doubtful: Sequence[Outcome]) -> None:
+    def found(self, since: float) -> dict[PodKey, Lookup]:
+        return {
+            key: get.lookup
+            for key, get in self._answered.items()
+            if get.sent_at >= since or get.lookup.live_pod
+        }
+
+    def prune(self, state: NodeState) -> None:
+        """A lookup that has ceased to fit its name's entry must not stand for a later pod."""
+        for gets in (self._answered, self._newest):
+            for key, get in list(gets.items()):
+                if not terminated.is_current(get.lookup, key, state):
+                    del gets[key]
+        for get, task in self._under_way.items():
+            if not terminated.is_current(get.lookup, get.key, state):
+                task.cancel()
+
+    async def ask(self, entries: Sequence[Entry], since: float) -> None:
         """Wait a moment at most. GETs that take longer go on, for the next call's benefit."""
-        pods, before, now = state.pods or {}, epoch.requests, monotonic()
-        epoch.requests = {}
-        for outcome in doubtful[:_MAX_QUEUED]:
-            entry = outcome.entry
-            request, pod = before.get(entry.key), pods[entry.key]
-            if not request or (request.pod.uid, request.holdings) != (pod.uid, entry.holdings):
-                request = _Request(pod, entry.holdings, now)
-            epoch.requests[entry.key] = request
-        if not epoch.requests or not self._watch.fresh or now < self._paused_until:
+        if not self._watch.fresh or monotonic() < self._paused_until:
             return
-        for request in epoch.requests.values():
-            if not request.task and now >= request.repeat_at:
-                request.awaited_until = now + self._timing.confirmation
-                request.task = asyncio.create_task(self._get(epoch, request))
-                self._tasks.add(request.task)
-                request.task.add_done_callback(self._tasks.discard)
-        if running := {r.task: r.awaited_until for r in epoch.requests.values() if r.task}:
-            await asyncio.wait(running, timeout=max(running.values()) - now)
+        unanswered = [entry for entry in entries if not self._is_answered(entry.key, since)]
+        gets = [self._get_for(entry, since) for entry in unanswered[:_MAX_QUEUED]]
+        if gets:
+            timeout = max(get.due for get in gets) + self._timing.confirmation - monotonic()
+            await asyncio.wait([self._under_way[get] for get in gets], timeout=timeout)
 
     async def settle(self, *, timeout: float) -> bool:
         """Wait for the GETs that are under way, and return whether each has had an answer."""
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=timeout)
-        return self._epoch.requests.keys() <= self._epoch.lookups.keys()
+        if self._under_way:
+            await asyncio.wait(self._under_way.values(), timeout=timeout)
+        return self._newest.keys() <= self._answered.keys()
 
     def close(self) -> None:
-        for task in self._tasks:
+        for task in self._under_way.values():
             task.cancel()
 
-    def _strangers(self, uids: Set[str]) -> bool:
+    def _has_unwatched(self, uids: Set[str]) -> bool:
         """Whether a new UID is unknown to the watch, while there is anything for it to void."""
-        if uids is self._uids or not (self._epoch.lookups or self._epoch.requests):
+        if uids is self._uids or not (self._answered or self._under_way):
             return False
         new = uids - self._uids
         return bool(new) and not new <= by_kubelet_uid(self._watch.cache.pods.values()).keys()
 
-    async def _get(self, epoch: Epoch, request: _Request) -> None:
-        key = request.pod.key
+    def _is_answered(self, key: PodKey, since: float) -> bool:
+        return key in self._answered and self._answered[key].sent_at >= since
 
-        def lapsed() -> bool:
-            return epoch is not self._epoch or epoch.requests.get(key) is not request
+    def _get_for(self, entry: Entry, since: float) -> _Get:
+        """Callers share a GET that will count for them. Those of one name are spaced out."""
+        last, due = self._newest.get(entry.key), monotonic()
+        if last and last in self._under_way and last.sent_at >= since:
+            return last
+        if last:
+            due = max(due, last.due + self._timing.lookup_gap)
+        watched = self._watch.cache.get(entry.key)
+        get = _Get(entry.key, Lookup(watched.uid if watched else "", entry.holdings, None), due)
+        self._newest[entry.key] = get
+        self._under_way[get] = task = asyncio.create_task(self._send(get))
+        task.add_done_callback(lambda _: self._under_way.pop(get))
+        return get
 
-        try:
-            async with self._slots:
-                if monotonic() < self._paused_until or lapsed():
-                    return
-                found = await get_pod(self._api, key, timeout=self._timing.confirmation_request)
-        except ApiError as error:
-            self._note_failure(error)
-            return
-        finally:
-            request.task = None
+    async def _send(self, get: _Get) -> None:
+        await asyncio.sleep(get.due - monotonic())
+        async with self._slots:
+            if monotonic() < self._paused_until:
+                return
+            get.sent_at, timeout = monotonic(), self._timing.confirmation_request
+            try:
+                found = await get_pod(self._api, get.key, timeout=timeout, node=self._api.node)
+            except ApiError as error:
+                self._note_failure(error)
+                return
         self._backoff.reset()
         self._failing = False
-        request.repeat_at = monotonic() + self._timing.confirmation
-        if epoch.requests.get(key) is request:
-            epoch.lookups[key] = Lookup(request.pod.uid, request.holdings, found)
-        self.results["confirmed" if terminated.confirms(request.pod, found) else "refuted"] += 1
+        get.lookup = get.lookup._replace(found=found)
+        if not self._is_answered(get.key, get.sent_at):
+            self._answered[get.key] = get
+        self.results["refuted" if get.lookup.live_pod else "confirmed"] += 1
 
     def _note_failure(self, error: ApiError) -> None:
         self.results["failed"] += 1

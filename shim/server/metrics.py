@@ -17,7 +17,7 @@ from shim.core.model.units import is_memory
 from shim.server import logs
 from shim.server.decision_log import DecisionLog
 from shim.server.handlers import Handlers
-from shim.server.lookups import Confirmations
+from shim.server.lookups import Lookups
 from shim.server.notifier import Notifier
 from shim.server.sampler import ZoneSampler
 from shim.sources.checkpoints import CheckpointCache
@@ -54,7 +54,7 @@ class Metrics:
 @dataclass(eq=False, kw_only=True)
 class State(Collector):
     watch: PodWatch
-    confirmations: Confirmations
+    lookups: Lookups
     decisions: DecisionLog
     notifier: Notifier
     checkpoints: CheckpointCache | None
@@ -77,7 +77,7 @@ class State(Collector):
         yield _gauge("filtering", "1 while terminated pods are filtered.", filtering)
         yield _gauge("cache_age_seconds", "Time since pod phases were fresh.", self.watch.age)
         yield _counts("watch_restarts", "Pod watches that ended.", self.watch.restarts)
-        yield _counts("confirmations", "GETs of terminated pods.", self.confirmations.results)
+        yield _counts("confirmations", "GETs of single pods.", self.lookups.results)
         yield CounterMetricFamily(
             PREFIX + "wakeups", "Signals to exporters.", self.notifier.signals
         )

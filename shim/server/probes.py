@@ -1,7 +1,7 @@
 """/livez, /readyz and /metrics.
 
-A task that dies ends the process, so answering at all is being alive. Neither probe depends on the
-API server: restarting the shim would only lose the phases that it still knows.
+A task that dies ends the process, so answering at all is being alive. After the first list of pods,
+neither probe depends on the API server: a restart would only lose the phases that the shim knows.
 """
 
 import asyncio
@@ -34,7 +34,9 @@ async def serve_http(
     async def readyz(_: web.Request) -> web.Response:
         if ready():
             return web.Response(text="ok\n")
-        return web.Response(status=503, text="the socket is not being served\n")
+        return web.Response(
+            status=503, text="the sockets are not served yet, or the pods not listed; see the log\n"
+        )
 
     async def metrics(_: web.Request) -> web.Response:
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}

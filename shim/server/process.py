@@ -18,7 +18,7 @@ from shim.server.corrector import Corrector
 from shim.server.decision_log import DecisionLog
 from shim.server.handlers import Handlers
 from shim.server.listener import Address, Listener, keep_all
-from shim.server.lookups import Confirmations
+from shim.server.lookups import Lookups
 from shim.server.notifier import Notifier, notify_files
 from shim.server.service import PodResourcesService
 from shim.server.standby import is_listening
@@ -65,14 +65,14 @@ class _Process:
                 "the kubelet's root is not known, so what init containers hold looks free; pass"
                 " --kubelet-dir"
             )
-        self.confirmations = Confirmations(api, self.watch, timing)
+        self.lookups = Lookups(api, self.watch, timing)
         self.decisions = DecisionLog(node=api.node, patience=timing.unmatched)
         self.upstream = Upstream(kubelet, timing)
         allocatable = AllocatableCache(self.upstream, timing)
         corrector = Corrector(
             watch=self.watch,
             checkpoints=self.checkpoints,
-            confirmations=self.confirmations,
+            lookups=self.lookups,
             log=self.decisions,
             allocatable=allocatable,
             devices=KnownDevices(settings.known_devices_file),
@@ -123,7 +123,7 @@ class _Process:
             if self.checkpoints:
                 stack.callback(self.checkpoints.source.close)
             stack.callback(self.upstream.coalescer.close)
-            stack.callback(self.confirmations.close)
+            stack.callback(self.lookups.close)
             if self.settings.http:
                 await self._serve_http(stack, start, *self.settings.http)
             self.notifier.create_files()
@@ -168,7 +168,8 @@ class _Process:
         await asyncio.gather(*(listener.close() for listener in self.listeners))
 
     def _is_ready(self) -> bool:
-        return all(listener.serving for listener in self.listeners)
+        """A shim that has never seen the pods serves, but an install must not pass for done."""
+        return self.watch.synced.is_set() and all(each.serving for each in self.listeners)
 
     async def _reader_is_away(self) -> bool:
         if self.checkpoints:
@@ -186,7 +187,7 @@ class _Process:
         if self.checkpoints and self.checkpoints.source.away:
             return "the checkpoint reader does not answer"
         patience = self.timing.call if is_listening(self.settings.listen) else 0
-        if not await self.confirmations.settle(timeout=patience):
+        if not await self.lookups.settle(timeout=patience):
             return "terminated pods cannot be confirmed"
         return None
 
@@ -196,7 +197,7 @@ class _Process:
         zones = sampler.ZoneSampler(self.service, self.decisions, self.timing)
         state = metrics.State(
             watch=self.watch,
-            confirmations=self.confirmations,
+            lookups=self.lookups,
             decisions=self.decisions,
             notifier=self.notifier,
             checkpoints=self.checkpoints,

@@ -30,7 +30,7 @@ class ZoneSampler:
         if not decision or age > _MISSES_ALLOWED * self._timing.sample:
             return []
         state = decision.state
-        if state.pods is None or state.allocatable is None:
+        if state.pods is None or state.pods_expired or state.allocatable is None:
             return []
         if monotonic() >= self._counted_at + self._timing.sample / 10:  # Anyone may scrape.
             self._balances = zones.balances(state.allocatable, decision, state.topology)

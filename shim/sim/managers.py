@@ -40,6 +40,7 @@ class Pod:
     static: bool = False
     phase: str = "Pending"
     rejection: str = ""
+    finished_at: str | None = None
     uid: str = field(default_factory=lambda: str(uuid.uuid4()))
     grants: dict[str, Grant] = field(default_factory=dict)
 

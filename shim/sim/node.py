@@ -4,6 +4,7 @@ import random
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 from shim.api import v1_pb2 as v1
@@ -68,7 +69,7 @@ class Node:
         return pod
 
     def finish(self, pod: Pod, phase: str = "Succeeded") -> Pod:
-        pod.phase = phase
+        pod.phase, pod.finished_at = phase, datetime.now(UTC).isoformat()
         return self._publish(pod)
 
     def delete(self, pod: Pod) -> None:

@@ -131,7 +131,8 @@ def _status(pod: Pod, container: Container) -> Document:
         state = "waiting" if container.role == "app" else "running"
     else:
         state = "terminated" if pod.ended or container.role == "init" else "running"
-    return {"name": container.name, "state": {state: {}}}
+    details = {"finishedAt": pod.finished_at} if pod.ended else {}
+    return {"name": container.name, "state": {state: details}}
 
 
 def _healthy(managers: Managers) -> list[str]:

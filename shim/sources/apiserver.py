@@ -144,10 +144,12 @@ class ApiServer(Connection):
             return bytes(await read(response, limits.OBJECT_BYTES))
 
 
-async def get_pod(api: Connection, key: PodKey, *, timeout: float) -> Pod | None:
+async def get_pod(api: Connection, key: PodKey, *, timeout: float, node: str = "") -> Pod | None:
+    """Given a node, a pod on another one is as good as none."""
     with suppress(AbsentError):
         async with api.request("get pods", pod_path(key), (), timeout) as response:
-            return pods.parse_pod(await read(response, limits.OBJECT_BYTES))
+            data = await read(response, limits.OBJECT_BYTES)
+            return None if pods.is_elsewhere(data, node) else pods.parse_pod(data)
     return None
 
 

@@ -1,4 +1,4 @@
-"""The kubelet's checkpoints, kept parsed. A bad one turns off its own correction and no other."""
+"""The kubelet's checkpoints, kept parsed. While one is bad, its last good content stands."""
 
 import asyncio
 import logging
@@ -14,6 +14,7 @@ from shim.sources.checkpoint_files import Reading, Source
 
 log = logging.getLogger(__name__)
 
+_NONE = Checkpoints()
 _LARGE = 2**17  # Parsing more than this would hold up other calls.
 
 
@@ -26,6 +27,10 @@ class _Parsed(NamedTuple):
     reading: Reading
     state: str
     content: Checkpoints
+
+    @property
+    def is_stale(self) -> bool:
+        return self.state == UNREADABLE or (self.state == MISSING and self.content is not _NONE)
 
 
 class CheckpointCache:
@@ -45,23 +50,27 @@ class CheckpointCache:
         async with self._parsing:
             parsed = {file: await self._parse(file, each) for file, each in readings.items()}
             if any(parsed[file] is not self._parsed.get(file) for file in parsed):
-                unreadable = [
-                    p.reading.stamp if p.state == UNREADABLE else None for p in parsed.values()
-                ]
-                self._current = Current(
-                    merge(p.content for p in parsed.values()), tuple(unreadable)
-                )
-                self._parsed = parsed
+                self._note(parsed)
                 if all(each.state == MISSING for each in parsed.values()):
                     name = self.source.name(CHECKPOINTS[0])
                     log.info("there is no checkpoint such as %s; is that the kubelet's root?", name)
             return self._current
 
+    def _note(self, parsed: dict[CheckpointFile, _Parsed]) -> None:
+        """The merged value stays the same object for as long as it can, and so does a decision."""
+        merged = self._current.checkpoints
+        contents = [each.content for each in parsed.values()]
+        stale = frozenset(file.name for file, each in parsed.items() if each.is_stale)
+        if (contents, stale) != ([each.content for each in self._parsed.values()], merged.stale):
+            merged = merge(contents, stale)
+        stamps = [p.reading.stamp if p.state == UNREADABLE else None for p in parsed.values()]
+        self._current, self._parsed = Current(merged, tuple(stamps)), parsed
+
     async def _parse(self, file: CheckpointFile, reading: Reading) -> _Parsed:
         before = self._parsed.get(file)
         if before and before.reading == reading:
             return before
-        state, error, content = reading.state, reading.error, Checkpoints()
+        state, error, content = reading.state, reading.error, before.content if before else _NONE
         try:
             if state == OK and len(reading.data) > _LARGE:
                 content = await asyncio.to_thread(checkpoints.parse, file, reading.data)
@@ -72,8 +81,8 @@ class CheckpointCache:
         was_unreadable = before is not None and before.state == UNREADABLE
         if state == UNREADABLE and not was_unreadable:
             log.warning(
-                "cannot use %s: %s; hidden %s is not added until it can be read",
-                *(self.source.name(file), error, file.name),
+                "cannot use %s: %s; what new pods hold there unlisted looks free until it is back",
+                *(self.source.name(file), error),
             )
         elif was_unreadable and state != UNREADABLE:
             log.info("%s is no longer unreadable", self.source.name(file))

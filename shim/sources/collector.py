@@ -4,6 +4,7 @@ What cannot be read is noted with the mount or permission that it needs, and the
 """
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -44,6 +45,7 @@ from shim.sources.podlist import list_pods
 from shim.sources.setup import TIMEOUT, SetupCheck
 
 _PARALLEL_GETS = 16
+_IN_DOUBT = Status.UNCONFIRMED, Status.STATIC_POD_MAY_RUN
 
 
 async def collect(settings: Settings, *, check_setup: bool) -> snapshot.Files:
@@ -62,7 +64,8 @@ class _Collector:
     async def run(self) -> snapshot.Files:
         reply = await self._read_kubelet()
         saved = await self._read_checkpoints()
-        self.state = NodeState(reply, checkpoints=saved) if reply else None
+        if reply:
+            self.state = NodeState(reply, None, saved, kubelet_started=self._kubelet_started())
         self._read_host()
         await self._read_api()
         decision = decide(self.state, Options()) if self.state else None
@@ -70,7 +73,7 @@ class _Collector:
             if served := await self.setup.try_shim(self.settings, decision):
                 self.files[SERVED] = served
             self.setup.note_device_checkpoint(reply, self.files, self.missing)
-        unconfirmed = decision.listed_as(Status.UNCONFIRMED) if decision else []
+        unconfirmed = decision.listed_as(*_IN_DOUBT) if decision else []
         facts = Snapshot(
             name=self.settings.node_name or "",
             settings={
@@ -97,6 +100,11 @@ class _Collector:
                 "The kubelet's socket does not answer.", error, f"Start the kubelet; {remedy}."
             )
         return reply
+
+    def _kubelet_started(self) -> float:
+        with suppress(OSError):
+            return self.settings.kubelet_socket.stat().st_mtime
+        return time.time()
 
     async def _read_checkpoints(self) -> Checkpoints | None:
         parts, absent = [], list(CHECKPOINTS)
@@ -208,7 +216,7 @@ async def _with_lookups(server: ApiServer, state: NodeState, found: Pods) -> Nod
         for outcome in unconfirmed:
             key = outcome.entry.key
             with suppress(ApiError):
-                current = await get_pod(server, key, timeout=TIMEOUT / 5)
+                current = await get_pod(server, key, timeout=TIMEOUT / 5, node=server.node)
                 lookups[key] = Lookup(found[key].uid, outcome.entry.holdings, current)
 
     await asyncio.gather(*(work() for _ in range(_PARALLEL_GETS)))

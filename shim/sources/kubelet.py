@@ -47,6 +47,7 @@ class Connection:
     """One connection, and so at most one life of the kubelet."""
 
     kubelet_started: float | None = None  # On the monotonic clock. Known from the first answer on.
+    kubelet_start_time: float = 0.0  # The same as a Unix time.
 
     @property
     def kubelet_age(self) -> float:
@@ -121,7 +122,9 @@ class Kubelet:
 
     def _note_answer(self, connection: Connection) -> None:
         if connection.kubelet_started is None:
-            connection.kubelet_started = monotonic() - self._age_of_socket()
+            age = self._age_of_socket()
+            connection.kubelet_started = monotonic() - age
+            connection.kubelet_start_time = time.time() - age
         if self._away:
             self._away = False
             log.info("the kubelet answers")

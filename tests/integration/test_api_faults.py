@@ -96,6 +96,7 @@ async def test_a_403_names_the_verbs_once(node, logged):
     async with running(node.flags, sync_timeout="100ms") as shim:
         await eventually(lambda: node.api.requests["list"] > 3)
         assert await shim.names() == ["job", "web"]
+        assert [(await shim.http(probe))[0] for probe in ("/livez", "/readyz")] == [200, 503]
     assert logged("403 to 'list pods'; grant get, list and watch on pods") == 1
     assert logged("not filtering") == 1
 

@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import signal
+import time
 from contextlib import asynccontextmanager
 
 import pytest
@@ -60,10 +61,10 @@ DAMAGE = {
 
 @pytest.mark.parametrize("kind", CHECKPOINTS, ids=lambda kind: kind.name)
 @pytest.mark.parametrize("damage", DAMAGE)
-async def test_a_bad_file_turns_off_only_its_own_correction(node, shim, logged, kind, damage):
+async def test_while_a_file_is_bad_its_last_good_content_stands(node, shim, logged, kind, damage):
     DAMAGE[damage](node.root / kind.path)
     for _ in range(3):
-        assert await added(shim) == EVERYTHING - {kind.name}
+        assert await added(shim) == EVERYTHING
     assert await shim.names() == ["loader", "web"]
     assert logged(f"cannot use {node.root / kind.path}") == 1
     assert await shim.metric("checkpoint_state", checkpoint=kind.name, state="unreadable") == 1
@@ -72,11 +73,19 @@ async def test_a_bad_file_turns_off_only_its_own_correction(node, shim, logged, 
     assert await added(shim) == EVERYTHING
 
 
-async def test_a_missing_file_is_normal(node, shim, caplog):
-    caplog.clear()
+async def test_so_it_does_for_a_file_that_goes(node, shim):
     (node.root / MEMORY.path).unlink()
-    assert await added(shim) == {"cpu", "devices"}
-    assert not caplog.records
+    assert await added(shim) == EVERYTHING
+
+
+@pytest.mark.parametrize(("damage", "warnings"), [(os.unlink, 0), (DAMAGE["torn"], 1)])
+async def test_a_file_that_was_never_good_costs_only_its_own_part(
+    node, loader, caplog, damage, warnings
+):
+    damage(node.root / MEMORY.path)
+    async with running(node.flags) as shim:
+        assert await added(shim) == {"cpu", "devices"}
+    assert [record.levelname for record in caplog.records].count("WARNING") == warnings
 
 
 async def test_a_root_without_any_checkpoint_is_mentioned_once(node, logged):
@@ -120,9 +129,11 @@ async def test_through_the_reader_each_call_sees_the_files_as_they_are(node, loa
     async with reader(node) as child, running(node.flags, checkpoint_socket=child.socket) as shim:
         for damage in (*DAMAGE.values(), link_to_a_secret, os.unlink):
             damage(node.root / CPU.path)
-            assert await added(shim) == {"memory", "devices"}
+            assert await added(shim) == EVERYTHING
+            assert await shim.metric("checkpoint_state", state="ok") == 2
             node.write_checkpoints()
             assert await added(shim) == EVERYTHING
+            assert await shim.metric("checkpoint_state", state="ok") == 3
         flags = arguments({**node.flags, "checkpoint_socket": child.socket})
         (found,) = json.loads((await command("pods", "loader", "-ojson", *flags))[1])["pods"]
         assert len(found["hidden"]) == 3
@@ -137,7 +148,7 @@ async def test_while_the_reader_is_away_calls_go_on_as_with_unreadable_files(nod
         for fault in (signal.SIGSTOP, signal.SIGKILL):
             first.send_signal(fault)
             assert await shim.names() == ["loader", "web"]
-            assert len((await shim.get("loader")).containers) == 1
+            assert await added(shim) == EVERYTHING
             assert await shim.metric("checkpoint_state", state="unreadable") == 3
         assert logged("the checkpoint reader does not answer") == 3
         await first.wait()
@@ -154,6 +165,24 @@ async def test_nor_does_a_confirmation_stand_meanwhile(node):
         node.delete(node.job)
         node.run(pod("job"))
         assert await shim.names() == ["job", "web"]
+
+
+async def test_dead_pods_stay_dropped_meanwhile_and_callers_share_paced_gets(node):
+    for each in [node.run(pod(f"done-{number}", memory=MI)) for number in range(24)]:
+        node.finish(each)
+    node.api.intercept = lambda verb, _: asyncio.sleep(0.02 if verb == "get" else 0)
+    away, gap = {"checkpoint_socket": node.directory / "away", "sync_timeout": "1s"}, 0.3
+
+    async def client(number):
+        await asyncio.sleep(number * 0.013)
+        return [await shim.names() for _ in range(8)]
+
+    async with running(node.flags, quick(lookup_gap=gap, confirmation=5), **away) as shim:
+        await eventually(shim.names, ["web"])
+        before, began = node.api.requests["get"], time.monotonic()
+        assert await asyncio.gather(*map(client, range(4))) == [[["web"]] * 8] * 4
+        rounds = (time.monotonic() - began) / gap + 1
+        assert node.api.requests["get"] - before <= 25 * rounds
 
 
 async def test_the_reader_outlasts_the_shim_when_their_pod_stops(node, loader):

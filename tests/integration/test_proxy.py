@@ -175,7 +175,7 @@ async def test_no_caller_gets_a_reply_that_was_requested_before_it_came(node):
         await release.wait()
         return old
 
-    async with running(node.flags, quick(kubelet_startup=0)) as shim:
+    async with running(node.flags, quick(kubelet_startup=0), checkpoints="false") as shim:
         node.kubelet.intercept = hold
         early = asyncio.ensure_future(shim.names())
         await held.wait()

@@ -343,10 +343,10 @@ def test_a_pool_that_only_the_checkpoints_know_goes_to_its_own_pod():
     assert decide(node, Options()).outcomes[0].pooled == rest
 
 
-def test_a_saved_pool_is_not_given_to_a_pod_that_may_have_ended():
+def test_a_pod_whose_end_is_in_doubt_keeps_its_saved_pool():
     checkpoints = Checkpoints(pod_level={"old": POOL})
     node = state(entry(cpu_ids=[1]), pods=[DEAD], checkpoints=checkpoints)
-    assert verdicts(node) == ["keep: its end is not confirmed"]
+    assert served(node).entries[0].container_total == POOL
 
 
 def test_v1alpha1_gets_added_devices_once_each_and_without_zones():

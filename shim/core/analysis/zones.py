@@ -113,7 +113,7 @@ def balances(allocatable: Holdings, decision: Decision, topology: Topology) -> l
 def unsplit_holdings(outcome: Outcome) -> Holdings:
     """All that the pod holds, with its memory blocks as the kubelet granted them."""
     added = (held for _, held in outcome.added)
-    listed = outcome.entry.holdings
+    listed = outcome.listed.holdings if outcome.listed else holdings.NOTHING
     return holdings.combine([listed, *added, *[outcome.pooled] * (not outcome.entry.pod_level)])
 
 

@@ -27,6 +27,7 @@ from shim.core.corrections.outcome import Action, Outcome, Status
 from shim.core.corrections.scheduler import InformerMode
 from shim.core.corrections.terminated import Mode
 from shim.core.model.holdings import Device, Holdings
+from shim.core.model.reply import Entry
 from shim.core.model.state import NodeState
 
 
@@ -71,6 +72,10 @@ class Decision:
     def listed_as(self, *statuses: Status) -> list[Outcome]:
         return [each for each in self.outcomes if each.status in statuses and each.listed]
 
+    @cached_property
+    def to_look_up(self) -> list[Entry]:
+        return terminated.to_look_up(self.outcomes, self.state)
+
     def listing(self, audience: Audience) -> Listing:
         return self.for_exporters if audience is Audience.EXPORTERS else self.for_holders
 
@@ -113,6 +118,7 @@ class Decision:
 def decide(state: NodeState, options: Options) -> Decision:
     outcomes = terminated.correct(state, options.terminated)
     if state.checkpoints:
+        outcomes = hidden.with_unlisted_pods(outcomes, state)
         outcomes = pod_level.correct(outcomes, state.checkpoints)
         outcomes = hidden.correct(outcomes, state.checkpoints)
         if options.split_memory:

@@ -1,45 +1,63 @@
-"""Adds what init containers and sidecars hold and the kubelet does not list.
+"""Adds what the checkpoints have and the kubelet does not list.
 
-It is added to a live pod as one more container each. No id is added that any entry lists already,
-since exporters would subtract it twice.
+That is what init containers and sidecars hold, and all of a running pod that the kubelet has not
+listed since its start. It is added as one more container each. No id is added that any entry lists
+already, since exporters would subtract it twice.
 """
 
+from itertools import chain
+
 from shim.core.corrections import pod_level
-from shim.core.corrections.outcome import LIVE, Action, Outcome
+from shim.core.corrections.outcome import Action, Outcome, Status
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.holdings import Containers, ExclusiveId, Holdings
-from shim.core.model.reply import listed_ids
+from shim.core.model.reply import Entry, listed_ids
+from shim.core.model.state import NodeState
+
+
+def with_unlisted_pods(outcomes: list[Outcome], state: NodeState) -> list[Outcome]:
+    """Their entries start empty, and `correct` fills them."""
+    saved = state.checkpoints or Checkpoints()
+    change = Action.INSERT, "the kubelet does not list it, though the checkpoints have it"
+    unlisted = [
+        Outcome(None, Entry.empty(key, ()), pod, Status.LIVE, (change,))
+        for key, pod in (state.pods or {}).items()
+        if key not in state.reply.by_key and pod.admitted and saved.held_by(pod.kubelet_uid)
+    ]
+    return outcomes + unlisted
 
 
 def correct(outcomes: list[Outcome], checkpoints: Checkpoints) -> list[Outcome]:
-    unlisted = {
-        index: containers
-        for index, outcome in enumerate(outcomes)
-        if outcome.pod
-        and (declared := outcome.pod.spec.containers)
-        and declared[0].role != "app"
-        and outcome.status in LIVE
-        and (containers := _unlisted_containers(outcome, checkpoints))
-    }
+    unlisted = {}
+    for index, outcome in enumerate(outcomes):
+        if containers := _unlisted_containers(outcome, checkpoints):
+            unlisted[index] = containers
     if not unlisted:
         return outcomes
-    free = {id_ for containers in unlisted.values() for _, held in containers for id_ in held.ids()}
+    free: set[ExclusiveId] = set()
+    for _, held in chain.from_iterable(unlisted.values()):
+        free |= held.ids()
     free.difference_update(listed_ids([each.served for each in outcomes if each.served]))
     result = list(outcomes)
     # By name, so that an id which two pods claim goes to the same one in every reply.
-    for index in sorted(unlisted, key=lambda index: outcomes[index].entry.key):
+    for index in sorted(unlisted, key=lambda index: outcomes[index].key):
         result[index] = _add(outcomes[index], unlisted[index], free, checkpoints)
     return result
 
 
 def _unlisted_containers(outcome: Outcome, checkpoints: Checkpoints) -> Containers:
-    assert outcome.pod
-    held = checkpoints.containers.get(outcome.pod.kubelet_uid, {})
-    listed = outcome.entry.container_names
+    pod = outcome.possible_holder
+    if not pod:
+        return ()
+    if outcome.listed:
+        names = [each.name for each in pod.spec.containers if each.role != "app"]
+    else:  # Those that run come first, and so get the ids that they took over.
+        names = [each.name for each in sorted(pod.spec.containers, key=lambda c: c.role == "init")]
+    held = checkpoints.containers.get(pod.kubelet_uid, {})
     return tuple(
         (name, held[name])
-        for name, role, _, _ in outcome.pod.spec.containers
-        if role != "app" and name in held and name not in listed
+        for name in names
+        if name in held and name not in outcome.entry.container_names
     )
 
 

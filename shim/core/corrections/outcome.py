@@ -17,6 +17,7 @@ class Status(Enum):
     TERMINATED = "terminated"
     UNCONFIRMED = "its end is not confirmed"
     STATIC_POD_EDITED = "its static pod has been edited since it ended"
+    STATIC_POD_MAY_RUN = "its static pod ended before the kubelet started, and may run again"
     UNKNOWN = "its phase is not known"
     LISTED_TWICE = "its name is listed twice"
 
@@ -56,6 +57,11 @@ class Outcome(NamedTuple):
     @property
     def key(self) -> PodKey:
         return self.pod.key if self.pod else self.entry.key
+
+    @property
+    def possible_holder(self) -> Pod | None:
+        """The pod whose hidden holdings count: in doubt, it is alive."""
+        return None if self.status in (Status.TERMINATED, Status.LISTED_TWICE) else self.pod
 
     @property
     def action(self) -> Action:

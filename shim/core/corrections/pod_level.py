@@ -8,7 +8,7 @@ goes to the first: a pod with more containers than its spec loses its placement 
 from collections.abc import Sequence
 
 from shim.api import v1_pb2 as v1
-from shim.core.corrections.outcome import LIVE, Action, Outcome, Status
+from shim.core.corrections.outcome import Action, Outcome, Status
 from shim.core.model import holdings
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.holdings import NOTHING, Block, Holdings
@@ -28,10 +28,10 @@ def correct(outcomes: list[Outcome], checkpoints: Checkpoints) -> list[Outcome]:
 
 def pool(outcome: Outcome, checkpoints: Checkpoints) -> Holdings:
     """What the pod holds as a whole. Before about 1.37, only the checkpoints tell."""
-    listed = outcome.entry.pod_level
-    if not checkpoints.pod_level or not outcome.pod or outcome.status not in LIVE:
+    listed, pod = outcome.entry.pod_level, outcome.possible_holder
+    if not checkpoints.pod_level or not pod:
         return listed
-    saved = checkpoints.pod_level.get(outcome.pod.kubelet_uid, NOTHING)
+    saved = checkpoints.pod_level.get(pod.kubelet_uid, NOTHING)
     return Holdings(cpus=listed.cpus or saved.cpus, memory=listed.memory or saved.memory)
 
 

@@ -59,8 +59,9 @@ def is_exclusive_to_scheduler(pod: Pod) -> bool:
 def correct(outcomes: list[Outcome], state: NodeState, mode: InformerMode) -> list[Outcome]:
     zone = min(state.checkpoints.groups, default=0) if state.checkpoints else 0
     result = [_match(outcome, state, mode, zone) for outcome in outcomes]
+    inserted = {outcome.key for outcome in outcomes if not outcome.listed}
     for key, pod in (state.pods or {}).items():
-        if key in state.reply.by_key:
+        if key in state.reply.by_key or key in inserted:
             continue
         # Never a counted pod that may be live: it would seem to hold nothing, and be believed.
         if pod.terminated and is_counted(pod, mode):

@@ -2,8 +2,8 @@
 
 The kubelet keeps only each zone's total, and books and releases lowest zone first. So whatever
 the totals hold beyond the listed blocks is dead, and will leave the lowest zones first. The rest
-is shared out among the listed blocks. Where the totals cannot cover them, nothing is split: too
-much in every zone is the safe error.
+is shared out among the listed blocks. Where the totals are old or cannot cover them, nothing is
+split: too much in every zone is the safe error.
 """
 
 from collections import Counter
@@ -15,6 +15,7 @@ from shim.core.model import holdings
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.holdings import Zones
 from shim.core.model.reply import Entry
+from shim.kubelet_files import MEMORY
 
 _Group = tuple[str, Zones]
 _Pool = dict[int, int]
@@ -27,7 +28,7 @@ def correct(outcomes: list[Outcome], checkpoints: Checkpoints) -> list[Outcome]:
         if outcome.served
         for block in outcome.served.wide_blocks
     ]
-    if not wide:
+    if not wide or MEMORY.name in checkpoints.stale:
         return outcomes
     listed: Counter[_Group] = Counter()
     for _, block in wide:

@@ -1,4 +1,4 @@
-"""Drops or empties the entries of terminated pods.
+"""Says which pod each entry is, and drops or empties the entries of terminated ones.
 
 Replies carry no UID, names are reused, and a watch can stall without a sign. So an entry that holds
 anything goes only if a GET, made after the reply, found no live pod of that name.
@@ -8,7 +8,7 @@ from enum import StrEnum
 
 from shim.core.corrections.outcome import Action, Outcome, Status
 from shim.core.model.checkpoints import Checkpoints
-from shim.core.model.pods import Pod
+from shim.core.model.pods import Pod, PodKey
 from shim.core.model.reply import Entry
 from shim.core.model.state import Lookup, NodeState
 
@@ -20,20 +20,41 @@ class Mode(StrEnum):
 
 
 def correct(state: NodeState, mode: Mode) -> list[Outcome]:
-    pods, twice, live = state.pods or {}, state.reply.listed_twice, Status.LIVE
+    pods, twice = state.pods or {}, state.reply.listed_twice
     outcomes = []
     for entry in state.reply.entries:
         pod = pods.get(entry.key)
         if twice and entry.key in twice:
             outcome = Outcome(entry, entry, pod, Status.LISTED_TWICE)
-        elif pod is None:
+        elif unwatched := _unwatched_pod(entry.key, state):
+            outcome = Outcome(entry, entry, unwatched, Status.NAME_REUSED if pod else Status.LIVE)
+        elif pod and not pod.terminal_phase:
+            outcome = Outcome(entry, entry, pod, Status.LIVE)
+        elif not pod or state.pods_expired:
             outcome = Outcome(entry, entry, pod, Status.UNKNOWN)
-        elif not pod.terminal_phase:
-            outcome = Outcome(entry, entry, pod, live)
         else:
-            outcome = _apply(mode, entry, *_status(entry, pod, state))
+            outcome = _apply(mode, entry, pod, _status(entry, pod, state))
         outcomes.append(outcome)
     return outcomes
+
+
+def to_look_up(outcomes: list[Outcome], state: NodeState) -> list[Entry]:
+    """The entries for which the watch's word is not enough."""
+    pods, uids = state.pods or {}, state.checkpoints.uids if state.checkpoints else frozenset()
+
+    def is_in_doubt(outcome: Outcome) -> bool:
+        if outcome.status is Status.UNCONFIRMED:
+            return True
+        if outcome.status in (Status.LISTED_TWICE, Status.TERMINATED):
+            return False
+        if not outcome.pod or outcome.pod is not pods.get(outcome.key):
+            return True
+        # If the checkpoints do not have it under this pod's UID, a namesake may hold it.
+        if not uids or outcome.pod.kubelet_uid in uids or not outcome.entry.holds_anything:
+            return False
+        return bool(outcome.entry.holdings._replace(claims=()))
+
+    return [each.listed for each in outcomes if each.listed and is_in_doubt(each)]
 
 
 def confirms(pod: Pod, found: Pod | None) -> bool:
@@ -41,38 +62,58 @@ def confirms(pod: Pod, found: Pod | None) -> bool:
     return found.terminated if found else not pod.mirror
 
 
-def is_current(lookup: Lookup, entry: Entry, pod: Pod, checkpoints: Checkpoints | None) -> bool:
-    """Whether an earlier GET speaks for this entry too.
-
-    A dead pod's resources are released one kind after another. Only the checkpoints can tell that
-    from a new pod that holds less, and they know nothing of claims.
-    """
-    if lookup.uid != pod.uid:
+def is_current(lookup: Lookup, key: PodKey, state: NodeState) -> bool:
+    """Whether an earlier GET still speaks for what is listed under that name."""
+    entry, pod = state.reply.by_key.get(key), (state.pods or {}).get(key)
+    if not entry or key in state.reply.listed_twice or lookup.uid != (pod.uid if pod else ""):
         return False
+    if not pod or not pod.terminated:
+        return True
+    if lookup.live_pod:
+        return lookup.live_pod.uid != pod.uid  # Else the watch has since seen it end.
+    return entry.holds_anything and _holds_no_more(entry, lookup, pod, state.checkpoints)
+
+
+def _holds_no_more(entry: Entry, lookup: Lookup, pod: Pod, saved: Checkpoints | None) -> bool:
+    """A dead pod's resources are released one kind after another. Only current checkpoints can
+    tell that from a new pod that holds less, and they know nothing of claims."""
     if entry.holdings == lookup.holdings:
         return True
-    return (
-        checkpoints is not None
-        and bool(entry.holdings)
-        and not entry.holdings.claims
-        and entry.holdings.is_within(checkpoints.held_by(pod.kubelet_uid))
-    )
+    if not saved or saved.stale or not entry.holdings or entry.holdings.claims:
+        return False
+    return entry.holdings.is_within(saved.held_by(pod.kubelet_uid))
 
 
-def _status(entry: Entry, pod: Pod, state: NodeState) -> tuple[Pod, Status]:
+def _unwatched_pod(key: PodKey, state: NodeState) -> Pod | None:
+    """A live pod that a GET has found, and the watch has not reported."""
+    lookup = state.lookups.get(key)
+    if not lookup or not lookup.live_pod or lookup.live_pod.uid == lookup.uid:
+        return None
+    return lookup.live_pod if is_current(lookup, key, state) else None
+
+
+def _status(entry: Entry, pod: Pod, state: NodeState) -> Status:
     """Of a pod in a terminal phase."""
     if not pod.terminated:
-        return pod, Status.STILL_RUNNING
+        return Status.STILL_RUNNING
+    if pod.mirror and _may_run_again(entry, pod, state):
+        return Status.STATIC_POD_MAY_RUN
     if not entry.holds_anything:
-        return pod, Status.TERMINATED
+        return Status.TERMINATED
     if pod.mirror and _is_edited(entry, pod, state.checkpoints):
-        return pod, Status.STATIC_POD_EDITED
+        return Status.STATIC_POD_EDITED
     lookup = state.lookups.get(entry.key)
-    if not lookup or not is_current(lookup, entry, pod, state.checkpoints):
-        return pod, Status.UNCONFIRMED
-    if confirms(pod, lookup.found):
-        return pod, Status.TERMINATED
-    return (lookup.found, Status.NAME_REUSED) if lookup.found else (pod, Status.UNCONFIRMED)
+    if lookup and is_current(lookup, entry.key, state) and confirms(pod, lookup.found):
+        return Status.TERMINATED
+    return Status.UNCONFIRMED
+
+
+def _may_run_again(entry: Entry, mirror: Pod, state: NodeState) -> bool:
+    """A new kubelet starts every static pod, whatever its mirror says of an earlier life."""
+    if mirror.finished_at >= state.kubelet_started:
+        return False
+    saved = state.checkpoints and state.checkpoints.held_by(mirror.kubelet_uid)
+    return entry.holds_anything or bool(saved)
 
 
 def _is_edited(entry: Entry, mirror: Pod, checkpoints: Checkpoints | None) -> bool:

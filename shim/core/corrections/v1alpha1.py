@@ -26,7 +26,7 @@ def _correct_entry(entry: Entry, later: Decision) -> Entry | None:
     if outcome and outcome.status is not Status.TERMINATED:
         return _with_added_devices(entry, outcome)
     pod = (later.state.pods or {}).get(entry.key)
-    if not (pod and pod.terminated):
+    if not (pod and pod.terminated) or later.state.pods_expired:
         return entry
     return entry.emptied if later.options.terminated is Mode.EMPTY else None
 

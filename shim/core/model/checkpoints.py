@@ -21,6 +21,7 @@ class Checkpoints:
     registered_resources: frozenset[str] = frozenset()
     # By "cpu" and "memory", whether that manager's policy ties it to zones. Absent if not known.
     aligns: Mapping[str, bool] = field(default_factory=dict)
+    stale: frozenset[str] = frozenset()  # The files that cannot be read now. Their part is old.
 
     @cached_property
     def uids(self) -> frozenset[str]:
@@ -31,7 +32,7 @@ class Checkpoints:
         return holdings.with_pod_level(containers, self.pod_level.get(uid, NOTHING))
 
 
-def merge(parts: Iterable[Checkpoints]) -> Checkpoints:
+def merge(parts: Iterable[Checkpoints], stale: frozenset[str] = frozenset()) -> Checkpoints:
     parts = list(parts)
     containers: defaultdict[str, dict[str, Holdings]] = defaultdict(dict)
     pod_level: dict[str, Holdings] = {}
@@ -51,4 +52,5 @@ def merge(parts: Iterable[Checkpoints]) -> Checkpoints:
         groups={zone: group for part in parts for zone, group in part.groups.items()},
         registered_resources=frozenset(r for part in parts for r in part.registered_resources),
         aligns={name: aligned for part in parts for name, aligned in part.aligns.items()},
+        stale=stale,
     )

@@ -92,6 +92,7 @@ class Pod:
     spec: PodSpec = PodSpec()  # noqa: RUF009 (immutable)
     qos_class: str = ""
     statuses: tuple[ContainerStatus, ...] = ()
+    finished_at: float = 0.0  # When a mirror pod's last container ended, by the node's clock.
     rejection: str = ""
     rejection_message: str = ""
 

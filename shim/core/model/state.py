@@ -12,21 +12,27 @@ from shim.core.model.topology import Topology
 
 
 class Lookup(NamedTuple):
-    """A GET of a terminated pod, made after a reply in which its name held `holdings`."""
+    """A GET of a name, made after a reply in which that name held `holdings`."""
 
-    uid: str
+    uid: str  # Of the pod that the watch had under the name. Empty if it had none.
     holdings: Holdings
     found: Pod | None
+
+    @property
+    def live_pod(self) -> Pod | None:
+        return None if not self.found or self.found.terminated else self.found
 
 
 @dataclass(frozen=True, slots=True)
 class NodeState:
-    """A node at one moment. The checkpoints and the lookups are newer than the reply."""
+    """A node at one moment. The other inputs are newer than the reply, unless they say not."""
 
     reply: Reply
-    pods: Pods | None = None  # None while phases are not known.
+    pods: Pods | None = None  # None until the API server has answered.
     checkpoints: Checkpoints | None = None  # None if they are not being read.
     lookups: Mapping[PodKey, Lookup] = field(default_factory=dict)
+    pods_expired: bool = False  # Too old to drop a pod by, and still good for adding.
+    kubelet_started: float = 0.0  # As a Unix time.
     just_bound: bool = False  # A pod that takes from zones was bound or admitted moments ago.
     allocatable: Holdings | None = None
     known_devices: tuple[Device, ...] = ()  # What exporters may have been told of earlier.
@@ -41,4 +47,4 @@ class NodeState:
 
     @property
     def knows_phases(self) -> bool:
-        return self.pods is not None and not self.is_another_node
+        return self.pods is not None and not self.pods_expired and not self.is_another_node

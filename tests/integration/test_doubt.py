@@ -1,0 +1,171 @@
+"""Whatever input fails, no zone looks freer than the kubelet has it."""
+
+import asyncio
+import random
+from contextlib import suppress
+
+import pytest
+
+from shim.kubelet_files import CHECKPOINTS
+from shim.sim import render
+from shim.sim.apiserver import refusal
+from shim.sim.managers import DEVICE, MI, AdmissionError, Container, Pod
+from tests import exporter
+from tests.harness import eventually, pod, quick, running
+
+TIMING = quick(kubelet_startup=0, backoff=(0.005, 0.02), watch_probation=0.005, watch_lag=0.02)
+
+
+def loader(name="loader", **more):
+    """It holds four CPUs, three of them through its init container."""
+    return Pod(name, (Container("init", cpus=4, role="init"), Container(cpus=1)), **more)
+
+
+async def free_cpus(node, shim):
+    """Of zone 0, by each of the two sockets."""
+    offer, cpus = render.allocatable(node.managers), node.managers.cpus
+    return [exporter.free(offer, await c.pods(), cpus)[0]["cpu"] for c in (shim, shim.exporters)]
+
+
+async def take_api_server_away(node, shim):
+    node.api.intercept = lambda *_: asyncio.sleep(0, refusal(503, "ServiceUnavailable"))
+    node.api.drop_watches()
+    await eventually(lambda: shim.metric("filtering"), 0)
+
+
+async def test_additions_outlast_the_phases(node):
+    node.run(loader())
+    async with running(node.flags, TIMING, max_staleness="50ms") as shim:
+        await eventually(lambda: node.api.watching)
+        await take_api_server_away(node, shim)
+        assert await free_cpus(node, shim) == [1, 1]
+
+
+@pytest.mark.parametrize("name", ["new", "web", "job"], ids=["unknown", "was-live", "was-dead"])
+async def test_a_pod_that_a_stalled_watch_lacks_is_looked_up_once(node, name):
+    async with running(node.flags, TIMING) as shim:
+        await eventually(lambda: node.api.watching)
+        node.api.stall()
+        node.delete(node.web)
+        node.delete(node.job)
+        node.run(loader(name))
+        gets = node.api.requests["get"]
+        for _ in range(5):
+            assert await free_cpus(node, shim) == [3, 3]
+        assert node.api.requests["get"] == gets + 1
+
+
+async def test_a_namesake_on_another_node_is_not_taken_for_a_listed_pod(node):
+    static = pod("agent", cpus=1)
+    node.managers.admit(static)
+    node.listed["default", "agent"] = static
+    node.api.put(render.pod_object(pod("agent", phase="Running"), "another-node"))
+    async with running(node.flags, TIMING) as shim:
+        assert await shim.exporters.names() == ["job", "web"]
+        assert await free_cpus(node, shim) == [4, 4]
+
+
+async def test_a_static_pod_that_runs_again_is_listed_before_its_mirror_says_so(node):
+    agent = node.finish(node.run(loader("agent", static=True)), "Failed")
+    async with running(node.flags, TIMING) as shim:
+        assert await shim.names() == ["web"]
+        await node.kubelet.stop()
+        await asyncio.sleep(0.02)  # File times move in ticks.
+        node.managers.collect()
+        agent.phase = "Pending"
+        node.managers.admit(agent)
+        node.write_checkpoints()
+        await node.kubelet.start()
+        await eventually(lambda: free_cpus(node, shim), [1, 1])
+        node.finish(agent, "Failed")
+        await eventually(shim.names, ["web"])
+
+
+async def test_a_running_pod_that_the_kubelet_lacks_is_listed_from_the_checkpoints(node):
+    running_pod = node.run(loader())
+    del node.listed["default", "loader"]
+    async with running(node.flags, TIMING) as shim:
+        assert await shim.exporters.names() == ["job", "loader", "web"]
+        assert await free_cpus(node, shim) == [1, 1]
+        held = [(each.name, len(each.cpu_ids)) for each in (await shim.get("loader")).containers]
+        assert held == [("app", 1), ("init", 3)]
+        node.finish(running_pod)
+        await eventually(shim.names, ["web"])
+
+
+class History:
+    """Pods come and go while inputs fail and heal."""
+
+    def __init__(self, node, shim, chance):
+        self.node, self.shim, self.chance = node, shim, chance
+        self.torn = set()
+        self.api_is_away = False
+        self.seen = set()  # Pods that were listed while the checkpoints and GETs worked.
+
+    async def step(self):
+        steps = [self.admit] * 3 + [self.advance] * 2 + [self.tear, self.stall, self.lose_api]
+        await self.chance.choice([*steps, self.heal, self.heal])()
+        for file in self.torn:
+            (self.node.root / file.path).write_text("{")
+
+    async def admit(self):
+        draw, name = self.chance.randint, self.chance.choice("abcd")
+        if old := self.node.listed.get(("default", name)):
+            self.node.delete(old)
+        init = Container("init", draw(0, 3), draw(0, 300) * MI, devices=draw(0, 2), role="init")
+        app = Container("app", draw(0, 2), draw(1, 2) * MI, devices=draw(0, 1))
+        with suppress(AdmissionError):
+            self.node.admit(Pod(name, (init, app), zones=(draw(0, 1),)), reuse=bool(draw(0, 1)))
+        self.node.write_checkpoints()
+
+    async def advance(self):
+        for each in self.node.listed.values():
+            if each.name != "shim" and not each.ended and self.chance.random() < 0.5:
+                (self.node.start if each.phase == "Pending" else self.node.finish)(each)
+
+    async def tear(self):
+        self.torn.add(self.chance.choice(CHECKPOINTS))
+
+    async def stall(self):
+        self.node.api.stall()
+
+    async def lose_api(self):
+        await eventually(lambda: self.api_is_away or self.node.api.watching)
+        self.api_is_away = True
+        await take_api_server_away(self.node, self.shim)
+
+    async def heal(self):
+        self.torn.clear()
+        self.node.write_checkpoints()
+        self.node.api.intercept = None
+        self.node.api.resume()
+        await eventually(lambda: self.node.api.watching)
+        await eventually(lambda: self.shim.metric("cache_age_seconds"), 0)
+        self.api_is_away = False
+
+    async def check(self):
+        managers = self.node.managers
+        live = [each for each in self.node.listed.values() if not each.ended]
+        if not self.torn and not self.api_is_away:
+            self.seen.update(live)
+        for client in (self.shim, self.shim.exporters):
+            free = exporter.free(render.allocatable(managers), await client.pods(), managers.cpus)
+            for zone in free:
+                pods = [each for each in live if each in self.seen and each.zones == (zone,)]
+                grants = [grant for each in pods for grant in each.grants.values()]
+                cpus = {cpu for grant in grants for cpu in grant.cpus}
+                devices = {id_ for grant in grants for id_ in grant.devices}
+                memory = sum(grant.memory.get("memory", 0) for grant in grants)
+                assert free[zone]["cpu"] <= (7, 8)[zone] - len(cpus)
+                assert free[zone][DEVICE] <= 4 - len(devices)
+                assert free[zone]["memory"] <= 2048 * MI - memory
+
+
+@pytest.mark.parametrize("seed", range(8))
+async def test_no_fault_makes_a_zone_look_freer_once_a_pod_has_been_seen(empty_node, seed):
+    empty_node.run(pod("shim", memory=0))
+    async with running(empty_node.flags, TIMING, max_staleness="20ms") as shim:
+        history = History(empty_node, shim, random.Random(seed))
+        for _ in range(60):
+            await history.step()
+            await history.check()
