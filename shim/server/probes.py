@@ -17,7 +17,7 @@ from shim.errors import UsageError
 from shim.timing import Timing
 
 # Any pod can reach this port. These bound what it can make us hold.
-_MAX_CONNECTIONS, _BACKLOG, _MAX_HEADERS, _MAX_HEADER_BYTES = 64, 32, 24, 8190
+_MAX_CONNECTIONS, _BACKLOG, _MAX_REQUEST_BYTES = 64, 32, 2**15
 
 # aiohttp would log a traceback for each malformed request, and anyone can send those.
 _quiet = logging.getLogger(__name__)
@@ -46,12 +46,7 @@ async def serve_http(
         response.force_close()
         response.headers["Connection"] = "close"
 
-    limits = {
-        "max_headers": _MAX_HEADERS,
-        "max_field_size": _MAX_HEADER_BYTES,
-        "read_bufsize": 2**12,
-    }
-    app = web.Application(handler_args={"logger": _quiet, **limits})
+    app = web.Application(handler_args={"logger": _quiet})
     app.on_response_prepare.append(one_request_only)
     app.add_routes(
         [web.get("/livez", livez), web.get("/readyz", readyz), web.get("/metrics", metrics)]
@@ -82,19 +77,39 @@ class _Connections:
     def __init__(self, server: web.Server, lifetime: float) -> None:
         self._server = server
         self._lifetime = lifetime
-        self._recent: deque[tuple[web.RequestHandler, asyncio.TimerHandle]] = deque()
+        self._recent: deque[tuple[_Connection, asyncio.TimerHandle]] = deque()
 
-    def accept(self) -> web.RequestHandler:
+    def accept(self) -> "_Connection":
         if len(self._recent) >= _MAX_CONNECTIONS:
             oldest, timer = self._recent.popleft()
             timer.cancel()
-            _abort(oldest)
-        connection = self._server()
-        timer = asyncio.get_running_loop().call_later(self._lifetime, _abort, connection)
+            oldest.abort()
+        connection = _Connection(self._server())
+        timer = asyncio.get_running_loop().call_later(self._lifetime, connection.abort)
         self._recent.append((connection, timer))
         return connection
 
 
-def _abort(connection: web.RequestHandler) -> None:
-    if connection.transport:
-        connection.transport.abort()
+class _Connection(asyncio.Protocol):
+    """Counts the bytes before aiohttp sees them: it keeps what it refuses, in its errors."""
+
+    def __init__(self, handler: web.RequestHandler) -> None:
+        self._handler = handler
+        self._received = 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._handler.connection_made(transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._received += len(data)
+        if self._received > _MAX_REQUEST_BYTES:
+            self.abort()
+        else:
+            self._handler.data_received(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._handler.connection_lost(exc)
+
+    def abort(self) -> None:
+        if self._handler.transport:
+            self._handler.transport.abort()

@@ -20,6 +20,7 @@ PARTS = {
     "inputs": worst.large_inputs,
     "snapshots": worst.snapshots,
     "clients": worst.bad_clients,
+    "headers": worst.endless_headers,
     "gets": worst.gets,
     "reader": footprint.reader,
     "cluster": cluster.many_nodes,

@@ -169,15 +169,24 @@ async def snapshots():
             print(f"a snapshot with {len(pods) / MI:.0f} MiB {label}: exit {status}, {mib:.0f} MiB")
 
 
+async def endless_headers():
+    for count in (3, 23, 100):
+        async with simulate() as node, rig.shim(node) as shim, AsyncExitStack() as stack:
+            request = b"GET /metrics HTTP/1.1\r\n" + (b"X: " + b"y" * 8000 + b"\r\n") * count
+
+            async def send(request=request, shim=shim, stack=stack):
+                _, writer = await asyncio.open_connection("127.0.0.1", shim.port)
+                stack.callback(writer.close)
+                writer.write(request)
+
+            for _ in range(10):
+                await asyncio.gather(*(send() for _ in range(20)))
+            await asyncio.sleep(1)
+            await exercise(shim)
+            print(f"200 HTTP requests with {count} headers of 8 kB and no end: {peak(shim)}")
+
+
 async def bad_clients():
-    async with simulate() as node, rig.shim(node) as shim, AsyncExitStack() as stack:
-        for _ in range(200):
-            _, writer = await asyncio.open_connection("127.0.0.1", shim.port)
-            stack.callback(writer.close)
-            writer.write(b"GET /metrics HTTP/1.1\r\n" + (b"X: " + b"y" * 8000 + b"\r\n") * 23)
-        await asyncio.sleep(1)
-        await exercise(shim)
-        print(f"200 HTTP requests whose headers never end: {peak(shim)}")
     async with simulate() as node:
         node.kubelet.listing = itertools.cycle(large_replies(5 * MI)).__next__
         async with rig.shim(node) as shim, AsyncExitStack() as stack:

@@ -4,7 +4,7 @@ import asyncio
 import gzip
 import io
 import tarfile
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing, suppress
 
 import pytest
 
@@ -98,7 +98,7 @@ async def test_requests_whose_headers_never_end_lock_nobody_out(node):
 
 
 @pytest.mark.parametrize(
-    "more", [b"", b"X: y\r\n" * 100, b"X: " + b"y" * 9000], ids=["time", "count", "size"]
+    "more", [b"", b"X: y\r\n" * 200, b"X: " + b"y" * 9000], ids=["time", "count", "size"]
 )
 async def test_each_such_request_is_ended(node, more):
     async with running(node.flags, quick(http_connection=3600 if more else 0.2)) as shim:
@@ -107,6 +107,18 @@ async def test_each_such_request_is_ended(node, more):
         answer = await asyncio.wait_for(stream.read(), 30)
         writer.close()
     assert answer[9:12] == (b"400" if more else b"")
+
+
+async def test_a_request_past_32_kib_is_cut_off_before_it_is_parsed(shim):
+    async def answer(headers):
+        stream, writer = await asyncio.open_connection("127.0.0.1", shim.port)
+        filler = (b"X: " + b"y" * 8000 + b"\r\n") * headers
+        writer.write(b"GET /livez HTTP/1.1\r\nHost: x\r\n" + filler + b"\r\n")
+        with closing(writer), suppress(ConnectionError):
+            return await stream.readline()
+
+    assert await answer(4) == b"HTTP/1.1 200 OK\r\n"
+    assert not await answer(5)
 
 
 def tar_of(name, size, kind=tarfile.REGTYPE):
