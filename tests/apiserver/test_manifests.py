@@ -72,6 +72,38 @@ async def test_each_overlay_is_accepted(path):
     assert "(server dry run)" in await accepted(await lab.run("kustomize", "build", path))
 
 
+async def built(overlay):
+    manifests = await lab.run("kustomize", "build", f"deploy/kustomize/{overlay}")
+    return {
+        (each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(manifests)
+    }
+
+
+@pytest.mark.parametrize("overlay", ["base", "openshift", "rte", "rte-sidecar"])
+async def test_deleting_an_overlay_leaves_the_namespace(overlay):
+    assert "Namespace" not in {kind for kind, _ in await built(overlay)}
+
+
+@pytest.mark.parametrize("overlay", ["openshift", "rte", "rte-sidecar"])
+async def test_the_exporter_runs_on_every_node_and_takes_the_policy_from_its_kubelet(overlay):
+    pod = (await built(overlay))["DaemonSet", "rte"]["spec"]["template"]["spec"]
+    assert pod["tolerations"] == [{"operator": "Exists"}]
+    assert pod["priorityClassName"] == "system-node-critical"
+    (rte,) = pod["containers"]
+    assert "TOPOLOGY_MANAGER" not in str(rte)
+    flags = dict(word.split("=") for word in rte["args"] if "=" in word)
+    assert flags["--kubelet-config-file"] in [each["mountPath"] for each in rte["volumeMounts"]]
+    assert flags["--notify-file"] == str(settings_in(shim_pod(await render())).notify_file)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("deploy/distributions/*")), ids=lambda p: p.stem)
+async def test_each_distribution_has_the_sockets_where_the_recipes_look(path):
+    files = [*ROOT.glob("deploy/recipes/*"), ROOT / "deploy/kustomize/rte/exporter.yaml"]
+    text = "".join(file.read_text() for file in files)
+    (named,) = set(re.findall(r"var/\S*pod-resources-shim", text))
+    assert f"/{named}" in mounts(shim_pod(await render(f"--values={path}")))["shim"]
+
+
 async def test_a_misspelt_field_would_not_be():
     with pytest.raises(AssertionError, match="unknown field"):
         await accepted((await render()).replace("readOnlyRoot", "readonlyRoot"))
@@ -160,7 +192,7 @@ async def test_the_container_with_the_token_is_not_the_one_with_the_kubelets_roo
     assert mounts(
         shim_pod(await lab.run("kustomize", "build", "deploy/kustomize/rte-sidecar"))
     ) == {
-        "rte": {"/sys", "token"},
+        "rte": {"/sys", f"{root}/config.yaml", "token"},
         "shim": shim - {f"{root}/pod-resources-shim"},
         "checkpoints": reader,
     }

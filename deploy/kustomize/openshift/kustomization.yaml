@@ -1,5 +1,6 @@
 # The shim and an exporter that you manage: the NUMA Resources Operator's has no socket setting.
 # Both run as spc_t: docs/security.md says why no narrower SELinux type will do.
+# Apply ../namespace first.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
@@ -22,6 +23,13 @@ patches:
             containers:
               - name: shim
                 env: [{name: PODRESOURCES_SHIM_MATCH_SCHEDULER, value: shared}]
-  - target: {kind: Namespace}
-    patch: |
-      - {op: add, path: /metadata/labels/security.openshift.io~1scc.podSecurityLabelSync, value: "false"}
+  - patch: |
+      apiVersion: apps/v1
+      kind: DaemonSet
+      metadata: {name: rte, namespace: podresources-shim}
+      spec:
+        template:
+          spec:
+            volumes:
+              - name: kubelet-config
+                hostPath: {path: /etc/kubernetes/kubelet.conf}

@@ -1,10 +1,9 @@
 # resource-topology-exporter with the shim as a native sidecar (Kubernetes 1.29 or later).
-# It needs no DaemonSet of the shim, and puts no socket on the host.
+# It needs no DaemonSet of the shim, and puts no socket on the host. Apply ../namespace first.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: podresources-shim
 resources:
-  - ../namespace
   - ../rte
 patches:
   - path: sidecar.yaml

@@ -36,7 +36,10 @@ spec:
     spec:
       serviceAccountName: rte
       enableServiceLinks: false
+      priorityClassName: system-node-critical
       nodeSelector: {kubernetes.io/os: linux}
+      tolerations:
+        - operator: Exists
       securityContext:
         runAsUser: 0
         seccompProfile: {type: RuntimeDefault}
@@ -47,6 +50,7 @@ spec:
           args:
             - --podresources-socket=unix:///run/shim/kubelet.sock
             - --notify-file=/run/shim/notify
+            - --kubelet-config-file=/host/kubelet-config.yaml
             - --sysfs=/host/sys
             - --sleep-interval=10s
             - --pods-fingerprint
@@ -57,9 +61,6 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
-            # These two must say what your kubelets are set to.
-            - {name: TOPOLOGY_MANAGER_POLICY, value: single-numa-node}
-            - {name: TOPOLOGY_MANAGER_SCOPE, value: container}
           resources:
             requests: {cpu: 10m, memory: 48Mi}
           securityContext:
@@ -69,8 +70,11 @@ spec:
           volumeMounts:
             - {name: shim-socket, mountPath: /run/shim}
             - {name: sys, mountPath: /host/sys, readOnly: true}
+            - {name: kubelet-config, mountPath: /host/kubelet-config.yaml, readOnly: true}
       volumes:
-        - name: shim-socket
-          hostPath: {path: /var/lib/kubelet/pod-resources-shim, type: DirectoryOrCreate}
+        - name: shim-socket # The shim makes it. Under a wrong path the pod waits, and says why.
+          hostPath: {path: /var/lib/kubelet/pod-resources-shim, type: Directory}
+        - name: kubelet-config # Where kubeadm puts it. The exporter reads it once, at its start.
+          hostPath: {path: /var/lib/kubelet/config.yaml, type: File}
         - name: sys
           hostPath: {path: /sys, type: Directory}
