@@ -1,11 +1,14 @@
 """An API server with many nodes, whose shims answer an exec with a given snapshot."""
 
 import asyncio
+import io
 import json
-from contextlib import asynccontextmanager
+import re
+from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
 
+from shim.formats.snapshot import DamagedError
 from shim.sim.apiserver import ApiServer, refusal
 from shim.sources import archive
 
@@ -14,6 +17,19 @@ LABELS = {"app.kubernetes.io/name": "podresources-shim"}
 
 def tar_of(directory):
     return archive.as_tar(archive.read_directory(directory))
+
+
+def renamed(tar, node):
+    """The same snapshot, as that node's shim would send it. A damaged one stays as it is."""
+    with suppress(DamagedError):
+        files = archive.read_tar(io.BufferedReader(io.BytesIO(tar)))
+        if files:
+            manifest = json.loads(files.get("snapshot.json", '{"format_version": 1}'))
+            files = {**files, "snapshot.json": json.dumps(manifest | {"node": node}).encode()}
+            for name in files.keys() & {"node.json", "pods.json"}:
+                files[name] = re.sub(rb'"(numa|sim)-node"', b'"%b"' % node.encode(), files[name])
+            return archive.as_tar(files)
+    return tar
 
 
 def matches(selector, labels):
@@ -37,9 +53,10 @@ class Cluster:
         self.nodes.append({"metadata": {"name": name, "labels": labels or {}}})
         if answer is not None:
             metadata = {"name": f"shim-{name}", "namespace": "infra", "labels": pod_labels}
-            self.pods.append(
-                {"metadata": metadata, "spec": {"nodeName": name}, "status": {"phase": phase}}
-            )
+            volumes = [{"hostPath": {"path": "/var/lib/kubelet/pod-resources"}}]
+            spec = {"nodeName": name, "volumes": volumes}
+            self.pods.append({"metadata": metadata, "spec": spec, "status": {"phase": phase}})
+            answer = renamed(answer, name) if isinstance(answer, bytes) else answer
             self.answers[metadata["name"]] = answer
 
     async def list(self, request):

@@ -23,9 +23,14 @@ def is_many(arguments: argparse.Namespace) -> bool:
     return bool(arguments.all_nodes or arguments.selector is not None)
 
 
-def inspect(files: Files, arguments: argparse.Namespace) -> Inspection:
-    """What the command line leaves open is as the node's shim has it."""
+def inspect(files: Files, arguments: argparse.Namespace, *, asked: str | None) -> Inspection:
+    """`asked` is the node that was asked for them. Settings left open are as its shim has them."""
     found = snapshot.parse(files)
+    if asked is not None and found.name != asked:
+        raise UsageError(
+            f"the shim on {asked} sent a snapshot of {found.name or 'no named node'}; correct its"
+            " --node-name"
+        )
     settings = flags.resolve(vars(arguments), defaults=found.settings)
     return Inspection(
         found, Options.named(settings.terminated, settings.match_scheduler, split_memory=True)
@@ -47,7 +52,8 @@ def read_files(
         else:
             settings = flags.resolve(vars(arguments))
             files = asyncio.run(read_live(settings, check_setup=check_setup))
-        node = inspect(files, arguments)  # First, since a newer format may have other files.
+        # First, since a newer format may have other files.
+        node = inspect(files, arguments, asked=arguments.node)
     except DamagedError as error:
         raise UsageError(f"cannot read the snapshot {name or 'of this node'}: {error}") from None
     if arguments.source is not None and not files.keys() - {snapshot.MANIFEST}:

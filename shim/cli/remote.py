@@ -71,7 +71,7 @@ async def _examine_all(
     async def visit(api: Connection, target: Target) -> None:
         try:
             files = await cluster.fetch_snapshot(api, target, timeout=arguments.timeout)
-            results.done[target.node] = examine(inputs.inspect(files, arguments))
+            results.done[target.node] = examine(inputs.inspect(files, arguments, asked=target.node))
         except (NodeError, DamagedError, MissingInputError, UsageError) as error:
             results.failed[target.node] = str(error)
 

@@ -1,5 +1,6 @@
 """Pages of the two lists by which the shim's pods are found: nodes' names, and those pods."""
 
+from pathlib import PurePosixPath
 from typing import NamedTuple, TypeVar
 
 from shim.core.model.pods import PodKey
@@ -17,6 +18,7 @@ class ShimPod(NamedTuple):
     container: str
     running: bool
     ready: bool
+    mounts_podresources: bool  # Anyone can copy a label. This takes the right to mount the host.
 
 
 class _Labels(Camel, rename={"container": "podresources-shim/container"}):
@@ -30,8 +32,17 @@ class _Metadata(Camel):
     deletion_timestamp: str | None = None
 
 
+class _HostPath(Camel):
+    path: str
+
+
+class _Volume(Camel):
+    host_path: _HostPath | None = None
+
+
 class _Spec(Camel):
     node_name: str = ""
+    volumes: list[_Volume] | None = None
 
 
 class _Condition(Camel):
@@ -72,11 +83,14 @@ def _page(data: Source) -> Page[_Item]:
 
 def _shim_pod(item: _Item) -> ShimPod:
     metadata, status = item.metadata, item.status or _Status()
+    spec = item.spec or _Spec()
+    paths = [volume.host_path.path for volume in spec.volumes or () if volume.host_path]
     return ShimPod(
         PodKey(metadata.namespace, metadata.name),
-        (item.spec or _Spec()).node_name,
+        spec.node_name,
         (metadata.labels or _Labels()).container,
         running=status.phase == "Running",
         ready=_Condition("Ready", "True") in (status.conditions or ())
         and not metadata.deletion_timestamp,
+        mounts_podresources=any(PurePosixPath(path).name == "pod-resources" for path in paths),
     )

@@ -57,7 +57,10 @@ async def find_node(api: Connection, name: str) -> Target:
 async def fetch_snapshot(api: Connection, target: Target, *, timeout: float) -> Files:
     pod = target.pod
     if pod is None:
-        raise NodeError(f"no pod of the shim is on it, by the label {SHIM_SELECTOR}")
+        raise NodeError(
+            f"no pod of the shim is on it, with the label {SHIM_SELECTOR} and the kubelet's"
+            " pod-resources directory mounted"
+        )
     if not pod.running:
         raise NodeError(f"the shim's pod {pod.key} is not running")
     try:
@@ -77,7 +80,9 @@ async def _find_shims(api: Connection, query: Pairs) -> dict[str, ShimPod]:
     for selector in (SHIM_SELECTOR, f"{_MARKED_SELECTOR},{SHIM_SELECTOR.replace('=', '!=')}"):
         pages = _pages(api, "pods", [("labelSelector", selector), *query], cluster.parse_shim_pods)
         async for pod in pages:
-            found[pod.node] = max(found.get(pod.node, pod), pod, key=lambda p: (p.running, p.ready))
+            if pod.mounts_podresources:
+                rivals = found.get(pod.node, pod), pod
+                found[pod.node] = max(rivals, key=lambda each: (each.running, each.ready))
     return found
 
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from shim.cli.remote import MAX_PARALLEL
-from tests.cluster import simulate_cluster, tar_of
+from tests.cluster import LABELS, simulate_cluster, tar_of
 from tests.harness import RECORDINGS, ROOT, command, process
 
 HIDING, RELEASED = RECORDINGS / "1.31.4/init-leftovers", ROOT / "tests/snapshots/format-1"
@@ -40,8 +40,25 @@ async def as_json(*words, **options):
     "words", [["zones"], ["pods"], ["doctor"], FIT], ids=lambda words: words[0]
 )
 async def test_one_node_reads_as_its_snapshot_does(cluster, words):
+    cluster.add("numa-node", tar_of(RELEASED))
     expected = await command(*words, "--from", RELEASED, stdin=POD)
-    assert await command(*words, "--node=c-released", stdin=POD) == expected
+    assert await command(*words, "--node=numa-node", stdin=POD) == expected
+
+
+async def test_a_pod_that_only_has_the_label_is_not_asked(cluster):
+    ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    metadata = {"name": "impostor", "namespace": "tenant", "labels": LABELS}
+    cluster.pods.append({"metadata": metadata, "spec": {"nodeName": "b-hiding"}, "status": ready})
+    status, report = await as_json("zones", "--node=b-hiding")
+    assert (status, report["zones"][0]["hidden"]) == (0, 4)
+
+
+async def test_a_snapshot_of_another_node_is_refused(cluster):
+    cluster.answers["shim-b-hiding"] = tar_of(HIDING)
+    cause = "the shim on b-hiding sent a snapshot of numa-node"
+    status, out, err = await command("zones", "--node=b-hiding")
+    assert (status, out, cause in err) == (2, "", True)
+    assert cause in (await as_json("zones", "--all-nodes"))[1]["failed"][0]["error"]
 
 
 async def test_a_snapshot_of_one_node(cluster, tmp_path):
