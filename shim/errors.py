@@ -1,7 +1,25 @@
 """The ways in which things go wrong. Each message names the cause and the fix."""
 
+from shim.text import without_credentials
 
-class UsageError(Exception):
+_MAX_QUOTE = 200
+
+
+class QuotingError(Exception):
+    """Its message may end in another program's words. Those are for the operator's eyes alone."""
+
+    def __init__(self, cause: str, *, quote: str = "") -> None:
+        self.cause = cause
+        self.quote = without_credentials(quote)[:_MAX_QUOTE]
+        super().__init__(f"{cause} ({self.quote})" if quote else cause)
+
+
+def own_words(error: object) -> str:
+    """What may go into a file that leaves the node."""
+    return error.cause if isinstance(error, QuotingError) else str(error)
+
+
+class UsageError(QuotingError):
     """Wrong use, or nothing to examine: exit status 2."""
 
 
@@ -11,6 +29,10 @@ class FaultError(Exception):
 
 class MissingInputError(Exception):
     """Something that an answer needs could not be read. The text says what would bring it."""
+
+
+class UnreadInputError(MissingInputError):
+    """The same, of an input that every working installation has."""
 
 
 class FormatError(ValueError):

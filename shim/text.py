@@ -1,4 +1,12 @@
-"""Keeps text from users and from the cluster from acting on a terminal or forging a log line."""
+"""Keeps text from elsewhere from acting on a terminal, forging a log line or telling secrets."""
+
+import re
+
+_USERINFO = re.compile(r"://\S{0,2000}@")
+
+
+def without_credentials(text: str) -> str:
+    return _USERINFO.sub("://", text)
 
 
 def printable(value: object) -> str:

@@ -35,6 +35,7 @@ from shim.formats import cgroups, checkpoints, documents, node, pods, topology
 from shim.formats.documents import Document, decode
 from shim.formats.replies import parse_allocatable, parse_reply
 from shim.kubelet_files import CHECKPOINTS, DEVICES
+from shim.text import without_credentials
 
 FORMAT_VERSION = 1
 MANIFEST = "snapshot.json"
@@ -123,13 +124,16 @@ def parse(files: Files) -> Snapshot:
         },
         unconfirmed=frozenset(manifest.unconfirmed or ()),
         problems=(
-            None
-            if manifest.problems is None
-            else [Problem(each.summary, each.evidence, each.remedy) for each in manifest.problems]
+            None if manifest.problems is None else [_problem(each) for each in manifest.problems]
         ),
         settings=msgspec.structs.asdict(saved.settings or _Settings()) if saved else {},
-        missing=manifest.missing or {},
+        missing={name: without_credentials(why) for name, why in (manifest.missing or {}).items()},
     )
+
+
+def _problem(saved: _Problem) -> Problem:
+    """A stored snapshot can have a proxy's password in its causes, and may be shared again."""
+    return Problem(saved.summary, without_credentials(saved.evidence), saved.remedy)
 
 
 def parse_allocatable_holdings(data: bytes) -> Holdings:

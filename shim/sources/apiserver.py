@@ -1,6 +1,7 @@
 """Requests to the API server. Every failure is an ApiError."""
 
 import asyncio
+import os
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -13,7 +14,7 @@ from aiohttp.http_exceptions import LineTooLong
 
 from shim import limits
 from shim.core.model.pods import Pod, PodKey
-from shim.errors import FormatError, TooLargeError, UsageError
+from shim.errors import FormatError, QuotingError, TooLargeError, UsageError
 from shim.formats import documents, pods, watch
 from shim.sources.credentials import Client, Credentials, Pairs, PluginError
 
@@ -21,9 +22,11 @@ _MAX_RETRY_AFTER = 300
 _PLUGIN_PATIENCE_AT_START = 5.0
 
 
-class ApiError(Exception):
-    def __init__(self, message: str, status: int = 0, retry_after: float = 0.0) -> None:
-        super().__init__(message)
+class ApiError(QuotingError):
+    def __init__(
+        self, cause: str, status: int = 0, retry_after: float = 0.0, *, quote: str = ""
+    ) -> None:
+        super().__init__(cause, quote=quote)
         self.status = status
         self.retry_after = retry_after
 
@@ -80,10 +83,10 @@ class Connection:
                 + (f"; {error.fix}" if error.fix else ""),
                 HTTPStatus.REQUEST_ENTITY_TOO_LARGE if too_large else 0,
             ) from None
-        except (aiohttp.ClientError, OSError, ValueError, UsageError) as error:
-            raise ApiError(
-                f"cannot reach the API server: {error or type(error).__name__}"
-            ) from None
+        except UsageError as error:
+            raise ApiError(error.cause, quote=error.quote) from None
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise ApiError(f"cannot reach the API server: {_network_cause(error)}") from None
 
     @asynccontextmanager
     async def _borrow_client(self) -> AsyncIterator[Client]:
@@ -180,11 +183,33 @@ async def _events(stream: aiohttp.StreamReader) -> AsyncIterator[watch.Event]:
         raise TooLargeError(limits.OBJECT_BYTES, "an event") from None
 
 
+def _network_cause(error: Exception) -> str:
+    """aiohttp's own texts show URLs, and a proxy's URL can have a password."""
+    match error:
+        case aiohttp.ClientHttpProxyError():
+            return f"the proxy answered {error.status}"
+        case aiohttp.ClientConnectorCertificateError():
+            return f"the certificate of {error.host} is not valid for it, or not trusted"
+        case aiohttp.ClientSSLError():
+            return f"no TLS connection to {error.host} came about"
+        case aiohttp.ClientConnectorDNSError():
+            return "its name, or the proxy's, does not resolve"
+        case aiohttp.ClientConnectorError():
+            proxy = "the proxy " if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
+            why = os.strerror(error.errno) if error.errno else "no connection"
+            return f"{proxy}{error.host}:{error.port}: {why}"
+        case aiohttp.InvalidURL():
+            return "its URL, or the proxy's, is not valid"
+        case ValueError():
+            return "no request can be made with this proxy URL or these credentials"
+    return f"the connection broke ({type(error).__name__})"
+
+
 async def _refusal(response: aiohttp.ClientResponse, what: str) -> ApiError:
     status = watch.Status()
     with suppress(FormatError, aiohttp.ClientPayloadError):
         status = documents.decode(await read(response, limits.MIB), watch.Status)
-    message = f"the API server answered {response.status} to '{what}'"
+    message, said = f"the API server answered {response.status} to '{what}'", ""
     if response.status == HTTPStatus.NOT_FOUND and status.reason == "NotFound":
         return AbsentError(message, response.status)
     if response.status == HTTPStatus.FORBIDDEN and "impersonate" not in (status.message or ""):
@@ -193,8 +218,8 @@ async def _refusal(response: aiohttp.ClientResponse, what: str) -> ApiError:
         message += f"; grant {verbs} on {resource} in a ClusterRole"
     elif response.status == HTTPStatus.UNAUTHORIZED:
         message += "; the token or certificate is wrong or has expired"
-    elif status.message:
-        message += f": {status.message[:200]}"
+    else:
+        said = status.message or ""
     wait = response.headers.get("Retry-After", "")
     retry_after = min(float(wait), _MAX_RETRY_AFTER) if wait.isdecimal() else 0.0
-    return ApiError(message, response.status, retry_after)
+    return ApiError(message, response.status, retry_after, quote=said)

@@ -22,7 +22,9 @@ from shim.core.model.snapshot import (
     CGROUPS,
     CPU_LAYOUT,
     LIST,
+    NO_SUCH_KIND,
     NODE,
+    NOT_PUBLISHED,
     PODS,
     PUBLISHED,
     SERVED,
@@ -31,7 +33,7 @@ from shim.core.model.snapshot import (
     checkpoint_name,
 )
 from shim.core.model.state import Lookup, NodeState
-from shim.errors import FormatError, UsageError
+from shim.errors import FormatError, UsageError, own_words
 from shim.formats import cgroups, checkpoints, documents, node, pods, snapshot, topology
 from shim.formats.replies import parse_allocatable, parse_reply
 from shim.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
@@ -95,7 +97,7 @@ class _Collector:
             self.files[ALLOCATABLE] = data
         except (CallError, FormatError) as error:
             remedy = "run as root, with the kubelet's pod-resources directory mounted"
-            self.missing[name] = f"{error}; {remedy}, or pass --kubelet-socket"
+            self.missing[name] = f"{own_words(error)}; {remedy}, or pass --kubelet-socket"
             self.setup.note(
                 "The kubelet's socket does not answer.", error, f"Start the kubelet; {remedy}."
             )
@@ -164,14 +166,14 @@ class _Collector:
                 await self._read_node(server)
                 await self._read_published(server)
         except UsageError as error:
-            self.missing |= dict.fromkeys((PODS, NODE, PUBLISHED), str(error))
+            self.missing |= dict.fromkeys((PODS, NODE, PUBLISHED), own_words(error))
             self.setup.note("The API server cannot be asked.", error, "Run this in the shim's pod.")
 
     async def _read_pods(self, server: ApiServer) -> None:
         try:
             found, version = await list_pods(server, "0", timeout=TIMEOUT)
         except ApiError as error:
-            self.missing[PODS] = str(error)
+            self.missing[PODS] = own_words(error)
             self.setup.note_refusal("list", error)
             return
         if self.state:
@@ -191,20 +193,17 @@ class _Collector:
             self.missing[NODE] = why = f"the API server has no node named {server.node}"
             self.setup.note("There is no such node.", why, "Correct --node-name.")
         except (ApiError, FormatError) as error:
-            self.missing[NODE] = str(error)
+            self.missing[NODE] = own_words(error)
 
     async def _read_published(self, server: ApiServer) -> None:
         try:
             data = await server.get_published_topology(timeout=TIMEOUT)
             self.files[PUBLISHED] = node.encode_published(node.parse_published(data))
         except AbsentError:
-            self.missing[PUBLISHED] = (
-                "no exporter has published a NodeResourceTopology of this node"
-            )
+            self.missing[PUBLISHED] = NOT_PUBLISHED
         except (ApiError, FormatError) as error:
             no_kind = isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND
-            why = "the cluster has no NodeResourceTopology CRD of version v1alpha2"
-            self.missing[PUBLISHED] = why if no_kind else str(error)
+            self.missing[PUBLISHED] = NO_SUCH_KIND if no_kind else own_words(error)
 
 
 async def _with_lookups(server: ApiServer, state: NodeState, found: Pods) -> NodeState:

@@ -104,7 +104,7 @@ class Credentials:
             fix = "mend it, or name another with --kubeconfig or --context"
             if not paths:
                 fix = "set automountServiceAccountToken, or pass --kubeconfig"
-            raise UsageError(f"cannot use {source}: {_explain(error)}; {fix}") from None
+            raise UsageError(f"cannot use {source}; {fix}", quote=_explain(error)) from None
 
     def _kubeconfig_paths(self) -> str | None:
         paths = self.kubeconfig or os.environ.get("KUBECONFIG")
@@ -136,8 +136,8 @@ def _plugin_failures_raised() -> Iterator[None]:
     for record in records:
         if record.levelno >= logging.ERROR:
             raise PluginError(
-                f"the kubeconfig's exec plugin failed: {record.getMessage()[:200]}; install or"
-                " mend its command"
+                "the kubeconfig's exec plugin failed; install or mend its command",
+                quote=record.getMessage(),
             )
 
 
@@ -166,8 +166,12 @@ def _names(found: object) -> list[str]:
 
 
 def _adjust(configuration: Any) -> None:
-    server = urlsplit(configuration.host)
-    if server.scheme not in ("http", "https") or not server.hostname or server.port == 0:
+    try:
+        server = urlsplit(configuration.host)
+        host = server.port != 0 and server.scheme in ("http", "https") and server.hostname
+    except ValueError:  # Its text quotes the URL.
+        host = None
+    if not host:
         raise ValueError("its cluster has no server URL that begins with https://")
     if configuration.host == _client.Configuration().host:
         raise ValueError("its cluster has no server")
@@ -175,7 +179,7 @@ def _adjust(configuration: Any) -> None:
         configuration.api_key["BearerToken"] = token.strip()  # Token files end in a newline.
     # Python 3.13 would otherwise reject the certificates of older clusters, which Go accepts.
     configuration.disable_strict_ssl_verification = True
-    configuration.proxy = configuration.proxy or proxy_for(server.scheme, server.hostname)
+    configuration.proxy = configuration.proxy or proxy_for(server.scheme, host)
 
 
 def proxy_for(scheme: str, host: str) -> str | None:

@@ -12,6 +12,7 @@ from urllib.parse import quote
 import grpc
 
 from shim import limits
+from shim.errors import QuotingError
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +30,12 @@ _OPTIONS = (
 )
 
 
-class CallError(Exception):
+class CallError(QuotingError):
     """A status for the caller: the kubelet's own, or the shim's account of a fault."""
 
-    def __init__(self, code: grpc.StatusCode, details: str) -> None:
-        super().__init__(details)
+    def __init__(self, code: grpc.StatusCode, details: str, *, cause: str = "") -> None:
+        """`cause` is needed where the details are not in the shim's words."""
+        super().__init__(cause or details, quote=details if cause else "")
         self.code = code
         self.details = details
 
@@ -104,18 +106,21 @@ class Kubelet:
         """Keep the kubelet's own errors, and reword those that grpc made up on this side."""
         code, details = error.code(), error.details() or ""
         if code is grpc.StatusCode.UNAVAILABLE and not self._ready():
-            details = f"nothing answers at {self._socket}: {details.rpartition('last error: ')[2]}"
+            cause = f"nothing answers at {self._socket}"
+            details = f"{cause}: {details.rpartition('last error: ')[2]}"
             if not self._away:
                 self._away = True
                 log.warning("%s; waiting for the kubelet", details)
-        elif code is grpc.StatusCode.DEADLINE_EXCEEDED and details == "Deadline Exceeded":
-            details = f"no answer came from {self._socket} in time"
-        elif code is grpc.StatusCode.RESOURCE_EXHAUSTED and f"vs. {limits.REPLY_BYTES}" in details:
-            details = (
+            return CallError(code, details, cause=cause)
+        if code is grpc.StatusCode.DEADLINE_EXCEEDED and details == "Deadline Exceeded":
+            return CallError(code, f"no answer came from {self._socket} in time")
+        if code is grpc.StatusCode.RESOURCE_EXHAUSTED and f"vs. {limits.REPLY_BYTES}" in details:
+            return CallError(
+                code,
                 f"the kubelet's reply is larger than the limit of {limits.REPLY_BYTES >> 20} MiB;"
-                " delete finished pods from this node"
+                " delete finished pods from this node",
             )
-        return CallError(code, details)
+        return CallError(code, details, cause=f"{self._socket} answered {code.name}")
 
     def _ready(self) -> bool:
         return self._channel.get_state() is grpc.ChannelConnectivity.READY

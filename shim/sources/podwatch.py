@@ -118,7 +118,7 @@ class PodWatch:
 
     def _apply(self, event: Event) -> None:
         if event.type == "ERROR":
-            raise ApiError(f"the API server ended the pod watch: {event.message[:200]}", event.code)
+            raise ApiError("the API server ended the pod watch", event.code, quote=event.message)
         if event.pod and event.type == "DELETED":
             self.cache.delete(event.pod, monotonic())
             self.on_change(event.pod.key)

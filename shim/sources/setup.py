@@ -13,7 +13,7 @@ from shim.core.corrections.terminated import Mode
 from shim.core.model.pods import PodKey, Pods
 from shim.core.model.reply import Reply
 from shim.core.model.snapshot import Problem, checkpoint_name
-from shim.errors import FormatError
+from shim.errors import FormatError, own_words
 from shim.formats import snapshot
 from shim.formats.replies import parse_reply
 from shim.kubelet_files import CPU, DEVICES
@@ -29,7 +29,7 @@ class SetupCheck:
         self.problems: list[Problem] = []
 
     def note(self, summary: str, evidence: object, remedy: str) -> None:
-        self.problems.append(Problem(summary, str(evidence), remedy))
+        self.problems.append(Problem(summary, own_words(evidence), remedy))
 
     def note_refusal(self, verb: str, error: ApiError) -> None:
         remedy = "Check the network and the credentials."
@@ -94,6 +94,8 @@ class SetupCheck:
         try:
             async with asyncio.timeout(TIMEOUT), aiohttp.request("GET", url) as response:
                 return b"\npodresources_shim_filtering 0" in await response.read()
-        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            self.note("The shim's metrics do not answer.", error, "Correct --http.")
+        except (aiohttp.ClientError, TimeoutError, ValueError):
+            self.note(
+                "The shim's metrics do not answer.", f"no reply from {url}", "Correct --http."
+            )
             return False

@@ -20,6 +20,9 @@ from shim.kubelet_files import CheckpointFile
 LIST, ALLOCATABLE, SERVED = "list.pb", "allocatable.pb", "served.pb"
 PODS, NODE, PUBLISHED = "pods.json", "node.json", "noderesourcetopology.json"
 TOPOLOGY, CPU_LAYOUT, CGROUPS = "topology.json", "cpus.json", "cgroups.txt"
+# Why a healthy node may have no NodeResourceTopology.
+NOT_PUBLISHED = "no exporter has published a NodeResourceTopology of this node"
+NO_SUCH_KIND = "the cluster has no NodeResourceTopology CRD of version v1alpha2"
 
 
 def checkpoint_name(file: CheckpointFile) -> str:
@@ -51,6 +54,12 @@ class Snapshot:
     problems: list[Problem] | None = None  # None if nobody looked.
     settings: Mapping[str, str] = field(default_factory=dict)  # The shim's, where they matter.
     missing: Mapping[str, str] = field(default_factory=dict)
+
+    def should_have(self, name: str) -> bool:
+        """A snapshot that was put together by hand may do without three of the files."""
+        if name not in self.missing:
+            return name not in (CGROUPS, NODE, PUBLISHED)
+        return self.missing[name] not in (NOT_PUBLISHED, NO_SUCH_KIND)
 
     def why_missing(self, name: str) -> str:
         return self.missing.get(name) or f"the snapshot has no {name}"
