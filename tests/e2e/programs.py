@@ -62,7 +62,7 @@ async def _exporting(name, flags):
         await wait(lambda: lab.kubectl("get", "noderesourcetopologies", "-oname"), timeout=180)
         yield
     finally:
-        await lab.lab("exec", f"kill {pid} || tail {log}")
+        await lab.lab("exec", f"kill {pid.strip()} || tail {log}")
         await lab.kubectl("delete", "noderesourcetopologies", "--all")
 
 
