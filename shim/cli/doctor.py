@@ -1,7 +1,7 @@
 """`doctor`: what is wrong with the node, with evidence, effect and remedy."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rich.console import RenderableType
 from rich.table import Column
@@ -52,8 +52,8 @@ def need_a_result(report: Report) -> None:
 
 
 def fails(report: Report, fail_on: str | None) -> bool:
-    """As a gate, it lets pass what the shim corrects."""
-    return any(
+    """As a gate, it lets pass what the shim corrects, and never what it could not see."""
+    return bool(report.blind) or any(
         fail_on is None or (not finding.corrected and fail_on in ("warning", finding.severity))
         for _, finding in report.findings
     )
@@ -83,7 +83,10 @@ def _document(report: Report) -> Document:
     return {
         "findings": [{"check": check, **finding_document(each)} for check, each in report.findings],
         "notes": [{"check": check, "text": text} for check, text in report.notes],
-        "skipped": [{"check": check, "reason": why} for check, why in report.skipped.items()],
+        "skipped": [
+            {"check": check, "reason": why, "fails": check in report.blind}
+            for check, why in report.skipped.items()
+        ],
         "passed": report.passed,
     }
 
@@ -101,6 +104,13 @@ def _parts(report: Report) -> Iterator[RenderableType]:
     if report.passed:
         summary.add_row(Text("PASSED", "bold green"), Text(", ".join(report.passed)))
     yield summary
+    if report.blind:
+        yield blind_line(report.blind)
+
+
+def blind_line(checks: Iterable[str]) -> Text:
+    names = ",".join(checks)
+    return Text(f"Inputs that a node should have were not read. To accept that: --ignore {names}")
 
 
 def _details(finding: Finding) -> RenderableType:

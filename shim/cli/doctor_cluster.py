@@ -31,11 +31,14 @@ def run(arguments: argparse.Namespace) -> int:
     results = remote.examine_all(arguments, examine)
     groups: _Groups = defaultdict(list)
     skipped: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    blind: set[tuple[str, str]] = set()
     for name, report in results.done.items():
         for check, finding in report.findings:
             groups[check, finding.severity, finding.corrected].append((name, finding))
         for check, why in report.skipped.items():
             skipped[check, why].append(name)
+            if check in report.blind:
+                blind.add((check, why))
     order = list(CHECKS)
     groups = {
         key: groups[key] for key in sorted(groups, key=lambda k: (k[2], k[1], order.index(k[0])))
@@ -55,7 +58,8 @@ def run(arguments: argparse.Namespace) -> int:
                     for (check, severity, corrected), found in groups.items()
                 ],
                 "skipped": [
-                    {"check": c, "reason": why, "nodes": n} for (c, why), n in skipped.items()
+                    {"check": c, "reason": why, "nodes": n, "fails": (c, why) in blind}
+                    for (c, why), n in skipped.items()
                 ],
                 "failed": output.failures(results.failed),
             }
@@ -67,6 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
                 output.plain(f"Skipped {check} on {first_few(nodes, 3)}: {why}")
                 for (check, why), nodes in skipped.items()
             ),
+            *([doctor.blind_line(sorted({check for check, _ in blind}))] if blind else []),
             *output.failure_lines(results.failed),
             output.plain(
                 f"Read {len(results.done)} of {results.total}; no findings on {len(clean)}."

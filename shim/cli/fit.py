@@ -60,7 +60,7 @@ def document(answer: Answer) -> Document:
     return {
         "pod": str(answer.pod.key),
         **_verdict_document(answer.verdict),
-        "certain": len(verdicts.possible) == 1,
+        "certain": answer.certain,
         "outcomes": [*map(_verdict_document, verdicts.possible)],
         "depends_on": verdicts.depends_on,
         "topology_policy": config.policy,
@@ -141,7 +141,7 @@ def picture(answer: Answer) -> Iterator[RenderableType]:
     if answer.changes:
         changes = ", or if you ".join(change.text for change in answer.changes)
         table.add_row("Change", output.plain(f"It would fit if you {changes}."))
-    elif not verdict.admitted:
+    elif not verdict.admitted and not answer.blind:
         table.add_row(
             "Change", Text("No cut of its requests and no removal of pods was found to help.")
         )

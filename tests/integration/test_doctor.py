@@ -7,6 +7,7 @@ import pytest
 
 from shim.core.analysis import fingerprint
 from shim.core.model.pods import PodKey
+from shim.sim import render
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME
 from shim.sources.cgroupfs import read_cgroups
@@ -148,10 +149,13 @@ def test_a_late_device_plugin_is_not_blamed_on_the_scheduler(run):
     assert "The shim cannot help" in remedy
 
 
+CGROUP_CHECKS = "exclusive-cpus-shared,pinning-lost,kubepods-memory-limit"
+
+
 async def live(node, *words):
-    status, out, _ = await command(
-        "doctor", "-ojson", *words, *arguments({**node.flags, "cgroup_root": node.directory})
-    )
+    """A simulated node has no cgroups."""
+    flags = arguments({**node.flags, "cgroup_root": node.directory})
+    status, out, _ = await command("doctor", "-ojson", *words, f"--ignore={CGROUP_CHECKS}", *flags)
     return status, json.loads(out)
 
 
@@ -176,7 +180,7 @@ async def test_as_a_gate_it_passes_what_a_running_shim_corrects(node):
         assert (status, [each["corrected"] for each in report["findings"]]) == (1, [True, False])
         assert (await live(node, "--fail-on=critical"))[0] == 0
         status, report = await live(node, "--fail-on=warning", "--ignore=hidden-resources")
-        assert (status, report["ignored"], "hidden-resources" in report["passed"]) == (
+        assert (status, report["ignored"][:1], "hidden-resources" in report["passed"]) == (
             0,
             ["hidden-resources"],
             False,
@@ -275,3 +279,27 @@ async def test_without_the_object_or_the_permission_the_check_is_skipped(node):
     assert "no exporter has published" in await reason()
     node.api.allowed.remove("get noderesourcetopologies")
     assert "grant get on noderesourcetopologies" in await reason()
+
+
+@pytest.mark.parametrize("gate", [[], ["--fail-on=critical"]])
+def test_a_check_that_cannot_read_its_input_fails_the_gate(in_process, tmp_path, gate):
+    source = shutil.copytree(CASES / "crio-empty-sandbox", tmp_path / "node")
+    assert in_process("doctor", "--from", source, *gate)[0] == 0
+    (source / "kubelet/cpu_manager_state").unlink()
+    status, out, _ = in_process("doctor", "--from", source, *gate)
+    assert status == 1
+    blind = "hidden-resources,checkpoint-consistency"
+    assert blind in "".join(out.split())
+    assert in_process("doctor", "--from", source, "--ignore", blind, *gate)[0] == 0
+
+
+def test_it_names_what_the_scheduler_does_not_model(run, tmp_path):
+    source = shutil.copytree(CASES / "crio-empty-sandbox", tmp_path / "node")
+    proxy, fetch = Container("proxy", cpus=1, role="sidecar"), Container("fetch", 2, role="init")
+    rejected = Pod("sent", (proxy, fetch, Container(cpus=9)), rejection="TopologyAffinityError")
+    pods = json.loads((source / "pods.json").read_text())
+    pods["items"].append(render.pod_object(rejected, "numa-node"))
+    (source / "pods.json").write_text(json.dumps(pods))
+    evidence = " ".join(finding(run("doctor", source), "admission-rejections")["evidence"])
+    assert "does not subtract sidecars, such as proxy" in evidence
+    assert "init container fetch ties the pod to a zone" in evidence

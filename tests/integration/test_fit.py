@@ -7,7 +7,7 @@ import pytest
 
 from shim.api import v1_pb2 as v1
 from shim.sim import render
-from shim.sim.managers import MI, Container, Pod
+from shim.sim.managers import MI, Container, Managers, Pod
 from shim.sim.node import NAME
 from tests.harness import RECORDINGS, ROOT, arguments, command, truth
 
@@ -176,6 +176,10 @@ def test_34_zones_are_no_obstacle(fit, tmp_path, policy, limits, zones):
     )
     (tmp_path / "allocatable.pb").write_bytes(allocatable.SerializeToString())
     (tmp_path / "list.pb").touch()
+    (tmp_path / "pods.json").write_text('{"items": []}')
+    for name, content in render.checkpoints(Managers(cpus_per_zone=4 * 17)).items():
+        (tmp_path / "kubelet" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "kubelet" / name).write_bytes(content)
     (tmp_path / "topology.json").write_text(
         json.dumps({z: f"{4 * z}-{4 * z + 3}" for z in range(34)})
     )
@@ -221,3 +225,17 @@ async def test_a_pending_or_rejected_pod_is_found_by_name_under_the_published_po
 async def test_wrong_use_exits_with_2(node, words, stdin, message):
     status, text = await ask(node, *words, SINGLE, stdin=stdin)
     assert (status, message in text, text.isprintable()) == (2, True, True)
+
+
+@pytest.mark.parametrize("unread", ["kubelet/cpu_manager_state", "pods.json"])
+def test_without_an_input_that_decides_it_no_answer_is_certain(fit, tmp_path, unread):
+    pod = manifest({"cpu": "5", "memory": "64Mi"})
+    assert fit(LEFTOVERS, pod, SINGLE)["admitted"] is False
+    source = shutil.copytree(LEFTOVERS, tmp_path / "node")
+    (source / unread).unlink()
+    answer = fit(source, manifest({"cpu": "4", "memory": "64Mi"}), SINGLE)
+    assert (answer["certain"], answer["admitted"]) == (False, False)
+    assert [each["admitted"] for each in answer["outcomes"]] == [True, False]
+    assert unread in answer["depends_on"][0]
+    assert fit(source, pod, SINGLE)["certain"] is False
+    assert fit(source, manifest({"memory": "64Mi"}), SINGLE)["certain"] is True

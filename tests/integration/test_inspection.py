@@ -118,11 +118,12 @@ async def test_a_pod_whose_end_cannot_be_confirmed_is_shown_as_kept(node):
     assert (job["action"], job["reason"]) == ("keep", "its end is not confirmed")
 
 
-async def test_a_healthy_node_exits_0_and_says_what_a_skipped_check_needs(empty_node):
+async def test_a_skipped_check_says_what_it_needs_and_whether_it_fails_the_gate(empty_node):
     empty_node.run(pod("web"))
     async with running(empty_node.flags):
         status, report = await live(empty_node, "doctor")
-    assert (status, report["findings"], "setup" in report["passed"]) == (0, [], True)
+    assert (status, report["findings"], "setup" in report["passed"]) == (1, [], True)
+    assert [each["fails"] for each in report["skipped"]] == [True, True, True, False]
     *cgroup_checks, published = [each["reason"] for each in report["skipped"]]
     assert ["--cgroup-root" in reason for reason in cgroup_checks] == [True, True, True]
     assert "no NodeResourceTopology CRD" in published

@@ -15,7 +15,7 @@ from shim.core.analysis.checks import (
 )
 from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
-from shim.errors import MissingInputError
+from shim.errors import MissingInputError, UnreadInputError
 
 CHECKS: dict[str, Callable[[Inspection], Iterator[Finding | Note]]] = {
     "terminated-pods": listing.terminated_pods,
@@ -39,10 +39,11 @@ class Report:
     notes: list[tuple[str, str]]
     skipped: dict[str, str]
     passed: list[str]
+    blind: list[str]  # The skipped checks whose input should have been there.
 
 
 def diagnose(node: Inspection, ignore: Collection[str] = ()) -> Report:
-    report = Report([], [], {}, [])
+    report = Report([], [], {}, [], [])
     for name, check in CHECKS.items():
         if name in ignore:
             continue
@@ -55,6 +56,8 @@ def diagnose(node: Inspection, ignore: Collection[str] = ()) -> Report:
                     report.findings.append((name, result))
         except MissingInputError as error:
             report.skipped[name] = str(error)
+            if isinstance(error, UnreadInputError):
+                report.blind.append(name)
         if len(report.findings) == before and name not in report.skipped:
             report.passed.append(name)
     return report

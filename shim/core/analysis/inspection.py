@@ -23,7 +23,7 @@ from shim.core.model.snapshot import (
 from shim.core.model.state import Lookup, NodeState
 from shim.core.model.topology import Topology
 from shim.core.model.units import first_few, format_cpus
-from shim.errors import MissingInputError
+from shim.errors import MissingInputError, UnreadInputError
 from shim.kubelet_files import CHECKPOINTS
 
 EVERY_CORRECTION = Options(split_memory=True)
@@ -99,7 +99,8 @@ class Inspection:
             raise MissingInputError(self.disagreement)
 
     def lacks(self, name: str) -> MissingInputError:
-        return MissingInputError(self.snapshot.why_missing(name))
+        kind = UnreadInputError if self.snapshot.should_have(name) else MissingInputError
+        return kind(self.snapshot.why_missing(name))
 
     @cached_property
     def disagreement(self) -> str | None:

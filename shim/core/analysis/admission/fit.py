@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 from shim.core.analysis.admission import changes, shortfalls, totals
 from shim.core.analysis.admission.admit import Verdict, Verdicts, admit
 from shim.core.analysis.admission.changes import Change
-from shim.core.analysis.admission.config import Config
+from shim.core.analysis.admission.config import Config, Policy
 from shim.core.analysis.admission.room import Room
 from shim.core.analysis.admission.shortfalls import ZoneReport
 from shim.core.analysis.inspection import Inspection
 from shim.core.model import holdings
 from shim.core.model.pods import Pod
-from shim.core.model.snapshot import CPU_LAYOUT, NODE
+from shim.core.model.snapshot import CPU_LAYOUT, NODE, PODS, checkpoint_name
 from shim.core.model.units import is_extended
+from shim.kubelet_files import CPU, DEVICES, MEMORY
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,9 +25,12 @@ class Answer:
     zones: list[ZoneReport]
     changes: list[Change]
     caveats: list[str]
-    absent_resources: list[
-        str
-    ]  # Extended ones, which the kubelet ignores and a scheduler does not.
+    absent_resources: list[str]  # The kubelet ignores such extended ones. A scheduler does not.
+    blind: bool  # An input that decides it was not read.
+
+    @property
+    def certain(self) -> bool:
+        return len(self.verdicts.possible) == 1 and not self.blind
 
     @property
     def verdict(self) -> Verdict:
@@ -44,7 +48,31 @@ def fit(node: Inspection, pod: Pod, config: Config) -> Answer:
     zones = shortfalls.by_zone(room, verdict.failure) if verdict.failure else []
     found = [] if verdict.admitted else changes.find(room, pod.spec, config, zones)
     caveats = [*_caveats(node, room, pod, config), *node.caveats()]
-    return Answer(pod, config, verdicts, zones, found, caveats, _absent_resources(room, pod))
+    if unread := _unread_inputs(node, pod):
+        verdicts = _in_doubt(verdicts, unread, config)
+    absent = _absent_resources(room, pod)
+    return Answer(pod, config, verdicts, zones, found, caveats, absent, blind=bool(unread))
+
+
+def _unread_inputs(node: Inspection, pod: Pod) -> list[str]:
+    """Those that could show holdings in this pod's way."""
+    files = [CPU, MEMORY] if pod.spec.guaranteed else []
+    if any(map(is_extended, pod.spec.resource_names)):
+        files.append(DEVICES)
+    lacking = node.lacking_checkpoints()
+    unread = [name for name in map(checkpoint_name, files) if name in lacking]
+    return [*unread, PODS] if files and node.snapshot.pods is None else unread
+
+
+def _in_doubt(verdicts: Verdicts, unread: list[str], config: Config) -> Verdicts:
+    possible = verdicts.possible
+    if verdicts.worst.admitted:
+        strict = config.policy in (Policy.RESTRICTED, Policy.SINGLE_NUMA_NODE)
+        reason = "TopologyAffinityError" if strict else "UnexpectedAdmissionError"
+        message = "it fits by the kubelet's List, which may hide what other pods hold"
+        possible = [*possible, Verdict(reason, message=message)]
+    cause = f"what is in {' and '.join(unread)}, which could not be read"
+    return Verdicts(possible, [*verdicts.depends_on, cause])
 
 
 def fits_without_hidden(node: Inspection, pod: Pod, config: Config) -> bool:

@@ -115,6 +115,8 @@ def _replayed(node: Inspection, pod: Pod) -> _Cause:
     published = published_config(node.snapshot.published)
     for config in [published] if published else [Config(*each) for each in product(Policy, Scope)]:
         answer = fit.fit(node, pod, config)
+        if answer.blind:
+            raise MissingInputError(answer.verdicts.depends_on[-1])
         if answer.verdict.reason != pod.rejection:
             continue
         assumed = (
