@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 ---
 # Source: podresources-shim/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -18,7 +18,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -40,7 +40,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -60,7 +60,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   selector:
     matchLabels:
@@ -77,7 +77,7 @@ spec:
       labels:
         app.kubernetes.io/instance: podresources-shim
         app.kubernetes.io/name: podresources-shim
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
         podresources-shim/container: shim
       annotations:
         kubectl.kubernetes.io/default-container: shim
@@ -97,7 +97,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: shim
-          image: "localhost/podresources-shim:0.2.0"
+          image: "localhost/podresources-shim:0.3.0"
           imagePullPolicy: IfNotPresent
           securityContext:
             allowPrivilegeEscalation: false
@@ -154,7 +154,7 @@ spec:
             - {name: checkpoint-socket, mountPath: /run/checkpoints, readOnly: true}
             - {name: cgroups, mountPath: /host/cgroup, readOnly: true}
         - name: checkpoints
-          image: "localhost/podresources-shim:0.2.0"
+          image: "localhost/podresources-shim:0.3.0"
           imagePullPolicy: IfNotPresent
           securityContext:
             allowPrivilegeEscalation: false

@@ -13,7 +13,7 @@ spec:
       automountServiceAccountToken: false
       initContainers:
       - name: checkpoints
-        image: localhost/podresources-shim:0.2.0
+        image: localhost/podresources-shim:0.3.0
         imagePullPolicy: IfNotPresent
         securityContext:
           allowPrivilegeEscalation: false
@@ -50,7 +50,7 @@ spec:
           readOnly: true
         restartPolicy: Always
       - name: shim
-        image: localhost/podresources-shim:0.2.0
+        image: localhost/podresources-shim:0.3.0
         imagePullPolicy: IfNotPresent
         securityContext:
           allowPrivilegeEscalation: false
