@@ -26,18 +26,20 @@ from tests.harness import free_port
 from tests.lab import container
 
 OFFERS = 20
-BROKEN = [lab.DIRECTORY / name for name in ("vf3", "vf5", "vf6")]
+BROKEN = [lab.DIRECTORY / name for name in ("vf3", "vf6")]
 
 
 async def steady():
-    await start("web", container(cpu="2", memory="256Mi", **{VF: "1"}))
-    init = container("true", name="init", cpu="4", memory="64Mi", **{VF: "2"})
-    await start("loader", container(cpu="1", memory="128Mi"), initContainers=[init])
+    """Both zones are about half full, and init containers hold much of that."""
+    await start("web", container(cpu="1", memory="256Mi", **{VF: "1"}))
+    for name, cpus in (("loader", "3"), ("solver", "4")):
+        init = container("true", name="init", cpu=cpus, memory="64Mi", **{VF: "2"})
+        await start(name, container(cpu="1", memory="256Mi"), initContainers=[init])
 
 
 async def finished():
     await steady()
-    work = container("sleep 8", cpu="100m", memory="700Mi")
+    work = container("sleep 8", cpu="100m", memory="800Mi")
     pods = [lab.pod(f"done-{number}", work) for number in range(2)]
     await asyncio.gather(*(settled(pod, "Succeeded") for pod in pods))
 
@@ -59,7 +61,7 @@ async def no_image():
 
 async def long_init():
     await steady()
-    init = container(name="init", cpu="3", memory="512Mi")
+    init = container(name="init", cpu="2", memory="512Mi")
     app = container(cpu="1", memory="64Mi")
     await admitted_and_pending(lab.pod("slow", app, initContainers=[init]))
 
@@ -207,11 +209,11 @@ async def test_nfd_is_woken_and_publishes_the_true_figures_and_the_schedulers_po
             container(cpu="2", memory="64Mi"),
             container(name="log", cpu="100m", memory="64Mi"),
         ]
+        await no_image()
         await start("mixed", containers=mixed)
         await settled(lab.pod("job", container("true", cpu="1", memory="256Mi")), "Succeeded")
-        await no_image()
         await wait(differences, [], timeout=60)
-        assert sum(zone["cpu"] for zone in (await free(shim)).values()) <= 15 - 2 - 2 - 4 - 1
+        assert sum(zone["cpu"] for zone in (await free(shim)).values()) <= 15 - 2 - 1 - 3 - 4 - 1
 
 
 @programs.needs("KNIT")
@@ -226,7 +228,7 @@ async def test_knit_shows_each_live_pod_with_what_it_holds(shim):
     }
     state = json.loads(await lab.lab("exec", "cat /var/lib/kubelet/cpu_manager_state"))
     expected = {}
-    for name in ("web", "loader", "slow"):
+    for name in ("web", "loader", "solver", "slow"):
         sets = state["entries"][(await lab.get("pod", name))["metadata"]["uid"]].values()
         expected[name] = len({cpu for text in sets for cpu in parse_cpus(text)})
     assert cpus == expected

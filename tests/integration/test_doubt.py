@@ -39,6 +39,9 @@ async def test_additions_outlast_the_phases(node):
         await eventually(lambda: node.api.watching)
         await take_api_server_away(node, shim)
         assert await free_cpus(node, shim) == [1, 1]
+        node.delete(node.web)
+        node.run(Pod("late", (Container("init", cpus=3, role="init"), Container(memory=MI))))
+        assert await free_cpus(node, shim) == [0, 0]
 
 
 @pytest.mark.parametrize("name", ["new", "web", "job"], ids=["unknown", "was-live", "was-dead"])
@@ -100,7 +103,7 @@ class History:
         self.node, self.shim, self.chance = node, shim, chance
         self.torn = set()
         self.api_is_away = False
-        self.seen = set()  # Pods that were listed while the checkpoints and GETs worked.
+        self.seen = set()  # Pods that were listed while the checkpoints could be read.
 
     async def step(self):
         steps = [self.admit] * 3 + [self.advance] * 2 + [self.tear, self.stall, self.lose_api]
@@ -146,7 +149,7 @@ class History:
     async def check(self):
         managers = self.node.managers
         live = [each for each in self.node.listed.values() if not each.ended]
-        if not self.torn and not self.api_is_away:
+        if not self.torn:
             self.seen.update(live)
         for client in (self.shim, self.shim.exporters):
             free = exporter.free(render.allocatable(managers), await client.pods(), managers.cpus)

@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from shim.api import v1_pb2 as v1
@@ -82,10 +82,20 @@ def test_what_the_pod_lists_at_its_own_level_is_not_added():
 
 def test_what_another_uid_of_the_same_name_held_is_not_added():
     node, pod = one_pod(Container("init", cpus=4, role="init"), Container(cpus=1))
-    data, files = listing(render.entry(node, pod)), render.checkpoints(node)
-    assert corrected(data, [render.pod_object(pod, "n")], files).encode() != data
-    pod.uid = "another"
+    files = render.checkpoints(node)
+    pod.uid, pod.grants["app"].cpus = "another", [7]
+    data = listing(render.entry(node, pod))
     assert corrected(data, [render.pod_object(pod, "n")], files).encode() == data
+
+
+@settings(max_examples=200)
+@given(managers(), st.booleans())
+def test_with_no_word_from_the_api_server_a_listed_holding_gives_its_pod_away(node, sidecars):
+    node.collect()
+    entries = [render.entry(node, pod, sidecars=sidecars) for pod in node.pods]
+    assume(all(any(c.cpu_ids or c.devices or c.memory for c in e.containers) for e in entries))
+    data = corrected(listing(*entries), [], render.checkpoints(node)).encode()
+    assert_exact(node, v1.ListPodResourcesResponse.FromString(data).pod_resources)
 
 
 def test_a_block_that_the_checkpoints_do_not_cover_yet_stays_whole():

@@ -133,7 +133,7 @@ class Inspection:
         """Why the corrected figures may still be wrong."""
         snapshot, notes = self.snapshot, []
         if snapshot.pods is None:
-            notes.append(f"No pod is dropped or completed: {snapshot.why_missing(PODS)}.")
+            notes.append(f"No pod is dropped: {snapshot.why_missing(PODS)}.")
         elif self.disagreement:
             notes.append(f"Some pods may be misjudged: {self.disagreement}.")
         if lacking := self.lacking_checkpoints():

@@ -5,12 +5,15 @@ listed since its start. It is added as one more container each. No id is added t
 already, since exporters would subtract it twice.
 """
 
+from collections import defaultdict
+from collections.abc import Hashable
 from itertools import chain
 
 from shim.core.corrections import pod_level
 from shim.core.corrections.outcome import Action, Outcome, Status
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.holdings import Containers, ExclusiveId, Holdings
+from shim.core.model.pods import Pod
 from shim.core.model.reply import Entry, listed_ids
 from shim.core.model.state import NodeState
 
@@ -28,9 +31,14 @@ def with_unlisted_pods(outcomes: list[Outcome], state: NodeState) -> list[Outcom
 
 
 def correct(outcomes: list[Outcome], checkpoints: Checkpoints) -> list[Outcome]:
-    unlisted = {}
+    unlisted, unclaimed = {}, _Unclaimed(outcomes, checkpoints)
     for index, outcome in enumerate(outcomes):
-        if containers := _unlisted_containers(outcome, checkpoints):
+        pod = outcome.possible_holder
+        if pod and pod.kubelet_uid in checkpoints.containers:
+            containers = _unlisted_containers(outcome, pod, checkpoints)
+        else:
+            containers = unclaimed.take_for(outcome)
+        if containers:
             unlisted[index] = containers
     if not unlisted:
         return outcomes
@@ -45,15 +53,43 @@ def correct(outcomes: list[Outcome], checkpoints: Checkpoints) -> list[Outcome]:
     return result
 
 
-def _unlisted_containers(outcome: Outcome, checkpoints: Checkpoints) -> Containers:
-    pod = outcome.possible_holder
-    if not pod:
+class _Unclaimed:
+    """Where the API server has not told a pod's UID, a container that holds the same tells it."""
+
+    def __init__(self, outcomes: list[Outcome], checkpoints: Checkpoints) -> None:
+        claimed = {outcome.pod.kubelet_uid for outcome in outcomes if outcome.pod}
+        self._saved = checkpoints.containers
+        self._uids: defaultdict[Hashable, list[str]] = defaultdict(list)
+        # Replicas can look alike. In doubt, the one that holds the most is taken first.
+        for uid in sorted(self._saved.keys() - claimed, key=self._rank):
+            for name, held in self._saved[uid].items():
+                self._uids[_signature(name, held)].append(uid)
+
+    def take_for(self, outcome: Outcome) -> Containers:
+        if not self._uids or outcome.status in (Status.TERMINATED, Status.LISTED_TWICE):
+            return ()
+        if not outcome.entry.holds_anything:
+            return ()
+        for name, held in outcome.entry.containers:
+            if held and (uids := self._uids.get(_signature(name, held))):
+                listed, saved = outcome.entry.container_names, self._saved[uids.pop()]
+                return tuple((each, saved[each]) for each in sorted(saved) if each not in listed)
         return ()
+
+    def _rank(self, uid: str) -> tuple[int, str]:
+        return sum(len(held.ids()) for held in self._saved[uid].values()), uid
+
+
+def _signature(name: str, held: Holdings) -> Hashable:
+    return name, held.ids(), frozenset(block for block in held.memory if block.size)
+
+
+def _unlisted_containers(outcome: Outcome, pod: Pod, checkpoints: Checkpoints) -> Containers:
     if outcome.listed:
         names = [each.name for each in pod.spec.containers if each.role != "app"]
     else:  # Those that run come first, and so get the ids that they took over.
         names = [each.name for each in sorted(pod.spec.containers, key=lambda c: c.role == "init")]
-    held = checkpoints.containers.get(pod.kubelet_uid, {})
+    held = checkpoints.containers[pod.kubelet_uid]
     return tuple(
         (name, held[name])
         for name in names

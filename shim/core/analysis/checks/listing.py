@@ -105,7 +105,7 @@ def _has_oversized_init(outcome: Outcome) -> bool:
     apps = _amounts(outcome.entry.container_total)
     requests = {each.name: each.requests for each in pod.spec.containers}
     return any(
-        requests[name].get(resource, amount) > apps[resource]
+        requests.get(name, {}).get(resource, amount) > apps[resource]
         for name, held in outcome.added
         if name not in lasting
         for resource, amount in (+_amounts(held._replace(memory=()))).items()
