@@ -17,11 +17,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from shim import api
 from shim.api import v1_pb2 as v1
 from shim.api import v1alpha1_pb2 as v1alpha1
+from shim.base.timing import Timing
 from shim.cli.flags import resolve
 from shim.server.process import serve
 from shim.server.standby import is_listening
 from shim.sim.managers import MI, Container, Pod
-from shim.timing import Timing
 
 ROOT = Path(__file__).parent.parent
 RECORDINGS = ROOT / "tests/recordings"

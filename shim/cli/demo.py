@@ -11,6 +11,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from shim import api
+from shim.base.settings import Settings
+from shim.base.timing import Timing
 from shim.cli import fit, inputs, output, signals, zones
 from shim.cli.flags import resolve
 from shim.core.analysis.admission.config import Config, Policy
@@ -24,11 +26,9 @@ from shim.formats import snapshot
 from shim.formats.replies import parse_reply
 from shim.server import logs
 from shim.server.process import serve
-from shim.settings import Settings
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import Node, simulate
 from shim.sources.kubelet import call_once
-from shim.timing import Timing
 
 
 def run(arguments: argparse.Namespace) -> int:

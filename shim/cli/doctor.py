@@ -7,11 +7,11 @@ from rich.console import RenderableType
 from rich.table import Column
 from rich.text import Text
 
+from shim.base.errors import UsageError
 from shim.cli import inputs, output
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.doctor import CHECKS, Report, diagnose
 from shim.core.analysis.inspection import Inspection
-from shim.errors import UsageError
 from shim.formats.documents import Document
 
 _MAX_EVIDENCE_LINES = 10

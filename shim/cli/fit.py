@@ -8,6 +8,7 @@ from rich.console import RenderableType
 from rich.table import Column
 from rich.text import Text
 
+from shim.base.errors import UsageError
 from shim.cli import fit_input, inputs, output
 from shim.core.analysis.admission.admit import Verdict
 from shim.core.analysis.admission.fit import Answer, fit
@@ -16,7 +17,6 @@ from shim.core.analysis.admission.shortfalls import Share, ZoneReport
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Pod
 from shim.core.model.units import format_amount, format_zones
-from shim.errors import UsageError
 from shim.formats.documents import Document
 
 _MAX_ZONES_SHOWN, _MAX_HOLDERS_SHOWN = 8, 3

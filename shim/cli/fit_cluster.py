@@ -7,12 +7,12 @@ from dataclasses import replace
 from rich.table import Column
 from rich.text import Text
 
+from shim.base.errors import UsageError
 from shim.cli import fit, output, remote
 from shim.core.analysis.admission.fit import Answer
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Pod
 from shim.core.model.units import count, first_few
-from shim.errors import UsageError
 
 _MAX_NODES_SHOWN = 20
 

@@ -5,6 +5,7 @@ import asyncio
 import sys
 from pathlib import Path
 
+from shim.base.errors import FormatError, UsageError
 from shim.core.analysis.admission.config import (
     Config,
     Policy,
@@ -15,7 +16,6 @@ from shim.core.analysis.admission.config import (
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Pod, PodKey
 from shim.core.model.snapshot import PODS, PUBLISHED
-from shim.errors import FormatError, UsageError
 from shim.formats import manifests
 
 _PIPE_IT = "pipe in its manifest: kubectl get pod NAME -o yaml | podresources-shim fit -f - ..."

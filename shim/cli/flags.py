@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from shim.base.errors import UsageError
+from shim.base.settings import KUBELET_SOCKET, Settings
 from shim.cli import values
-from shim.errors import UsageError
-from shim.settings import KUBELET_SOCKET, Settings
 
 
 class _Flag(NamedTuple):

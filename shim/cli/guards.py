@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from shim.errors import UsageError
-from shim.kubelet_files import CHECKPOINTS, CPU, DEVICE_PLUGINS
-from shim.settings import KUBELET_SOCKET, Settings
+from shim.base.errors import UsageError
+from shim.base.kubelet_files import CHECKPOINTS, CPU, DEVICE_PLUGINS
+from shim.base.settings import KUBELET_SOCKET, Settings
 
 _KUBELETS_OWN = (
     *(DEVICE_PLUGINS, "pods", "plugins", "plugins_registry", "pki"),

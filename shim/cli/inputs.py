@@ -6,14 +6,14 @@ import logging
 import sys
 from pathlib import Path
 
+from shim.base.errors import UsageError
+from shim.base.settings import Settings
 from shim.cli import flags
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections.decision import Options
 from shim.core.model.snapshot import LIST
-from shim.errors import UsageError
 from shim.formats import snapshot
 from shim.formats.snapshot import DamagedError, Files
-from shim.settings import Settings
 from shim.sources import archive
 
 # Reading a snapshot should not wait for grpc or the API client, so those are imported when used.

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn, TypeVar
 
 from shim import __version__
+from shim.base.errors import FaultError, MissingInputError, UsageError
+from shim.base.text import printable
 from shim.cli import flags, values
-from shim.errors import FaultError, MissingInputError, UsageError
-from shim.text import printable
 
 _OUTPUT_FAILURES = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 _SERVERS = ("serve", "serve-checkpoints")

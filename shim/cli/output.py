@@ -8,9 +8,9 @@ from rich.console import Console, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from shim.base.text import printable
 from shim.core.analysis import zones
 from shim.formats.documents import Document
-from shim.text import printable
 
 WIDTH = 80
 

@@ -7,6 +7,7 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from shim.base.errors import UsageError
 from shim.cli import inputs, output
 from shim.core.analysis import zones
 from shim.core.analysis.inspection import Inspection
@@ -14,7 +15,6 @@ from shim.core.corrections.decision import decide
 from shim.core.corrections.outcome import Action, Outcome
 from shim.core.model.pods import PodKey
 from shim.core.model.topology import Topology
-from shim.errors import UsageError
 from shim.formats.documents import Document
 
 _NAME_WIDTH = 28

@@ -10,10 +10,10 @@ from typing import Generic, TypeVar
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from shim.base.errors import MissingInputError, UsageError
 from shim.cli import flags, inputs
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.units import count
-from shim.errors import MissingInputError, UsageError
 from shim.formats.snapshot import DamagedError, Files
 from shim.sources import cluster
 from shim.sources.apiserver import ApiError, Connection

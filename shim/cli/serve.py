@@ -4,10 +4,10 @@ import argparse
 import asyncio
 import gc
 
+from shim.base.timing import Timing
 from shim.cli import flags, guards, signals
 from shim.server import logs
 from shim.server.process import serve
-from shim.timing import Timing
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -2,9 +2,9 @@
 
 import argparse
 
-from shim import checkpoint_reader
+from shim.base.errors import FaultError, UsageError
 from shim.cli import flags, guards
-from shim.errors import FaultError, UsageError
+from shim.sources import checkpoint_reader
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -6,12 +6,12 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from shim.base.errors import FaultError, UsageError
+from shim.base.text import printable
 from shim.cli import inputs, output, values
 from shim.core.model.snapshot import LIST, PODS
-from shim.errors import FaultError, UsageError
 from shim.formats import snapshot
 from shim.sources import archive
-from shim.text import printable
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -10,12 +10,12 @@ from rich.live import Live
 from rich.table import Column
 from rich.text import Text
 
+from shim.base.errors import MissingInputError, UsageError
 from shim.cli import inputs, output
 from shim.core.analysis import zones
 from shim.core.analysis.inspection import Inspection
 from shim.core.analysis.zones import Balance
 from shim.core.model.units import format_amount
-from shim.errors import MissingInputError, UsageError
 from shim.formats.documents import Document
 
 _BAR_WIDTH, _LEAST_BAR_WIDTH = 24, 8

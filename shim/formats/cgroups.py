@@ -4,9 +4,9 @@ import re
 from collections import ChainMap
 from functools import cache
 
+from shim.base.errors import FormatError
 from shim.core.model.cgroups import UNLIMITED, Cgroups, Leaf
 from shim.core.model.units import parse_cpus
-from shim.errors import FormatError
 
 CPU_FILES = ("cpuset.cpus.effective", "cpuset.effective_cpus", "cpuset.cpus")  # Best first.
 MEMORY_FILES = ("memory.max", "memory.limit_in_bytes")

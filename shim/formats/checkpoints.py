@@ -10,14 +10,14 @@ from typing import Annotated, TypeVar
 import msgspec
 from msgspec import Meta, Raw
 
-from shim import limits
+from shim.base import limits
+from shim.base.errors import FormatError, TooLargeError
+from shim.base.kubelet_files import CPU, DEVICES, MEMORY, CheckpointFile
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.holdings import Block, Device, Holdings, Zones
 from shim.core.model.units import parse_cpus
-from shim.errors import FormatError, TooLargeError
 from shim.formats import documents
 from shim.formats.documents import Camel, decode
-from shim.kubelet_files import CPU, DEVICES, MEMORY, CheckpointFile
 
 _MAX_ASSIGNED_CPUS = 8 * limits.CPUS  # Init containers share CPUs, so some are named again.
 _NO_ZONE = -1

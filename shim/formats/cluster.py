@@ -3,10 +3,10 @@
 from pathlib import PurePosixPath
 from typing import NamedTuple, TypeVar
 
+from shim.base.limits import POD_LIST_PAGE_BYTES
 from shim.core.model.pods import PodKey
 from shim.formats.documents import Camel, Source, decode
 from shim.formats.pods import ListMetadata
-from shim.limits import POD_LIST_PAGE_BYTES
 
 T = TypeVar("T")
 Page = tuple[list[T], str]  # With the token for the next one, or "".

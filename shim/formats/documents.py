@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from shim import k8s, limits
+from shim import k8s
+from shim.base import limits
+from shim.base.errors import FormatError
 from shim.core.model.pods import NO_RESOURCES, Resources
-from shim.errors import FormatError
 
 Document = dict[str, Any]
 Quantities = dict[str, str | int | float]

@@ -7,10 +7,10 @@ from typing import Any
 
 import yaml
 
-from shim import limits
+from shim.base import limits
+from shim.base.errors import FormatError, TooLargeError
 from shim.core.model.pods import Container, Pod, PodKey, PodSpec, Resources, Role
 from shim.core.model.units import is_extended
-from shim.errors import FormatError, TooLargeError
 from shim.formats import documents
 
 MAX_BYTES = limits.MIB

@@ -2,8 +2,8 @@
 
 import re
 
+from shim.base.errors import FormatError
 from shim.core.model.node import ALL_PODS, Node, PublishedTopology
-from shim.errors import FormatError
 from shim.formats import documents
 from shim.formats.documents import Camel, Quantities, decode
 

@@ -12,7 +12,8 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from msgspec import Raw
 
-from shim import limits
+from shim.base import limits
+from shim.base.errors import FormatError, TooLargeError
 from shim.core.model.pods import (
     CONFIG_HASH,
     MIRROR,
@@ -25,7 +26,6 @@ from shim.core.model.pods import (
     PodSpec,
     Role,
 )
-from shim.errors import FormatError, TooLargeError
 from shim.formats import documents
 from shim.formats.documents import EMPTY, Camel, Document, Quantities, Source, decode
 

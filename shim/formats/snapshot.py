@@ -10,8 +10,11 @@ import msgspec
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from shim import limits
 from shim.api import v1_pb2 as v1
+from shim.base import limits
+from shim.base.errors import FormatError
+from shim.base.kubelet_files import CHECKPOINTS, DEVICES
+from shim.base.text import without_credentials
 from shim.core.model import holdings
 from shim.core.model.cache import check_count
 from shim.core.model.holdings import Holdings
@@ -30,12 +33,9 @@ from shim.core.model.snapshot import (
     Snapshot,
     checkpoint_name,
 )
-from shim.errors import FormatError
 from shim.formats import cgroups, checkpoints, documents, node, pods, topology
 from shim.formats.documents import Document, decode
 from shim.formats.replies import parse_allocatable, parse_reply
-from shim.kubelet_files import CHECKPOINTS, DEVICES
-from shim.text import without_credentials
 
 FORMAT_VERSION = 1
 MANIFEST = "snapshot.json"

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
+from shim.base.errors import FormatError
 from shim.core.model.topology import CpuLayout, Topology
 from shim.core.model.units import parse_cpus
-from shim.errors import FormatError
 from shim.formats.documents import Camel, decode
 
 

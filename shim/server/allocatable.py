@@ -11,16 +11,17 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from time import monotonic
 
-from shim import api, limits
+from shim import api
 from shim.api import v1_pb2 as v1
+from shim.base import limits
+from shim.base.errors import FormatError
+from shim.base.timing import Timing
 from shim.core.model import holdings
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.holdings import Device, Holdings
-from shim.errors import FormatError
 from shim.formats.replies import parse_allocatable
 from shim.server.upstream import Upstream, as_it_came
 from shim.sources.kubelet import CallError, Connection
-from shim.timing import Timing
 
 log = logging.getLogger(__name__)
 

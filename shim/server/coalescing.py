@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from time import monotonic
 from typing import Any, TypeVar
 
-from shim import limits
+from shim.base import limits
 
 T = TypeVar("T")
 _Key = tuple[str, Hashable]

@@ -7,6 +7,7 @@ once more. Each input is newer than the reply that it is held against.
 from dataclasses import dataclass
 from time import monotonic
 
+from shim.base.timing import Timing
 from shim.core.corrections.decision import Decision, Options, decide
 from shim.core.model.reply import Reply
 from shim.core.model.state import NodeState
@@ -18,7 +19,6 @@ from shim.sources.checkpoints import CheckpointCache
 from shim.sources.kubelet import Connection
 from shim.sources.podwatch import PodWatch
 from shim.sources.published import FingerprintMethod
-from shim.timing import Timing
 
 
 @dataclass(eq=False, kw_only=True)

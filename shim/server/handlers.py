@@ -10,14 +10,15 @@ from typing import Any, TypeAlias
 import grpc
 from grpc_reflection.v1alpha import reflection
 
-from shim import api, limits
+from shim import api
 from shim.api import v1_pb2, v1alpha1_pb2
+from shim.base import limits
+from shim.base.timing import Timing
 from shim.core.corrections.decision import Audience
 from shim.server.send_budget import SendBudget
 from shim.server.service import PodResourcesService
 from shim.server.upstream import Upstream
 from shim.sources.kubelet import USER_AGENT, CallError
-from shim.timing import Timing
 
 log = logging.getLogger(__name__)
 

@@ -16,9 +16,9 @@ from typing import NoReturn
 
 import grpc
 
-from shim.errors import FaultError
+from shim.base.errors import FaultError
+from shim.base.timing import Timing
 from shim.server import standby
-from shim.timing import Timing
 
 log = logging.getLogger(__name__)
 

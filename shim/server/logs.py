@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from queue import Full, Queue
 from threading import Thread
 
-from shim.text import printable
+from shim.base.text import printable
 
 _EXTRA_FIELDS = ("pod", "uid")
 _MAX_QUEUED_LINES = 2000

@@ -19,6 +19,7 @@ from collections.abc import Hashable, Sequence, Set
 from dataclasses import dataclass
 from time import monotonic
 
+from shim.base.timing import Timing
 from shim.core.corrections import terminated
 from shim.core.model.pods import PodKey, by_kubelet_uid
 from shim.core.model.reply import Entry
@@ -28,7 +29,6 @@ from shim.sources.backoff import Backoff
 from shim.sources.checkpoints import Current
 from shim.sources.kubelet import Connection
 from shim.sources.podwatch import PodWatch
-from shim.timing import Timing
 
 log = logging.getLogger(__name__)
 

@@ -16,16 +16,16 @@ from pathlib import Path
 from time import monotonic
 from typing import NoReturn
 
-from shim import kubelet_files
+from shim.base import kubelet_files
+from shim.base.errors import UsageError
+from shim.base.settings import Settings
+from shim.base.timing import Timing
 from shim.core.corrections.decision import Decision
 from shim.core.corrections.outcome import Status
 from shim.core.model.pods import PodKey
-from shim.errors import UsageError
 from shim.server.service import PodResourcesService
-from shim.settings import Settings
 from shim.sources.kubelet import CallError
 from shim.sources.podwatch import PodWatch
-from shim.timing import Timing
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from contextlib import asynccontextmanager, closing
 from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest
 
-from shim.errors import UsageError
-from shim.timing import Timing
+from shim.base.errors import UsageError
+from shim.base.timing import Timing
 
 # Any pod can reach this port. These bound what it can make us hold.
 _MAX_CONNECTIONS, _BACKLOG, _MAX_REQUEST_BYTES = 64, 32, 2**15

@@ -8,9 +8,11 @@ from functools import partial
 from time import monotonic
 
 from shim import __version__
+from shim.base.errors import FaultError, FormatError
+from shim.base.settings import Settings
+from shim.base.timing import Timing
 from shim.core.corrections.decision import Audience, Options
 from shim.core.model.topology import Topology
-from shim.errors import FaultError, FormatError
 from shim.formats import documents
 from shim.formats.topology import parse_zones
 from shim.server.allocatable import AllocatableCache, KnownDevices
@@ -24,7 +26,6 @@ from shim.server.service import PodResourcesService
 from shim.server.standby import is_listening
 from shim.server.startup import StartupGate
 from shim.server.upstream import Upstream
-from shim.settings import Settings
 from shim.sources import sysfs
 from shim.sources.apiserver import ApiServer
 from shim.sources.checkpoint_files import source_for
@@ -33,7 +34,6 @@ from shim.sources.credentials import Credentials
 from shim.sources.kubelet import CallError, Kubelet
 from shim.sources.podwatch import PodWatch
 from shim.sources.published import FingerprintMethod
-from shim.timing import Timing
 
 log = logging.getLogger(__name__)
 

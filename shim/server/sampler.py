@@ -6,12 +6,12 @@ from contextlib import suppress
 from time import monotonic
 from typing import NoReturn
 
+from shim.base.timing import Timing
 from shim.core.analysis import zones
 from shim.core.analysis.zones import Balance
 from shim.server.decision_log import DecisionLog
 from shim.server.service import PodResourcesService
 from shim.sources.kubelet import CallError
-from shim.timing import Timing
 
 _MISSES_ALLOWED = 3
 

@@ -12,7 +12,7 @@ from time import monotonic
 
 from grpc import StatusCode
 
-from shim import limits
+from shim.base import limits
 from shim.sources.kubelet import CallError
 
 _RECENT_BYTES = 8 * limits.MIB

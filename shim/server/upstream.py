@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from grpc import StatusCode
 
-from shim.errors import FormatError
+from shim.base.errors import FormatError
+from shim.base.timing import Timing
 from shim.server.coalescing import Coalescer
 from shim.sources.kubelet import CallError, Connection, Kubelet
-from shim.timing import Timing
 
 T = TypeVar("T")
 

@@ -12,9 +12,9 @@ from urllib.parse import quote
 import aiohttp
 from aiohttp.http_exceptions import LineTooLong
 
-from shim import limits
+from shim.base import limits
+from shim.base.errors import FormatError, QuotingError, TooLargeError, UsageError
 from shim.core.model.pods import Pod, PodKey
-from shim.errors import FormatError, QuotingError, TooLargeError, UsageError
 from shim.formats import documents, pods, watch
 from shim.sources.credentials import Client, Credentials, Pairs, PluginError
 

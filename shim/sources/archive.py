@@ -13,8 +13,8 @@ import zlib
 from pathlib import Path
 from typing import Self
 
-from shim import limits
-from shim.errors import TooLargeError
+from shim.base import limits
+from shim.base.errors import TooLargeError
 from shim.formats.snapshot import FILE_NAMES, TWINS, DamagedError, Files, max_bytes
 
 MAX_BYTES = 96 * limits.MIB  # All the files that are read, together.

@@ -5,12 +5,12 @@ import logging
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from shim.checkpoint_reader import MISSING, OK, UNREADABLE
+from shim.base.errors import FormatError
+from shim.base.kubelet_files import CHECKPOINTS, CheckpointFile
 from shim.core.model.checkpoints import Checkpoints, merge
-from shim.errors import FormatError
 from shim.formats import checkpoints
-from shim.kubelet_files import CHECKPOINTS, CheckpointFile
 from shim.sources.checkpoint_files import Reading, Source
+from shim.sources.checkpoint_reader import MISSING, OK, UNREADABLE
 
 log = logging.getLogger(__name__)
 

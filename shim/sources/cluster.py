@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeVar
 
 import aiohttp
 
-from shim import limits
+from shim.base import limits
+from shim.base.errors import TooLargeError
 from shim.core.model.pods import PodKey
-from shim.errors import TooLargeError
 from shim.formats import cluster, documents, watch
 from shim.formats.cluster import Page, ShimPod
 from shim.formats.snapshot import DamagedError, Files

@@ -11,7 +11,9 @@ from dataclasses import replace
 from http import HTTPStatus
 
 from shim import api
-from shim.checkpoint_reader import MISSING, OK
+from shim.base.errors import FormatError, UsageError, own_words
+from shim.base.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
+from shim.base.settings import Settings
 from shim.core.corrections.decision import Options, decide
 from shim.core.corrections.outcome import Status
 from shim.core.model.checkpoints import Checkpoints, merge
@@ -33,14 +35,12 @@ from shim.core.model.snapshot import (
     checkpoint_name,
 )
 from shim.core.model.state import Lookup, NodeState
-from shim.errors import FormatError, UsageError, own_words
 from shim.formats import cgroups, checkpoints, documents, node, pods, snapshot, topology
 from shim.formats.replies import parse_allocatable, parse_reply
-from shim.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
-from shim.settings import Settings
 from shim.sources import cgroupfs, sysfs
 from shim.sources.apiserver import AbsentError, ApiError, ApiServer, get_pod
 from shim.sources.checkpoint_files import source_for
+from shim.sources.checkpoint_reader import MISSING, OK
 from shim.sources.credentials import Credentials
 from shim.sources.kubelet import CallError, call_once
 from shim.sources.podlist import list_pods

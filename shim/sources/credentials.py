@@ -16,8 +16,8 @@ import aiohttp
 import yaml
 
 from shim import __version__, k8s
-from shim.errors import UsageError
-from shim.settings import Settings
+from shim.base.errors import UsageError
+from shim.base.settings import Settings
 
 _client, _config = k8s.client_and_config()
 

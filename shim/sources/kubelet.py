@@ -11,8 +11,8 @@ from urllib.parse import quote
 
 import grpc
 
-from shim import limits
-from shim.errors import QuotingError
+from shim.base import limits
+from shim.base.errors import QuotingError
 
 log = logging.getLogger(__name__)
 

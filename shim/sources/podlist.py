@@ -7,10 +7,10 @@ which older API servers read etcd.
 import asyncio
 from http import HTTPStatus
 
-from shim import limits
+from shim.base import limits
+from shim.base.errors import FormatError
 from shim.core.model.cache import check_count
 from shim.core.model.pods import Pod, PodKey, Pods
-from shim.errors import FormatError
 from shim.formats import pods
 from shim.sources.apiserver import ApiError, ApiServer, read
 from shim.sources.credentials import Pairs

@@ -19,13 +19,13 @@ from http import HTTPStatus
 from time import monotonic
 from typing import NoReturn
 
+from shim.base.timing import Timing
 from shim.core.model.cache import PodCache
 from shim.core.model.pods import Pod, PodKey
 from shim.formats.watch import Event
 from shim.sources.apiserver import ApiError, ApiServer
 from shim.sources.backoff import Backoff
 from shim.sources.podlist import list_pods
-from shim.timing import Timing
 
 log = logging.getLogger(__name__)
 

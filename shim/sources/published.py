@@ -4,10 +4,10 @@ import math
 from contextlib import suppress
 from time import monotonic
 
-from shim.errors import FormatError
+from shim.base.errors import FormatError
+from shim.base.timing import Timing
 from shim.formats.node import parse_published
 from shim.sources.apiserver import ApiError, ApiServer
-from shim.timing import Timing
 
 
 class FingerprintMethod:

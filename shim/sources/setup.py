@@ -7,17 +7,17 @@ from http import HTTPStatus
 import aiohttp
 
 from shim import api
+from shim.base.errors import FormatError, own_words
+from shim.base.kubelet_files import CPU, DEVICES
+from shim.base.settings import Settings
 from shim.core.corrections.decision import Decision
 from shim.core.corrections.outcome import Status
 from shim.core.corrections.terminated import Mode
 from shim.core.model.pods import PodKey, Pods
 from shim.core.model.reply import Reply
 from shim.core.model.snapshot import Problem, checkpoint_name
-from shim.errors import FormatError, own_words
 from shim.formats import snapshot
 from shim.formats.replies import parse_reply
-from shim.kubelet_files import CPU, DEVICES
-from shim.settings import Settings
 from shim.sources.apiserver import ApiError, ApiServer, get_pod
 from shim.sources.kubelet import CallError, call_once
 

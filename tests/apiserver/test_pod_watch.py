@@ -6,7 +6,7 @@ import shutil
 import pytest
 import yaml
 
-from shim import limits
+from shim.base import limits
 from shim.sim.node import simulate
 from tests import lab
 from tests.harness import arguments, command, eventually, pod, quick, running

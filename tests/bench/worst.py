@@ -9,9 +9,9 @@ from contextlib import AsyncExitStack, suppress
 
 import grpc
 
-from shim import limits
 from shim.api import v1_pb2 as v1
-from shim.kubelet_files import CPU, DEVICES, MEMORY
+from shim.base import limits
+from shim.base.kubelet_files import CPU, DEVICES, MEMORY
 from shim.sim import render
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME, simulate

@@ -2,7 +2,7 @@
 
 import json
 
-from shim.kubelet_files import CHECKPOINTS
+from shim.base.kubelet_files import CHECKPOINTS
 from tests import lab
 from tests.e2e.steps import VF, wait
 

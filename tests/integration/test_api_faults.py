@@ -6,7 +6,7 @@ import time
 import pytest
 from aiohttp import web
 
-from shim.limits import OBJECT_BYTES, POD_LIST_PAGE_BYTES
+from shim.base.limits import OBJECT_BYTES, POD_LIST_PAGE_BYTES
 from shim.sim import render
 from shim.sim.apiserver import refusal
 from shim.sim.node import NAME

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from shim.kubelet_files import CHECKPOINTS, CPU, MEMORY
+from shim.base.kubelet_files import CHECKPOINTS, CPU, MEMORY
 from shim.server.standby import is_listening
 from shim.sim.managers import MI, Container, Pod
 from shim.sources import checkpoint_files

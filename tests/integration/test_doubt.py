@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from shim.kubelet_files import CHECKPOINTS
+from shim.base.kubelet_files import CHECKPOINTS
 from shim.sim import render
 from shim.sim.apiserver import refusal
 from shim.sim.managers import DEVICE, MI, AdmissionError, Container, Pod

@@ -7,9 +7,9 @@ import pytest
 
 from shim import api
 from shim.api import v1_pb2 as v1
+from shim.base.timing import Timing
 from shim.sim import render
 from shim.sim.node import NAME
-from shim.timing import Timing
 from tests.harness import Client, eventually, failure, holders_socket, pod, quick, running
 
 

@@ -13,7 +13,7 @@ from shutil import rmtree
 
 import pytest
 
-from shim.errors import FaultError
+from shim.base.errors import FaultError
 from shim.server.listener import Listener
 from shim.server.notifier import Notifier
 from shim.sim import render

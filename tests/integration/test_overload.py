@@ -8,11 +8,11 @@ from contextlib import AsyncExitStack, closing, suppress
 
 import pytest
 
-from shim import limits
 from shim.api import v1_pb2 as v1
+from shim.base import limits
+from shim.base.timing import Timing
 from shim.sim import render
 from shim.sim.node import NAME
-from shim.timing import Timing
 from tests.harness import Client, eventually, never_reading, pod, quick, running
 
 

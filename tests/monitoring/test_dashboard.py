@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 import yaml
 
-from shim.kubelet_files import MEMORY
+from shim.base.kubelet_files import MEMORY
 from shim.sim.managers import DEVICE, MI, Container, Pod
 from shim.sim.node import simulate
 from tests.harness import ROOT, eventually, free_port, pod, process, quick, running

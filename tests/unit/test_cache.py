@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from shim import limits
+from shim.base import limits
+from shim.base.errors import FormatError
 from shim.core.model.cache import PodCache
 from shim.core.model.pods import Pod, PodKey
-from shim.errors import FormatError
 
 KEY = PodKey("x", "a")
 DEAD, LIVE = Pod(KEY, "old", "Succeeded"), Pod(KEY, "new", "Running")

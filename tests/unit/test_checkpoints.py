@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shim.base.errors import FormatError
+from shim.base.kubelet_files import CHECKPOINTS, CPU, DEVICES, MEMORY
+from shim.base.limits import OBJECT_BYTES
 from shim.core.model import holdings
 from shim.core.model.holdings import Block, Device, Holdings
-from shim.errors import FormatError
 from shim.formats.checkpoints import parse
-from shim.kubelet_files import CHECKPOINTS, CPU, DEVICES, MEMORY
-from shim.limits import OBJECT_BYTES
 from tests.harness import RECORDINGS
 from tests.unit.nodes import corrected, listing
 

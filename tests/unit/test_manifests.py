@@ -6,8 +6,8 @@ from decimal import Decimal
 import pytest
 import yaml
 
+from shim.base.errors import FormatError
 from shim.core.model.pods import Container
-from shim.errors import FormatError
 from shim.formats import manifests
 
 SPEC = {"containers": [{"name": "app", "resources": {"limits": {"cpu": 2, "memory": "1Gi"}}}]}

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shim.base.text import printable
 from shim.cli import values
 from shim.cli.flags import resolve
 from shim.core.model import units
 from shim.formats import documents
 from shim.sources.backoff import Backoff
 from shim.sources.credentials import proxy_for
-from shim.text import printable
 
 
 @given(st.sets(st.integers(0, 40)))

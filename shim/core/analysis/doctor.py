@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
+from shim.base.errors import MissingInputError, UnreadInputError
 from shim.core.analysis.checks import (
     alignment,
     cgroups,
@@ -15,7 +16,6 @@ from shim.core.analysis.checks import (
 )
 from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
-from shim.errors import MissingInputError, UnreadInputError
 
 CHECKS: dict[str, Callable[[Inspection], Iterator[Finding | Note]]] = {
     "terminated-pods": listing.terminated_pods,

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
+from shim.base.errors import MissingInputError, UnreadInputError
+from shim.base.kubelet_files import CHECKPOINTS
 from shim.core.corrections import startup
 from shim.core.corrections.decision import Decision, Options, decide
 from shim.core.model import checkpoints, holdings
@@ -23,8 +25,6 @@ from shim.core.model.snapshot import (
 from shim.core.model.state import Lookup, NodeState
 from shim.core.model.topology import Topology
 from shim.core.model.units import first_few, format_cpus
-from shim.errors import MissingInputError, UnreadInputError
-from shim.kubelet_files import CHECKPOINTS
 
 EVERY_CORRECTION = Options(split_memory=True)
 

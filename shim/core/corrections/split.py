@@ -9,13 +9,13 @@ split: too much in every zone is the safe error.
 from collections import Counter
 
 from shim.api import v1_pb2 as v1
+from shim.base.kubelet_files import MEMORY
 from shim.core.corrections import pod_level
 from shim.core.corrections.outcome import Action, Outcome
 from shim.core.model import holdings
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.holdings import Zones
 from shim.core.model.reply import Entry
-from shim.kubelet_files import MEMORY
 
 _Group = tuple[str, Zones]
 _Pool = dict[int, int]

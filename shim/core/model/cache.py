@@ -7,9 +7,9 @@ pod is not: its deletion says nothing about the static pod behind it.
 from collections.abc import Container
 from dataclasses import replace
 
-from shim import limits
+from shim.base import limits
+from shim.base.errors import FormatError
 from shim.core.model.pods import REJECTIONS, Pod, PodKey, Pods
-from shim.errors import FormatError
 
 # Longer than any call, so that a reply still under way finds the pods that it lists.
 _MIN_MEMORY_SECONDS = 10.0

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
-from shim import limits
 from shim.api import v1_pb2 as v1
 from shim.api.envelope_pb2 import Envelope, Ids
+from shim.base import limits
 from shim.core.model import holdings
 from shim.core.model.holdings import Block, Containers, ExclusiveId, Holdings
 from shim.core.model.pods import PodKey

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from shim.base.kubelet_files import CheckpointFile
 from shim.core.model.cgroups import Cgroups
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.holdings import Holdings
@@ -14,7 +15,6 @@ from shim.core.model.node import Node, PublishedTopology
 from shim.core.model.pods import Pods
 from shim.core.model.reply import Reply
 from shim.core.model.topology import CpuLayout, Topology
-from shim.kubelet_files import CheckpointFile
 
 # Inputs go by the names of their files in a snapshot.
 LIST, ALLOCATABLE, SERVED = "list.pb", "allocatable.pb", "served.pb"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from shim.base.kubelet_files import CPU, DEVICES, MEMORY
 from shim.core.analysis.admission import changes, shortfalls, totals
 from shim.core.analysis.admission.admit import Verdict, Verdicts, admit
 from shim.core.analysis.admission.changes import Change
@@ -14,7 +15,6 @@ from shim.core.model import holdings
 from shim.core.model.pods import Pod
 from shim.core.model.snapshot import CPU_LAYOUT, NODE, PODS, checkpoint_name
 from shim.core.model.units import is_extended
-from shim.kubelet_files import CPU, DEVICES, MEMORY
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from shim.base.errors import MissingInputError
 from shim.core.analysis import zones
 from shim.core.analysis.admission.hints import Demand, Family, SearchLimitError, mask_of, narrowest
 from shim.core.analysis.checks.finding import Finding
@@ -11,7 +12,6 @@ from shim.core.corrections.outcome import LIVE
 from shim.core.model.holdings import Holdings
 from shim.core.model.topology import Topology
 from shim.core.model.units import count
-from shim.errors import MissingInputError
 
 _Units = dict[str, Counter[int]]  # By resource, the amount that each set of zones has.
 

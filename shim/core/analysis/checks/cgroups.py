@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from shim.base.errors import MissingInputError
 from shim.core.analysis import zones
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.inspection import Inspection
@@ -9,7 +10,6 @@ from shim.core.model.cgroups import UNLIMITED, Leaf
 from shim.core.model.pods import ContainerStatus, Pod, PodKey, by_kubelet_uid
 from shim.core.model.snapshot import CGROUPS, NODE
 from shim.core.model.units import count, format_bytes, format_cpus
-from shim.errors import MissingInputError
 
 _PAGE_ROUNDING = 2**16
 _NEXT_PASS = "The CPU manager sets each container's CPUs again within 10 s, so look once more."

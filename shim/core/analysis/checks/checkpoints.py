@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from itertools import combinations
 
+from shim.base.kubelet_files import CPU, MEMORY
 from shim.core.analysis import zones
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections import withheld
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.units import format_cpus, format_zones
-from shim.kubelet_files import CPU, MEMORY
 
 _REFUSAL = "The kubelet may refuse the file at its next start, and then does not come up."
 

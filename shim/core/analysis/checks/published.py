@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from shim.base.errors import MissingInputError
 from shim.core.analysis import fingerprint, zones
 from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
@@ -12,7 +13,6 @@ from shim.core.model.node import PublishedTopology
 from shim.core.model.pods import PodKey
 from shim.core.model.snapshot import PODS, PUBLISHED
 from shim.core.model.units import first_few, format_amount, is_memory
-from shim.errors import MissingInputError
 
 _LOOK_AGAIN = (
     "Look again after the exporter's interval. If this stays, see the exporter's log, and whether "

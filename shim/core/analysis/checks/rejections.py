@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import product
 from typing import NamedTuple
 
+from shim.base.errors import MissingInputError
 from shim.core.analysis import zones
 from shim.core.analysis.admission import fit
 from shim.core.analysis.admission.config import Config, Policy, Scope, published_config
@@ -15,7 +16,6 @@ from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Pod
 from shim.core.model.units import count, first_few, format_zones, is_extended
-from shim.errors import MissingInputError
 
 _MAX_REPLAYS = 10
 _GROUP_RULE = (

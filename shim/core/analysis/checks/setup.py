@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from shim.base.errors import MissingInputError
 from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.snapshot import Problem
-from shim.errors import MissingInputError
 
 
 def setup(node: Inspection) -> Iterator[Finding | Note]:

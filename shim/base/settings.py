@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from shim.errors import UsageError
-from shim.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
+from shim.base.errors import UsageError
+from shim.base.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
 
 KUBELET_SOCKET = "/var/lib/kubelet/pod-resources/kubelet.sock"
 

@@ -1,6 +1,6 @@
 """The ways in which things go wrong. Each message names the cause and the fix."""
 
-from shim.text import without_credentials
+from shim.base.text import without_credentials
 
 _MAX_QUOTE = 200
 

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from threading import Thread
 
-from shim import limits
+from shim.base import limits
 
 OK, MISSING, UNREADABLE = "ok", "missing", "unreadable"
 
