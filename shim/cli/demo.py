@@ -15,8 +15,8 @@ from shim.base.settings import Settings
 from shim.base.timing import Timing
 from shim.cli import fit, inputs, output, signals, zones
 from shim.cli.flags import resolve
-from shim.core.analysis.admission.config import Config, Policy
-from shim.core.analysis.admission.fit import fit as would_fit
+from shim.core.admission.config import Config, Policy
+from shim.core.analysis.fit.answer import fit as would_fit
 from shim.core.analysis.inspection import Inspection
 from shim.core.analysis.zones import describe, tally
 from shim.core.model.pods import PodKey

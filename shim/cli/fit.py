@@ -10,10 +10,10 @@ from rich.text import Text
 
 from shim.base.errors import UsageError
 from shim.cli import fit_input, inputs, output
-from shim.core.analysis.admission.admit import Verdict
-from shim.core.analysis.admission.fit import Answer, fit
-from shim.core.analysis.admission.hints import SearchLimitError
-from shim.core.analysis.admission.shortfalls import Share, ZoneReport
+from shim.core.admission.admit import Verdict
+from shim.core.admission.hints import SearchLimitError
+from shim.core.analysis.fit.answer import Answer, fit
+from shim.core.analysis.fit.shortfalls import Share, ZoneReport
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Pod
 from shim.core.model.units import format_amount, format_zones

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from shim.base.errors import UsageError
 from shim.cli import fit, output, remote
-from shim.core.analysis.admission.fit import Answer
+from shim.core.analysis.fit.answer import Answer
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Pod
 from shim.core.model.units import count, first_few

@@ -6,13 +6,7 @@ import sys
 from pathlib import Path
 
 from shim.base.errors import FormatError, UsageError
-from shim.core.analysis.admission.config import (
-    Config,
-    Policy,
-    Scope,
-    published_config,
-    published_scope,
-)
+from shim.core.admission.config import Config, Policy, Scope, published_config, published_scope
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Pod, PodKey
 from shim.core.model.snapshot import PODS, PUBLISHED

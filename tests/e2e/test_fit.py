@@ -9,8 +9,8 @@ from collections import Counter
 import pytest
 
 from shim import api
-from shim.core.analysis.admission.config import Config, Policy, Scope
-from shim.core.analysis.admission.fit import fit
+from shim.core.admission.config import Config, Policy, Scope
+from shim.core.analysis.fit.answer import fit
 from shim.core.analysis.inspection import Inspection
 from shim.formats import manifests, snapshot
 from tests import lab

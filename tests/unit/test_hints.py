@@ -7,8 +7,8 @@ from operator import and_
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shim.core.analysis.admission.config import Policy
-from shim.core.analysis.admission.hints import Demand, Family, Hint, Hints, merge
+from shim.core.admission.config import Policy
+from shim.core.admission.hints import Demand, Family, Hint, Hints, merge
 
 ALL = 0b1111
 MASKS = range(1, ALL + 1)

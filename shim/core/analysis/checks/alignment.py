@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from shim.base.errors import MissingInputError
+from shim.core.admission.hints import Demand, Family, SearchLimitError, mask_of, narrowest
 from shim.core.analysis import zones
-from shim.core.analysis.admission.hints import Demand, Family, SearchLimitError, mask_of, narrowest
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections.outcome import LIVE

@@ -8,11 +8,11 @@ from itertools import product
 from typing import NamedTuple
 
 from shim.base.errors import MissingInputError
+from shim.core.admission.config import Config, Policy, Scope, published_config
+from shim.core.admission.hints import SearchLimitError
 from shim.core.analysis import zones
-from shim.core.analysis.admission import fit
-from shim.core.analysis.admission.config import Config, Policy, Scope, published_config
-from shim.core.analysis.admission.hints import SearchLimitError
 from shim.core.analysis.checks.finding import Finding
+from shim.core.analysis.fit import answer as fit
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Pod
 from shim.core.model.units import count, first_few, format_zones, is_extended

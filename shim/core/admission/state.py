@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from shim.core.admission.hints import mask_of, zones_of
 from shim.core.analysis import zones
-from shim.core.analysis.admission.hints import mask_of, zones_of
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections import withheld
 from shim.core.corrections.outcome import Status

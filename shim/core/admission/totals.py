@@ -3,8 +3,8 @@
 from functools import partial
 from math import ceil
 
-from shim.core.analysis.admission.manager import RejectedError
-from shim.core.analysis.admission.room import Room
+from shim.core.admission.provider import RejectedError
+from shim.core.admission.state import Room
 from shim.core.model.pods import Container, PodSpec, Resources
 from shim.core.model.units import format_amount, is_extended
 

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from shim.core.analysis.admission import totals
-from shim.core.analysis.admission.config import Config, Policy, Scope
-from shim.core.analysis.admission.cpus import CpuManager
-from shim.core.analysis.admission.devices import DeviceManager
-from shim.core.analysis.admission.hints import Hint, merge, zones_of
-from shim.core.analysis.admission.manager import Amounts, Manager, RejectedError
-from shim.core.analysis.admission.memory import GroupError, MemoryManager
-from shim.core.analysis.admission.room import Room
+from shim.core.admission import totals
+from shim.core.admission.config import Config, Policy, Scope
+from shim.core.admission.cpu_manager import CpuManager
+from shim.core.admission.device_manager import DeviceManager
+from shim.core.admission.hints import Hint, merge, zones_of
+from shim.core.admission.memory_manager import GroupError, MemoryManager
+from shim.core.admission.provider import Amounts, Manager, RejectedError
+from shim.core.admission.state import Room
 from shim.core.model.holdings import Zones
 from shim.core.model.pods import PodSpec
 from shim.core.model.units import count

@@ -2,9 +2,9 @@
 
 from collections import Counter, defaultdict
 
-from shim.core.analysis.admission.hints import Demand, Family, Hint, Hints, zones_of
-from shim.core.analysis.admission.manager import Amounts, Choose, unexpected
-from shim.core.analysis.admission.room import Room
+from shim.core.admission.hints import Demand, Family, Hint, Hints, zones_of
+from shim.core.admission.provider import Amounts, Choose, unexpected
+from shim.core.admission.state import Room
 from shim.core.model.pods import Container
 
 

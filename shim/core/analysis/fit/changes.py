@@ -7,11 +7,11 @@ from decimal import Decimal
 from math import ceil
 from typing import NamedTuple
 
-from shim.core.analysis.admission.admit import admit
-from shim.core.analysis.admission.config import Config
-from shim.core.analysis.admission.hints import SearchLimitError
-from shim.core.analysis.admission.room import Room
-from shim.core.analysis.admission.shortfalls import ZoneReport
+from shim.core.admission.admit import admit
+from shim.core.admission.config import Config
+from shim.core.admission.hints import SearchLimitError
+from shim.core.admission.state import Room
+from shim.core.analysis.fit.shortfalls import ZoneReport
 from shim.core.model.pods import PodKey, PodSpec, Resources
 from shim.core.model.units import format_amount, is_bytes
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from shim.core.analysis.admission.config import Policy
+from shim.core.admission.config import Policy
 from shim.core.model.holdings import Zones
 
 _MAX_STEPS = 20_000

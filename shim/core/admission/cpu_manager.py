@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Set
 
-from shim.core.analysis.admission.hints import Demand, Family, Hint, Hints, including, mask_of
-from shim.core.analysis.admission.manager import Amounts, Choose, RejectedError, unexpected
-from shim.core.analysis.admission.room import Room
+from shim.core.admission.hints import Demand, Family, Hint, Hints, including, mask_of
+from shim.core.admission.provider import Amounts, Choose, RejectedError, unexpected
+from shim.core.admission.state import Room
 from shim.core.model.pods import Container
 from shim.core.model.topology import CpuLayout
 

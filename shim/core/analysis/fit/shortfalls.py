@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from shim.core.admission.admit import Failure
+from shim.core.admission.hints import zones_of
+from shim.core.admission.state import Room
 from shim.core.analysis import zones
-from shim.core.analysis.admission.admit import Failure
-from shim.core.analysis.admission.hints import zones_of
-from shim.core.analysis.admission.room import Room
 from shim.core.model.holdings import Zones
 from shim.core.model.pods import PodKey
 from shim.core.model.units import first_few, format_amount, format_zones, is_memory

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from shim.base.kubelet_files import CPU, DEVICES, MEMORY
-from shim.core.analysis.admission import changes, shortfalls, totals
-from shim.core.analysis.admission.admit import Verdict, Verdicts, admit
-from shim.core.analysis.admission.changes import Change
-from shim.core.analysis.admission.config import Config, Policy
-from shim.core.analysis.admission.room import Room
-from shim.core.analysis.admission.shortfalls import ZoneReport
+from shim.core.admission import totals
+from shim.core.admission.admit import Verdict, Verdicts, admit
+from shim.core.admission.config import Config, Policy
+from shim.core.admission.state import Room
+from shim.core.analysis.fit import changes, shortfalls
+from shim.core.analysis.fit.changes import Change
+from shim.core.analysis.fit.shortfalls import ZoneReport
 from shim.core.analysis.inspection import Inspection
 from shim.core.model import holdings
 from shim.core.model.pods import Pod

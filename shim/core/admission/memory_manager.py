@@ -7,23 +7,9 @@ lies in other zones, be it more of them or fewer.
 from collections import Counter
 from math import ceil
 
-from shim.core.analysis.admission.hints import (
-    Demand,
-    Family,
-    Hint,
-    Hints,
-    including,
-    narrowest,
-    zones_of,
-)
-from shim.core.analysis.admission.manager import (
-    UNEXPECTED,
-    Amounts,
-    Choose,
-    RejectedError,
-    unexpected,
-)
-from shim.core.analysis.admission.room import Room
+from shim.core.admission.hints import Demand, Family, Hint, Hints, including, narrowest, zones_of
+from shim.core.admission.provider import UNEXPECTED, Amounts, Choose, RejectedError, unexpected
+from shim.core.admission.state import Room
 from shim.core.analysis.zones import Tally
 from shim.core.corrections.split import take
 from shim.core.model.pods import Container

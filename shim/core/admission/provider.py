@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
-from shim.core.analysis.admission.hints import Hint, Hints
+from shim.core.admission.hints import Hint, Hints
 from shim.core.model.pods import Container
 
 UNEXPECTED = "UnexpectedAdmissionError"
