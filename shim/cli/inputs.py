@@ -44,7 +44,7 @@ def read_files(
     name = arguments.source if arguments.node is None else f"of {arguments.node}"
     try:
         if arguments.node is not None:
-            from shim.cli import remote
+            from shim.nodes import cluster as remote
 
             files = remote.fetch_one(arguments)
         elif arguments.source is not None:
@@ -66,8 +66,8 @@ def read_node(arguments: argparse.Namespace) -> Inspection:
 
 
 async def read_live(settings: Settings, *, check_setup: bool = False) -> Files:
-    from shim.cli import guards
-    from shim.sources.collector import collect
+    from shim.base import guards
+    from shim.nodes.local import collect
     from shim.sources.credentials import Credentials
 
     guards.check_directories(settings)

@@ -150,7 +150,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         ):
             raise UsageError("-l chooses among all nodes; drop it, or drop --node and --from")
         signal.signal(signal.SIGTERM, _on_sigterm(arguments.command))
-        module = importlib.import_module(f"shim.cli.{arguments.command.replace('-', '_')}")
+        module = importlib.import_module(f"shim.cli.commands.{arguments.command.replace('-', '_')}")
         status: int = module.run(arguments)
         sys.stdout.flush()
         return status

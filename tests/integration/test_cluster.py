@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from shim.cli.remote import MAX_PARALLEL
+from shim.nodes.cluster import MAX_PARALLEL
 from tests.cluster import LABELS, simulate_cluster, tar_of
 from tests.harness import RECORDINGS, ROOT, command, process
 

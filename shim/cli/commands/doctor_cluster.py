@@ -9,11 +9,13 @@ from rich.console import RenderableType
 from rich.table import Column
 from rich.text import Text
 
-from shim.cli import doctor, output, remote
+from shim.cli import output
+from shim.cli.commands import doctor
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.doctor import CHECKS, Report
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.units import count, first_few
+from shim.nodes import cluster as remote
 
 _MAX_LINES = 10
 _Groups = dict[tuple[str, str, bool], list[tuple[str, Finding]]]

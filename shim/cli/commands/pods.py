@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _run_on_many(arguments: argparse.Namespace) -> int:
-    from shim.cli import remote
+    from shim.nodes import cluster as remote
 
     results = remote.examine_all(arguments, lambda node: _examine(node, arguments))
     listings = [

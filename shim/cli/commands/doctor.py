@@ -20,7 +20,7 @@ _MAX_EVIDENCE_LINES = 10
 def run(arguments: argparse.Namespace) -> int:
     ignored = ignored_checks(arguments)
     if inputs.is_many(arguments):
-        from shim.cli import doctor_cluster
+        from shim.cli.commands import doctor_cluster
 
         return doctor_cluster.run(arguments)
     report = diagnose(inputs.read_files(arguments, check_setup=True)[1], ignored)

@@ -2,8 +2,9 @@
 
 import argparse
 
+from shim.base import guards
 from shim.base.errors import FaultError, UsageError
-from shim.cli import flags, guards
+from shim.cli import flags
 from shim.sources import checkpoint_reader
 
 

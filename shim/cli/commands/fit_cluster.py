@@ -8,11 +8,13 @@ from rich.table import Column
 from rich.text import Text
 
 from shim.base.errors import UsageError
-from shim.cli import fit, output, remote
+from shim.cli import output
+from shim.cli.commands import fit
 from shim.core.analysis.fit.answer import Answer
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Pod
 from shim.core.model.units import count, first_few
+from shim.nodes import cluster as remote
 
 _MAX_NODES_SHOWN = 20
 

@@ -4,8 +4,9 @@ import argparse
 import asyncio
 import gc
 
+from shim.base import guards
 from shim.base.timing import Timing
-from shim.cli import flags, guards, signals
+from shim.cli import flags, signals
 from shim.server import logs
 from shim.server.process import serve
 

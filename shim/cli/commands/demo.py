@@ -13,7 +13,8 @@ from rich.text import Text
 from shim import api
 from shim.base.settings import Settings
 from shim.base.timing import Timing
-from shim.cli import fit, inputs, output, signals, zones
+from shim.cli import inputs, output, signals
+from shim.cli.commands import fit, zones
 from shim.cli.flags import resolve
 from shim.core.admission.config import Config, Policy
 from shim.core.analysis.fit.answer import fit as would_fit

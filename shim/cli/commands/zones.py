@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     if inputs.is_many(arguments):
         if arguments.watch:
             raise UsageError("--watch is for one node; drop it, or pass --node")
-        from shim.cli import zones_cluster
+        from shim.cli.commands import zones_cluster
 
         return zones_cluster.run(arguments)
     node = inputs.read_node(arguments)

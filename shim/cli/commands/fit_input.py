@@ -83,7 +83,7 @@ def config(arguments: argparse.Namespace, node: Inspection) -> tuple[Config, lis
 
 
 async def _get_pod(arguments: argparse.Namespace) -> Pod:
-    from shim.cli import remote
+    from shim.nodes import cluster as remote
     from shim.sources.apiserver import ApiError, get_pod
 
     namespace, _, name = arguments.pod.rpartition("/")

@@ -37,6 +37,7 @@ from shim.core.model.snapshot import (
 from shim.core.model.state import Lookup, NodeState
 from shim.formats import cgroups, checkpoints, documents, node, pods, snapshot, topology
 from shim.formats.replies import parse_allocatable, parse_reply
+from shim.nodes.setup import TIMEOUT, SetupCheck
 from shim.sources import cgroupfs, sysfs
 from shim.sources.apiserver import AbsentError, ApiError, ApiServer, get_pod
 from shim.sources.checkpoint_files import source_for
@@ -44,7 +45,6 @@ from shim.sources.checkpoint_reader import MISSING, OK
 from shim.sources.credentials import Credentials
 from shim.sources.kubelet import CallError, call_once
 from shim.sources.podlist import list_pods
-from shim.sources.setup import TIMEOUT, SetupCheck
 
 _PARALLEL_GETS = 16
 _IN_DOUBT = Status.UNCONFIRMED, Status.STATIC_POD_MAY_RUN

@@ -9,7 +9,8 @@ from rich.table import Column
 from rich.text import Text
 
 from shim.base.errors import UsageError
-from shim.cli import fit_input, inputs, output
+from shim.cli import inputs, output
+from shim.cli.commands import fit_input
 from shim.core.admission.admit import Verdict
 from shim.core.admission.hints import SearchLimitError
 from shim.core.analysis.fit.answer import Answer, fit
@@ -25,7 +26,7 @@ _MAX_ZONES_SHOWN, _MAX_HOLDERS_SHOWN = 8, 3
 def run(arguments: argparse.Namespace) -> int:
     pods = fit_input.pods_in_file(arguments)
     if inputs.is_many(arguments):
-        from shim.cli import fit_cluster
+        from shim.cli.commands import fit_cluster
 
         return fit_cluster.run(arguments, pods or [fit_input.named_pod(arguments, None)])
     node = inputs.read_node(arguments)

@@ -9,11 +9,12 @@ from typing import NamedTuple
 from rich.table import Column, Table
 from rich.text import Text
 
-from shim.cli import output, remote
+from shim.cli import output
 from shim.core.analysis import zones
 from shim.core.analysis.inspection import Inspection
 from shim.core.analysis.zones import Balance
 from shim.core.model.units import format_amount
+from shim.nodes import cluster as remote
 
 
 class _Node(NamedTuple):

@@ -15,10 +15,10 @@ from shim.cli import flags, inputs
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.units import count
 from shim.formats.snapshot import DamagedError, Files
-from shim.sources import cluster
+from shim.sources import shim_pods as cluster
 from shim.sources.apiserver import ApiError, Connection
-from shim.sources.cluster import NodeError, Target
 from shim.sources.credentials import Credentials
+from shim.sources.shim_pods import NodeError, Target
 
 MAX_PARALLEL = 16
 T = TypeVar("T")
