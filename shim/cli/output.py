@@ -9,7 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from shim.base.text import printable
-from shim.core.analysis import zones
+from shim.core.model.tally import Tally, in_order
 from shim.formats.documents import Document
 
 WIDTH = 80
@@ -48,10 +48,10 @@ def show_json(document: Document, *, indent: int | None = 2) -> None:
     print(json.dumps(document, indent=indent), flush=True)
 
 
-def amounts(tally: zones.Tally) -> list[Document]:
+def amounts(counts: Tally) -> list[Document]:
     return [
-        {"zone": zone, "resource": resource, "amount": tally[zone, resource]}
-        for zone, resource in zones.in_order(+tally)
+        {"zone": zone, "resource": resource, "amount": counts[zone, resource]}
+        for zone, resource in in_order(+counts)
     ]
 
 

@@ -13,6 +13,7 @@ from shim import __version__
 from shim.core.analysis import zones
 from shim.core.corrections.decision import Options
 from shim.core.corrections.outcome import Status
+from shim.core.model.tally import Slot
 from shim.core.model.units import is_memory
 from shim.server import logs
 from shim.server.decision_log import DecisionLog
@@ -152,7 +153,7 @@ def _counts(name: str, meaning: str, counts: Mapping[str, int], by: str = "resul
     return family
 
 
-def _by_zone(prefix: str, meaning: str, tally: Mapping[zones.Slot, int]) -> Iterator[Metric]:
+def _by_zone(prefix: str, meaning: str, amounts: Mapping[Slot, int]) -> Iterator[Metric]:
     cpus, memory, devices = (
         GaugeMetricFamily(
             f"{PREFIX}{prefix}_{unit}",
@@ -161,7 +162,7 @@ def _by_zone(prefix: str, meaning: str, tally: Mapping[zones.Slot, int]) -> Iter
         )
         for unit, what in (("cpus", "CPUs"), ("memory_bytes", "Memory"), ("devices", "Devices"))
     )
-    for (zone, resource), amount in tally.items():
+    for (zone, resource), amount in amounts.items():
         family = cpus if resource == "cpu" else memory if is_memory(resource) else devices
         family.add_metric(["none" if zone is None else str(zone), resource], amount)
     yield from (cpus, memory, devices)

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shim.core.admission.config import Policy
-from shim.core.admission.hints import Demand, Family, Hint, Hints, merge
+from shim.core.admission.hints import Demand, Family, Hint, Hints
+from shim.core.admission.topology_manager import merge
 
 ALL = 0b1111
 MASKS = range(1, ALL + 1)

@@ -19,9 +19,9 @@ from shim.cli.flags import resolve
 from shim.core.admission.config import Config, Policy
 from shim.core.analysis.fit.answer import fit as would_fit
 from shim.core.analysis.inspection import Inspection
-from shim.core.analysis.zones import describe, tally
 from shim.core.model.pods import PodKey
 from shim.core.model.reply import Entry, Reply
+from shim.core.model.tally import describe, tally
 from shim.core.model.topology import Topology
 from shim.formats import snapshot
 from shim.formats.replies import parse_reply

@@ -9,11 +9,11 @@ from rich.text import Text
 
 from shim.base.errors import UsageError
 from shim.cli import inputs, output
-from shim.core.analysis import zones
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections.decision import decide
 from shim.core.corrections.outcome import Action, Outcome
 from shim.core.model.pods import PodKey
+from shim.core.model.tally import Tally, describe, tally
 from shim.core.model.topology import Topology
 from shim.formats.documents import Document
 
@@ -31,8 +31,8 @@ class _Row(NamedTuple):
     phase: str | None
     action: Action
     reason: str
-    listed: zones.Tally
-    hidden: zones.Tally
+    listed: Tally
+    hidden: Tally
     carrier: PodKey | None
 
 
@@ -98,8 +98,8 @@ def _row(outcome: Outcome, topology: Topology) -> _Row:
         outcome.pod.phase if outcome.pod else None,
         outcome.action,
         outcome.reason,
-        zones.tally([outcome.listed.holdings] if outcome.listed else [], topology),
-        zones.tally([outcome.pooled, *(held for _, held in outcome.added)], topology),
+        tally([outcome.listed.holdings] if outcome.listed else [], topology),
+        tally([outcome.pooled, *(held for _, held in outcome.added)], topology),
         outcome.carrier,
     )
 
@@ -135,8 +135,8 @@ def _table(rows: list[_Row]) -> Table:
     for row in rows:
         details = [
             output.plain(f"{row.action}: {row.reason}", _STYLES[row.action]),
-            *(output.plain(line, "dim") for line in zones.describe(row.listed)),
-            *(output.plain(f"+ {line}", "red") for line in zones.describe(row.hidden)),
+            *(output.plain(line, "dim") for line in describe(row.listed)),
+            *(output.plain(f"+ {line}", "red") for line in describe(row.hidden)),
         ]
         fits = len(str(row.key)) <= _NAME_WIDTH
         name = output.lines([row.key] if fits else [f"{row.key.namespace}/", row.key.name])

@@ -15,6 +15,7 @@ from shim.cli import inputs, output
 from shim.core.analysis import zones
 from shim.core.analysis.inspection import Inspection
 from shim.core.analysis.zones import Balance
+from shim.core.model.tally import Tally, describe
 from shim.core.model.units import format_amount
 from shim.formats.documents import Document
 
@@ -79,10 +80,10 @@ def _balances(node: Inspection) -> list[Balance]:
 
 
 def _notes(node: Inspection, balances: list[Balance]) -> list[str]:
-    lost = zones.Tally({(row.zone, row.resource): row.unowned for row in balances})
+    lost = Tally({(row.zone, row.resource): row.unowned for row in balances})
     return [
         *zones.notes(node.decision),
-        *(f"No pod owns or can have this; see 'doctor': {line}." for line in zones.describe(lost)),
+        *(f"No pod owns or can have this; see 'doctor': {line}." for line in describe(lost)),
     ]
 
 

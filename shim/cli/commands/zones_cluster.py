@@ -13,6 +13,7 @@ from shim.cli import output
 from shim.core.analysis import zones
 from shim.core.analysis.inspection import Inspection
 from shim.core.analysis.zones import Balance
+from shim.core.model.tally import in_order
 from shim.core.model.units import format_amount
 from shim.nodes import cluster as remote
 
@@ -103,5 +104,5 @@ def _cell(row: Balance) -> Text:
 
 
 def _amounts(amounts: Counter[str]) -> str:
-    names = [name for _, name in zones.in_order((0, name) for name in +amounts)]
+    names = [name for _, name in in_order((0, name) for name in +amounts)]
     return ", ".join(f"{name} {format_amount(name, amounts[name])}" for name in names) or "nothing"

@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from shim.core.admission import totals
+from shim.core.admission.bitmask import zones_of
 from shim.core.admission.config import Config, Policy, Scope
 from shim.core.admission.cpu_manager import CpuManager
 from shim.core.admission.device_manager import DeviceManager
-from shim.core.admission.hints import Hint, merge, zones_of
+from shim.core.admission.hints import Hint
 from shim.core.admission.memory_manager import GroupError, MemoryManager
 from shim.core.admission.provider import Amounts, Manager, RejectedError
 from shim.core.admission.state import Room
+from shim.core.admission.topology_manager import merge
 from shim.core.model.holdings import Zones
 from shim.core.model.pods import PodSpec
 from shim.core.model.units import count

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Set
 
-from shim.core.admission.hints import Demand, Family, Hint, Hints, including, mask_of
+from shim.core.admission.bitmask import mask_of
+from shim.core.admission.hints import Demand, Family, Hint, Hints, including
 from shim.core.admission.provider import Amounts, Choose, RejectedError, unexpected
 from shim.core.admission.state import Room
 from shim.core.model.pods import Container

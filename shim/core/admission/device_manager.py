@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 
-from shim.core.admission.hints import Demand, Family, Hint, Hints, zones_of
+from shim.core.admission.bitmask import zones_of
+from shim.core.admission.hints import Demand, Family, Hint, Hints
 from shim.core.admission.provider import Amounts, Choose, unexpected
 from shim.core.admission.state import Room
 from shim.core.model.pods import Container

@@ -7,12 +7,13 @@ lies in other zones, be it more of them or fewer.
 from collections import Counter
 from math import ceil
 
-from shim.core.admission.hints import Demand, Family, Hint, Hints, including, narrowest, zones_of
+from shim.core.admission.bitmask import zones_of
+from shim.core.admission.hints import Demand, Family, Hint, Hints, including, narrowest
 from shim.core.admission.provider import UNEXPECTED, Amounts, Choose, RejectedError, unexpected
 from shim.core.admission.state import Room
-from shim.core.analysis.zones import Tally
-from shim.core.corrections.split import take
+from shim.core.model.holdings import take
 from shim.core.model.pods import Container
+from shim.core.model.tally import Tally
 from shim.core.model.units import is_memory
 
 _NO_ZONES = "the memory manager finds no set of zones with enough memory that it may use"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from shim.core.admission.hints import mask_of, zones_of
+from shim.core.admission.bitmask import mask_of, zones_of
 from shim.core.analysis import zones
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections import withheld
@@ -14,6 +14,7 @@ from shim.core.corrections.outcome import Status
 from shim.core.model import holdings
 from shim.core.model.holdings import Holdings, Zones
 from shim.core.model.pods import Pod, PodKey, Resources
+from shim.core.model.tally import tally
 from shim.core.model.topology import CpuLayout, Topology
 
 _Memory = Counter[tuple[int | None, str]]
@@ -79,11 +80,11 @@ class Room:
 
     @cached_property
     def memory_capacity(self) -> _Memory:
-        return zones.tally([Holdings(memory=self.allocatable.memory)], {})
+        return tally([Holdings(memory=self.allocatable.memory)], {})
 
     @cached_property
     def free_memory(self) -> _Memory:
-        return self.memory_capacity - zones.tally([Holdings(memory=self.taken.memory)], {})
+        return self.memory_capacity - tally([Holdings(memory=self.taken.memory)], {})
 
     @cached_property
     def memory_groups(self) -> Mapping[int, int]:

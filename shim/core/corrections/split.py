@@ -14,7 +14,7 @@ from shim.core.corrections import pod_level
 from shim.core.corrections.outcome import Action, Outcome
 from shim.core.model import holdings
 from shim.core.model.checkpoints import Checkpoints
-from shim.core.model.holdings import Zones
+from shim.core.model.holdings import Zones, take
 from shim.core.model.reply import Entry
 
 _Group = tuple[str, Zones]
@@ -50,17 +50,6 @@ def correct(outcomes: list[Outcome], checkpoints: Checkpoints) -> list[Outcome]:
     for index in sorted(indexes, key=lambda index: outcomes[index].entry.key):
         result[index] = _split(outcomes[index], pools)
     return result
-
-
-def take(pool: _Pool, size: int) -> _Pool:
-    """Take from the lowest zones first, as the kubelet does, and return the parts."""
-    parts = {}
-    for zone in pool:
-        if part := min(pool[zone], size):
-            parts[zone] = part
-            pool[zone] -= part
-            size -= part
-    return parts
 
 
 def _reserved_by_wide_blocks(checkpoints: Checkpoints) -> Counter[tuple[int, str]]:

@@ -7,10 +7,9 @@ to say that it is not free. The same goes for what the checkpoints have lost.
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from shim.core.corrections.split import take
 from shim.core.model import holdings
 from shim.core.model.checkpoints import Checkpoints
-from shim.core.model.holdings import NOTHING, Block, Device, Holdings
+from shim.core.model.holdings import NOTHING, Block, Device, Holdings, take
 from shim.core.model.reply import Entry, listed_ids
 from shim.core.model.state import NodeState
 

@@ -76,6 +76,17 @@ def with_pod_level(containers: Holdings, pod_level: Holdings) -> Holdings:
     return containers._replace(cpus=cpus, memory=pod_level.memory + others)
 
 
+def take(pool: dict[int, int], size: int) -> dict[int, int]:
+    """Take from the lowest zones first, as the kubelet does, and return the parts."""
+    parts = {}
+    for zone in pool:
+        if part := min(pool[zone], size):
+            parts[zone] = part
+            pool[zone] -= part
+            size -= part
+    return parts
+
+
 def cpus_as_devices(held: Holdings, zone_of_cpu: Mapping[int, int]) -> Holdings:
     """Both exporters take a device named `cpu` for a CPU, whichever pod lists it."""
     placed = [Device("cpu", str(c), (zone_of_cpu[c],)) for c in held.cpus if c in zone_of_cpu]

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from shim.base.errors import MissingInputError
-from shim.core.admission.hints import Demand, Family, SearchLimitError, mask_of, narrowest
-from shim.core.analysis import zones
+from shim.core.admission.bitmask import mask_of
+from shim.core.admission.hints import Demand, Family, SearchLimitError, narrowest
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections.outcome import LIVE
 from shim.core.model.holdings import Holdings
+from shim.core.model.tally import describe, tally
 from shim.core.model.topology import Topology
 from shim.core.model.units import count
 
@@ -32,7 +33,7 @@ def misaligned_pods(node: Inspection) -> Iterator[Finding]:
                 pods.add(outcome.entry.key)
                 evidence.append(
                     f"container {name} of {outcome.entry.key} spans {spanned} zones, where {needed}"
-                    f" would do: {'; '.join(zones.describe(zones.tally([held], topology)))}"
+                    f" would do: {'; '.join(describe(tally([held], topology)))}"
                 )
     if evidence:
         yield Finding(

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from shim.base.kubelet_files import CPU, MEMORY
-from shim.core.analysis import zones
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections import withheld
 from shim.core.model.checkpoints import Checkpoints
+from shim.core.model.tally import describe, tally
 from shim.core.model.units import format_cpus, format_zones
 
 _REFUSAL = "The kubelet may refuse the file at its next start, and then does not come up."
@@ -17,13 +17,13 @@ _REFUSAL = "The kubelet may refuse the file at its next start, and then does not
 def checkpoint_consistency(node: Inspection) -> Iterator[Finding]:
     saved = node.state.checkpoints
     if lost := withheld.unowned(saved, node.need_allocatable().cpus):
-        amounts = zones.tally([lost], node.topology)
+        amounts = tally([lost], node.topology)
         files = [file.path for file, held in ((CPU, lost.cpus), (MEMORY, lost.memory)) if held]
         cpus = [f"CPUs {format_cpus(lost.cpus)} are neither shared nor assigned"] * bool(lost.cpus)
         yield Finding(
             severity="critical",
             summary="The checkpoints withhold resources that no pod owns.",
-            evidence=[*zones.describe(amounts), *cpus],
+            evidence=[*describe(amounts), *cpus],
             effect=f"No pod can have them, though exporters show them as free. {_REFUSAL}",
             remedy="Look once more, since a pod may have been under way. " + _rebuild(files),
             amounts=amounts,

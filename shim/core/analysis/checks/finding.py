@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from shim.core.analysis.zones import Tally
 from shim.core.model.pods import PodKey
+from shim.core.model.tally import Tally
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -9,6 +9,7 @@ from shim.core.analysis.inspection import Inspection
 from shim.core.corrections.outcome import LIVE
 from shim.core.model.holdings import ExclusiveId, Holdings
 from shim.core.model.pods import PodKey
+from shim.core.model.tally import tally
 from shim.core.model.units import count
 
 
@@ -54,6 +55,6 @@ def unhealthy_devices(node: Inspection) -> Iterator[Finding]:
             remedy="See the device plugin's log. If the device is broken, delete the pod, so that "
             "its successor gets another.",
             pods=sorted({key for key, _ in held}),
-            amounts=zones.tally([Holdings(devices=tuple(d for _, d in held))], node.topology),
+            amounts=tally([Holdings(devices=tuple(d for _, d in held))], node.topology),
         )
     node.need_agreement()

@@ -9,6 +9,7 @@ from shim.core.analysis.inspection import Inspection
 from shim.core.corrections.outcome import Outcome, Status
 from shim.core.model.holdings import Holdings
 from shim.core.model.reply import Reply
+from shim.core.model.tally import describe, tally
 from shim.core.model.units import count
 
 _CORRECTED = "The shim's socket has this right, so see that the exporter reads that one."
@@ -19,7 +20,7 @@ def terminated_pods(node: Inspection) -> Iterator[Finding]:
     pods, served = node.need_pods(), node.snapshot.served
     if dead := node.decision.listed_as(Status.TERMINATED, Status.UNCONFIRMED):
         keys = sorted(outcome.entry.key for outcome in dead)
-        held = zones.tally((outcome.entry.holdings for outcome in dead), node.topology)
+        held = tally((outcome.entry.holdings for outcome in dead), node.topology)
         corrected = served is not None and not any(
             key in served.by_key and served.by_key[key].holds_resources for key in keys
         )
@@ -27,7 +28,7 @@ def terminated_pods(node: Inspection) -> Iterator[Finding]:
         yield Finding(
             severity="warning",
             summary=f"The kubelet lists {count(len(dead), 'terminated pod')}.",
-            evidence=[*zones.describe(held), *(f"{key}: {pods[key].phase}" for key in keys)],
+            evidence=[*describe(held), *(f"{key}: {pods[key].phase}" for key in keys)],
             effect="An exporter on the kubelet's socket counts what they held as used, so the "
             "scheduler avoids zones that have room."
             if +held
@@ -65,7 +66,7 @@ def hidden_resources(node: Inspection) -> Iterator[Finding]:
                     *((f"container {name}", held) for name, held in outcome.added),
                     ("as a whole", outcome.pooled),
                 )
-                for line in zones.describe(zones.tally([held], node.topology))
+                for line in describe(tally([held], node.topology))
             ],
             effect="An exporter on the kubelet's socket counts it as free, so pods are sent to "
             "zones that reject them.",

@@ -12,6 +12,7 @@ from shim.core.corrections.terminated import Mode
 from shim.core.model.node import PublishedTopology
 from shim.core.model.pods import PodKey
 from shim.core.model.snapshot import PODS, PUBLISHED
+from shim.core.model.tally import Slot
 from shim.core.model.units import first_few, format_amount, is_memory
 
 _LOOK_AGAIN = (
@@ -37,7 +38,7 @@ def _figures(node: Inspection, published: PublishedTopology) -> Finding | Note:
     topology, allocatable = node.need_topology(), node.need_allocatable()
     unaligned = _unaligned(node)
 
-    def differences(free: Mapping[zones.Slot, int]) -> list[str]:
+    def differences(free: Mapping[Slot, int]) -> list[str]:
         return [
             f"zone {zone}: {format_amount(resource, amount)} {resource} published as free, where "
             f"it is {format_amount(resource, free.get((zone, resource), 0))}"

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from shim.core.admission.admit import Failure
-from shim.core.admission.hints import zones_of
+from shim.core.admission.bitmask import zones_of
 from shim.core.admission.state import Room
-from shim.core.analysis import zones
 from shim.core.model.holdings import Zones
 from shim.core.model.pods import PodKey
+from shim.core.model.tally import in_order, tally
 from shim.core.model.units import first_few, format_amount, format_zones, is_memory
 
 
@@ -64,7 +64,7 @@ class ZoneReport(NamedTuple):
 def by_zone(room: Room, failure: Failure) -> list[ZoneReport]:
     topology = room.topology
     tallies = [
-        (each.key, zones.tally([each.held], topology), zones.tally([each.hidden], topology))
+        (each.key, tally([each.held], topology), tally([each.hidden], topology))
         for each in room.holders
     ]
 
@@ -79,7 +79,7 @@ def by_zone(room: Room, failure: Failure) -> list[ZoneReport]:
     def report(zone: int) -> ZoneReport:
         short = [
             shortfall(zone, resource)
-            for _, resource in zones.in_order((zone, name) for name in failure.wanted)
+            for _, resource in in_order((zone, name) for name in failure.wanted)
             if failure.available.get((zone, resource), 0) < failure.wanted[resource]
         ]
         group = _group_conflict(room, failure, zone)

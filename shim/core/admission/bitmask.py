@@ -1,0 +1,13 @@
+"""A set of zones as the kubelet holds it: bit N stands for zone N."""
+
+from collections.abc import Iterable
+
+from shim.core.model.holdings import Zones
+
+
+def mask_of(zones: Iterable[int]) -> int:
+    return sum({1 << zone for zone in zones if zone >= 0})
+
+
+def zones_of(mask: int) -> Zones:
+    return tuple(zone for zone in range(mask.bit_length()) if mask >> zone & 1)
