@@ -21,7 +21,6 @@ from shim.base.errors import UsageError
 from shim.base.settings import Settings
 from shim.base.timing import Timing
 from shim.core.corrections.decision import Decision
-from shim.core.corrections.outcome import Status
 from shim.core.model.pods import PodKey
 from shim.server.service import PodResourcesService
 from shim.sources.kubelet import CallError
@@ -151,7 +150,7 @@ class Notifier:
 
     def _shows(self, decision: Decision, key: PodKey) -> bool:
         outcome, pod = decision.for_exporters.by_key.get(key), self._watch.cache.pods.get(key)
-        listed_as_live = outcome is not None and outcome.status is not Status.TERMINATED
+        listed_as_live = outcome is not None and outcome.status.may_be_live
         return listed_as_live == (pod is not None and not pod.terminated)
 
     def _signal(self) -> None:

@@ -8,45 +8,45 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shim.core.admission.config import Policy
-from shim.core.admission.hints import Demand, Family, Hint, Hints
+from shim.core.admission.hints import Affinities, Requirement, ResourceHints, TopologyHint
 from shim.core.admission.topology_manager import merge
 
 ALL = 0b1111
 MASKS = range(1, ALL + 1)
 UNITS = st.dictionaries(st.sampled_from([1, 2, 4, 8, 3, 6, 12]), st.integers(0, 4), max_size=5)
-FAMILY = st.builds(
-    Family,
+AFFINITIES = st.builds(
+    Affinities,
     st.sampled_from([ALL, ALL, ALL, 0b0011, 0b1100, 0b0111, 0b1000]),
-    st.lists(st.builds(Demand, st.integers(1, 6), UNITS), min_size=1, max_size=2),
+    st.lists(st.builds(Requirement, st.integers(1, 6), UNITS), min_size=1, max_size=2),
 )
 
 
-def listed(families):
-    return [m for m in MASKS if any(m & ~f.zones == 0 and f.has(m) for f in families)]
+def listed(alternatives):
+    return [m for m in MASKS if any(m & ~f.within == 0 and f.is_met_by(m) for f in alternatives)]
 
 
 @st.composite
 def providers(draw):
-    families = [
-        each for each in draw(st.lists(FAMILY, min_size=1, max_size=2)) if each.has(each.zones)
+    alternatives = [
+        each for each in draw(st.lists(AFFINITIES, min_size=1, max_size=2)) if each.exist
     ]
-    narrowest = min((mask.bit_count() for mask in listed(families)), default=4)
-    return Hints(families, draw(st.integers(max(1, narrowest - 1), narrowest)))
+    narrowest = min((mask.bit_count() for mask in listed(alternatives)), default=4)
+    return ResourceHints(alternatives, draw(st.integers(max(1, narrowest - 1), narrowest)))
 
 
 def exhaustively(everyone, policy):
-    lists = [listed(each.families) for each in everyone]
+    lists = [listed(each.alternatives) for each in everyone]
     preferred = [
         mask
         for mask in MASKS
         if all(
-            mask in masks and mask.bit_count() == each.preferred_size
+            mask in masks and mask.bit_count() == each.min_affinity_size
             for masks, each in zip(lists, everyone, strict=True)
         )
         and (policy is not Policy.SINGLE_NUMA_NODE or mask.bit_count() == 1)
     ]
     if preferred or policy is not Policy.BEST_EFFORT:
-        return Hint(min(preferred), preferred=True) if preferred else None
+        return TopologyHint(min(preferred), preferred=True) if preferred else None
     lists = [masks for masks in lists if masks]
     goal = max((min(mask.bit_count() for mask in masks) for masks in lists), default=0)
     overlaps = {reduce(and_, masks, ALL) for masks in product(*lists)} - {0}
@@ -54,7 +54,7 @@ def exhaustively(everyone, policy):
     def rank(mask):
         return mask.bit_count() > goal, abs(mask.bit_count() - goal), mask
 
-    return Hint(min(overlaps, key=rank, default=ALL), preferred=False)
+    return TopologyHint(min(overlaps, key=rank, default=ALL), preferred=False)
 
 
 @settings(max_examples=600)

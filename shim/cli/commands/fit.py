@@ -11,8 +11,8 @@ from rich.text import Text
 from shim.base.errors import UsageError
 from shim.cli import inputs, output
 from shim.cli.commands import fit_input
-from shim.core.admission.admit import Verdict
 from shim.core.admission.hints import SearchLimitError
+from shim.core.admission.verdict import Verdict
 from shim.core.analysis.fit.answer import Answer, fit
 from shim.core.analysis.fit.shortfalls import Share, ZoneReport
 from shim.core.analysis.inspection import Inspection

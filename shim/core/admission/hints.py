@@ -1,17 +1,17 @@
-"""The topology manager's choice of zones.
+"""Topology hints, given by the requirements that they meet.
 
-The kubelet has each resource list every set of zones that could serve it, its hints, and tries
-every combination. With 34 zones that never ends, so here a resource gives the conditions that its
-hints meet, and a search finds the one that the kubelet would settle on. A set of zones is a bit
-mask. Of two masks with as many zones, the kubelet takes the lower number.
+The kubelet lists each resource's hints, one for every affinity that has enough. With 34 zones that
+list has billions of items. So here a provider says what an affinity has to have, and a search finds
+the one that the kubelet would settle on.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from shim.core.admission.bitmask import zones_of
+from shim.core.admission.bitmask import highest_bit, single_bits
 
-MAX_STEPS = 20_000
+_MAX_STEPS = 20_000
 
 
 class SearchLimitError(Exception):
@@ -19,80 +19,100 @@ class SearchLimitError(Exception):
         super().__init__("there are too many ways to spread the pod over this node's zones to try")
 
 
-class Demand(NamedTuple):
-    """A mask has to reach `amount`. It has each unit that is attached to any of its zones."""
+class StepLimit:
+    def __init__(self) -> None:
+        self._left = _MAX_STEPS
 
-    amount: int
-    units: Mapping[int, int]
-
-    def supply(self, mask: int) -> int:
-        return sum([size for attached, size in self.units.items() if attached & mask])
-
-    def could_be_met(self, mask: int, candidates: int, more: int) -> bool:
-        """Whether `more` zones among the candidates might add what is missing."""
-        gains: dict[int, int] = {}
-        for attached, size in self.units.items():
-            reach = 0 if attached & mask else attached & candidates
-            while reach:
-                gains[reach & -reach] = gains.get(reach & -reach, 0) + size
-                reach &= reach - 1
-        return self.supply(mask) + sum(sorted(gains.values(), reverse=True)[:more]) >= self.amount
+    def step(self) -> None:
+        if not self._left:
+            raise SearchLimitError
+        self._left -= 1
 
 
-def including(mask: int) -> list[Demand]:
-    return [Demand(1, {1 << zone: 1}) for zone in zones_of(mask)]
-
-
-class Family(NamedTuple):
-    """The masks within `zones` that meet all demands. Adding a zone to one gives another."""
-
-    zones: int
-    demands: Sequence[Demand]
-
-    def has(self, mask: int) -> bool:
-        return bool(mask) and all(each.supply(mask) >= each.amount for each in self.demands)
-
-
-class Hints(NamedTuple):
-    """One resource's hints. Those with `preferred_size` zones are preferred."""
-
-    families: Sequence[Family]
-    preferred_size: int
-
-    @classmethod
-    def of(cls, families: Iterable[Family], *, when_empty: Family) -> "Hints":
-        """The fewest zones that would do on an empty node are the preferred number."""
-        size = (narrowest([when_empty]) or when_empty.zones).bit_count()
-        return cls([family for family in families if family.has(family.zones)], size)
-
-
-class Hint(NamedTuple):
-    mask: int | None  # None for any zones.
+class TopologyHint(NamedTuple):
+    affinity: int | None  # None for any zones.
     preferred: bool
 
 
-def narrowest(families: Sequence[Family]) -> int | None:
-    families = [family for family in families if family.has(family.zones)]
-    for size in range(1, max((family.zones.bit_count() for family in families), default=0) + 1):
-        if masks := [mask for family in families if (mask := lowest_of(family, size))]:
-            return min(masks)
+class Requirement(NamedTuple):
+    """An affinity needs `amount` of a resource. It has what is attached to any of its zones."""
+
+    amount: int
+    attached: Mapping[int, int]  # How much is attached to each set of zones.
+
+    def supply(self, affinity: int) -> int:
+        return sum([size for zones, size in self.attached.items() if zones & affinity])
+
+    def could_be_met(self, affinity: int, candidates: int, more: int) -> bool:
+        """Whether `more` zones among the candidates might add what the affinity lacks."""
+        gains = Counter[int]()
+        for zones, size in self.attached.items():
+            if not zones & affinity:
+                for zone in single_bits(zones & candidates):
+                    gains[zone] += size
+        best_gain = sum(sorted(gains.values(), reverse=True)[:more])
+        return self.supply(affinity) + best_gain >= self.amount
+
+
+def must_include(zones: int) -> list[Requirement]:
+    return [Requirement(1, {zone: 1}) for zone in single_bits(zones)]
+
+
+class Affinities(NamedTuple):
+    """All sets of zones among `within` that meet the requirements. A wider one does so too."""
+
+    within: int
+    requirements: Sequence[Requirement]
+
+    def is_met_by(self, affinity: int) -> bool:
+        return bool(affinity) and all(
+            each.supply(affinity) >= each.amount for each in self.requirements
+        )
+
+    @property
+    def exist(self) -> bool:
+        return self.is_met_by(self.within)
+
+    def lowest(self, size: int) -> int | None:
+        """Of two affinities with as many zones, the kubelet takes the lower number."""
+        limit = StepLimit()
+
+        def complete(affinity: int, candidates: int, more: int) -> int | None:
+            limit.step()
+            if more > candidates.bit_count():
+                return None
+            if not all(each.could_be_met(affinity, candidates, more) for each in self.requirements):
+                return None
+            if not more:
+                return affinity
+            highest = highest_bit(candidates)
+            rest = candidates ^ highest
+            return complete(affinity, rest, more) or complete(affinity | highest, rest, more - 1)
+
+        return complete(0, self.within, size)
+
+
+def lowest_of(alternatives: Iterable[Affinities], size: int) -> int | None:
+    return min(filter(None, (each.lowest(size) for each in alternatives)), default=None)
+
+
+def narrowest(alternatives: Iterable[Affinities]) -> int | None:
+    """topologymanager.narrowestHint"""
+    alternatives = [each for each in alternatives if each.exist]
+    widest = max((each.within.bit_count() for each in alternatives), default=0)
+    for size in range(1, widest + 1):
+        if affinity := lowest_of(alternatives, size):
+            return affinity
     return None
 
 
-def lowest_of(family: Family, size: int) -> int | None:
-    steps = iter(range(MAX_STEPS))
+class ResourceHints(NamedTuple):
+    """All hints for one resource. Those with `min_affinity_size` zones are preferred."""
 
-    def complete(mask: int, candidates: int, more: int) -> int | None:
-        if next(steps, None) is None:
-            raise SearchLimitError
-        if more > candidates.bit_count():
-            return None
-        if not all(demand.could_be_met(mask, candidates, more) for demand in family.demands):
-            return None
-        if not more:
-            return mask
-        highest = 1 << candidates.bit_length() - 1
-        rest = candidates ^ highest
-        return complete(mask, rest, more) or complete(mask | highest, rest, more - 1)
+    alternatives: Sequence[Affinities]
+    min_affinity_size: int
 
-    return complete(0, family.zones, size)
+    @classmethod
+    def of(cls, alternatives: Iterable[Affinities], *, when_empty: Affinities) -> "ResourceHints":
+        least = narrowest([when_empty]) or when_empty.within
+        return cls([each for each in alternatives if each.exist], least.bit_count())

@@ -1,99 +1,119 @@
-"""The memory manager's static policy.
+"""The memory manager's static policy, as in cm/memorymanager/policy_static.go.
 
-A block ties its zones into a group, and until the last such block is gone they serve no block that
-lies in other zones, be it more of them or fewer.
+A block ties its zones into a group, which the checkpoint calls their cells. Until the last such
+block is gone, they serve no block that lies in other zones, be it more of them or fewer.
 """
 
 from collections import Counter
 from math import ceil
 
-from shim.core.admission.bitmask import zones_of
-from shim.core.admission.hints import Demand, Family, Hint, Hints, including, narrowest
-from shim.core.admission.provider import UNEXPECTED, Amounts, Choose, RejectedError, unexpected
-from shim.core.admission.state import Room
+from shim.core.admission.bitmask import mask_of, zones_of
+from shim.core.admission.hints import (
+    Affinities,
+    Requirement,
+    ResourceHints,
+    TopologyHint,
+    must_include,
+    narrowest,
+)
+from shim.core.admission.provider import UNEXPECTED, Amounts, Branch, RejectedError, unexpected
+from shim.core.admission.state import KubeletState
 from shim.core.model.holdings import take
 from shim.core.model.pods import Container
 from shim.core.model.tally import Tally
 from shim.core.model.units import is_memory
 
-_NO_ZONES = "the memory manager finds no set of zones with enough memory that it may use"
+_BY_RELEASE = (
+    "the kubelet's release: before 1.32, it lets a block break the memory manager's groups"
+)
 
 
 class GroupError(RejectedError):
-    pass
+    def __init__(self) -> None:
+        super().__init__(UNEXPECTED, "the zones that it would get are in different memory groups")
 
 
 class MemoryManager:
-    def __init__(self, room: Room, choose: Choose, *, pinned: bool) -> None:
-        self._room = room
-        self._choose = choose
-        self._pinned = pinned and bool(room.allocatable.memory)
-        self._free = room.free_memory.copy()
-        self._reusable: Counter[tuple[int, str]] = Counter()  # By mask and resource.
-        self.groups = dict(room.memory_groups)
+    def __init__(self, state: KubeletState, branch: Branch, *, pinned: bool) -> None:
+        self._state = state
+        self._branch = branch
+        self._pinned = pinned and bool(state.allocatable.memory)
+        self._zones = zones_of(state.all_zones)
+        self._free = state.free_memory.copy()
+        self._reusable: Counter[tuple[int, str]] = Counter()  # By affinity and resource.
+        self.groups = dict(state.memory_groups)
 
-    def wanted(self, container: Container) -> Amounts:
+    def requested(self, container: Container) -> Amounts:
         requests = container.requests.items() if self._pinned else ()
         return {name: ceil(size) for name, size in requests if is_memory(name)}
 
-    def hints(self, wanted: Amounts) -> dict[str, Hints]:
+    def topology_hints(self, requested: Amounts) -> dict[str, ResourceHints]:
         """With no hint at all the manager has no preference, and fails only when it allocates."""
-        hints = self._hints(wanted) if wanted else None
-        return dict.fromkeys(wanted, hints) if hints and hints.families else {}
+        hints = self._hints(requested) if requested else None
+        return dict.fromkeys(requested, hints) if hints and hints.alternatives else {}
 
-    def allocate(self, container: Container, hint: Hint) -> int:
-        if not (wanted := self.wanted(container)):
+    def allocate(self, container: Container, hint: TopologyHint) -> int:
+        requested = self.requested(container)
+        if not requested:
             return 0
-        mask = hint.mask or 0
-        if not Family(mask, self._demands(wanted, self._free)).has(mask):
-            mask = self._extend(wanted, mask, hint.preferred)
-        if self._breaks_a_group(mask) and not self._choose(
-            2,
-            "the kubelet's release: before 1.32, it lets a block break the memory manager's groups",
-        ):
-            raise GroupError(
-                UNEXPECTED, "the zones that it would get are in different memory groups"
-            )
-        self.groups |= dict.fromkeys(zones_of(mask), mask)
-        for resource, size in wanted.items():
-            reusable = self._reusable[mask, resource]
-            pool = {zone: self._free[zone, resource] for zone in zones_of(mask)}
-            for zone, part in take(pool, max(0, size - reusable)).items():
-                self._free[zone, resource] -= part
-            is_init = container.role == "init"
-            self._reusable[mask, resource] = (
-                max(size, reusable) if is_init else max(0, reusable - size)
-            )
-        return mask
+        affinity = hint.affinity or 0
+        if not Affinities(affinity, self._enough(requested, self._free)).exist:
+            affinity = self._extend(requested, affinity, hint.preferred)
+        if self._breaks_a_group(affinity) and self._branch(2, _BY_RELEASE) == 0:
+            raise GroupError
+        self.groups |= dict.fromkeys(zones_of(affinity), affinity)
+        for resource, size in requested.items():
+            self._book(resource, size, affinity, is_init=container.role == "init")
+        return affinity
 
     def available(self, resource: str) -> dict[int, int]:
-        zones = zones_of(self._room.zones)
-        return {z: self._free[z, resource] + self._reusable[1 << z, resource] for z in zones}
+        return {z: self._free[z, resource] + self._reusable[1 << z, resource] for z in self._zones}
 
-    def _extend(self, wanted: Amounts, mask: int, must_be_preferred: bool) -> int:
-        hints = self._hints(wanted)
-        wider = narrowest([Family(f.zones, [*f.demands, *including(mask)]) for f in hints.families])
-        if not wider or (must_be_preferred and wider.bit_count() != hints.preferred_size):
-            raise unexpected(_NO_ZONES)
-        return wider
-
-    def _hints(self, wanted: Amounts) -> Hints:
-        ungrouped = sum(1 << zone for zone in zones_of(self._room.zones) if zone not in self.groups)
-        families = [Family(ungrouped, self._demands(wanted, self._free))]
-        for mask in set(self.groups.values()):
-            if all(self.groups.get(zone, mask) == mask for zone in zones_of(mask)):
-                rest = {name: size - self._reusable[mask, name] for name, size in wanted.items()}
-                families.append(Family(mask, [*self._demands(rest, self._free), *including(mask)]))
-        empty = Family(self._room.zones, self._demands(wanted, self._room.memory_capacity))
-        return Hints.of(families, when_empty=empty)
-
-    def _breaks_a_group(self, mask: int) -> bool:
-        return mask.bit_count() > 1 and any(
-            self.groups.get(z, mask) != mask for z in zones_of(mask)
+    def _hints(self, requested: Amounts) -> ResourceHints:
+        """calculateHints: any of the zones that are in no group, or one group as it is."""
+        ungrouped = mask_of(zone for zone in self._zones if zone not in self.groups)
+        alternatives = [Affinities(ungrouped, self._enough(requested, self._free))]
+        for group in set(self.groups.values()):
+            if self._agree_on(group):
+                rest = {name: n - self._reusable[group, name] for name, n in requested.items()}
+                requirements = [*self._enough(rest, self._free), *must_include(group)]
+                alternatives.append(Affinities(group, requirements))
+        capacity = self._enough(requested, self._state.memory_capacity)
+        return ResourceHints.of(
+            alternatives, when_empty=Affinities(self._state.all_zones, capacity)
         )
 
-    def _demands(self, wanted: Amounts, supply: Tally) -> list[Demand]:
-        zones = zones_of(self._room.zones)
+    def _extend(self, requested: Amounts, affinity: int, must_be_preferred: bool) -> int:
+        """extendTopologyManagerHint, and getDefaultHint where there is no affinity."""
+        hints = self._hints(requested)
+        wider = narrowest(
+            Affinities(each.within, [*each.requirements, *must_include(affinity)])
+            for each in hints.alternatives
+        )
+        if not wider or (must_be_preferred and wider.bit_count() != hints.min_affinity_size):
+            raise unexpected(
+                "the memory manager finds no set of zones with enough memory that it may use"
+            )
+        return wider
+
+    def _book(self, resource: str, size: int, affinity: int, *, is_init: bool) -> None:
+        """updateMachineState and updatePodReusableMemory"""
+        reusable = self._reusable[affinity, resource]
+        pool = {zone: self._free[zone, resource] for zone in zones_of(affinity)}
+        for zone, part in take(pool, max(0, size - reusable)).items():
+            self._free[zone, resource] -= part
+        left = max(size, reusable) if is_init else max(0, reusable - size)
+        self._reusable[affinity, resource] = left
+
+    def _breaks_a_group(self, affinity: int) -> bool:
+        """isAffinityViolatingNUMAAllocations"""
+        return affinity.bit_count() > 1 and not self._agree_on(affinity)
+
+    def _agree_on(self, group: int) -> bool:
+        return all(self.groups.get(zone, group) == group for zone in zones_of(group))
+
+    def _enough(self, requested: Amounts, supply: Tally) -> list[Requirement]:
         return [
-            Demand(size, {1 << z: supply[z, name] for z in zones}) for name, size in wanted.items()
+            Requirement(size, {1 << zone: supply[zone, name] for zone in self._zones})
+            for name, size in requested.items()
         ]

@@ -1,16 +1,17 @@
-"""What the three resource managers have in common."""
+"""What the device, CPU and memory managers have in common."""
 
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
-from shim.core.admission.hints import Hint, Hints
+from shim.core.admission.hints import ResourceHints, TopologyHint
 from shim.core.model.pods import Container
 
 UNEXPECTED = "UnexpectedAdmissionError"
 
 Amounts = Mapping[str, int]
-# Picks one of so many ways, where the kubelet's own pick cannot be known; the text says why not.
-Choose = Callable[[int, str], int]
+# Takes the number of things that the kubelet might do here, and what that depends on. Returns the
+# index of the one to follow in this run.
+Branch = Callable[[int, str], int]
 
 
 class RejectedError(Exception):
@@ -23,16 +24,16 @@ def unexpected(message: str) -> RejectedError:
     return RejectedError(UNEXPECTED, message)
 
 
-class Manager(Protocol):
-    """One manager during the admission of one pod."""
+class HintProvider(Protocol):
+    """topologymanager.HintProvider, during the admission of one pod."""
 
-    def wanted(self, container: Container) -> Amounts:
-        """What of the container's request is this manager's to grant."""
+    def requested(self, container: Container) -> Amounts:
+        """What of the container's request is this provider's to grant."""
 
-    def hints(self, wanted: Amounts) -> Mapping[str, Hints]:
-        """Of each resource that has a preference."""
+    def topology_hints(self, requested: Amounts) -> Mapping[str, ResourceHints]:
+        """For each resource that has a preference."""
 
-    def allocate(self, container: Container, hint: Hint) -> int:
+    def allocate(self, container: Container, hint: TopologyHint) -> int:
         """Return the zones that it got something in, or raise RejectedError."""
 
     def available(self, resource: str) -> Mapping[int, int]:

@@ -1,114 +1,122 @@
-"""The topology manager's choice of zones."""
+"""The topology manager: merges the providers' hints into one, as in cm/topologymanager/policy.go.
+
+The kubelet tries every permutation of one hint from each resource, and intersects its affinities.
+The merged hint is preferred only if the permutation's hints are all preferred and all the same.
+"""
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import product
+from operator import and_
 
-from shim.core.admission.bitmask import zones_of
+from shim.core.admission.bitmask import highest_bit, single_bits
 from shim.core.admission.config import Policy
 from shim.core.admission.hints import (
-    MAX_STEPS,
-    Family,
-    Hint,
-    Hints,
-    SearchLimitError,
+    Affinities,
+    ResourceHints,
+    StepLimit,
+    TopologyHint,
     lowest_of,
     narrowest,
 )
 
 
-def merge(providers: Sequence[Hints], policy: Policy, all_zones: int) -> Hint | None:
-    """The hint that the containers are given, or None if the policy rejects the pod."""
+def merge(
+    resources: Sequence[ResourceHints], policy: Policy, all_zones: int
+) -> TopologyHint | None:
+    """Policy.Merge. None if the policy rejects the pod."""
     if policy is Policy.NONE:
-        return Hint(None, preferred=False)
+        return TopologyHint(None, preferred=False)
     single = policy is Policy.SINGLE_NUMA_NODE
-    sizes = {hints.preferred_size for hints in providers}
-    mask = None if providers else all_zones
-    if len(sizes) == 1 and (not single or sizes == {1}):
-        mask = _lowest_common(providers, sizes.pop())
-    if mask:
-        return Hint(None if single and mask == all_zones else mask, preferred=True)
+    affinity = _best_preferred(resources, single=single) if resources else all_zones
+    if affinity:
+        return TopologyHint(None if single and affinity == all_zones else affinity, preferred=True)
     if policy is not Policy.BEST_EFFORT:
         return None
-    return Hint(_best_overlap([h for h in providers if h.families]) or all_zones, preferred=False)
+    with_hints = [each for each in resources if each.alternatives]
+    return TopologyHint(_best_non_preferred(with_hints) or all_zones, preferred=False)
 
 
-def _lowest_common(providers: Sequence[Hints], size: int) -> int | None:
-    """Only a mask that every resource prefers is preferred."""
-    common = [Family(-1, [])]
-    for hints in providers:
+def _best_preferred(resources: Sequence[ResourceHints], *, single: bool) -> int | None:
+    size = resources[0].min_affinity_size
+    if any(each.min_affinity_size != size for each in resources) or (single and size != 1):
+        return None
+    common = list(resources[0].alternatives)
+    for hints in resources[1:]:
         common = [
-            Family(one.zones & other.zones, [*one.demands, *other.demands])
-            for one, other in product(common, hints.families)
-            if one.zones & other.zones
+            Affinities(one.within & other.within, [*one.requirements, *other.requirements])
+            for one, other in product(common, hints.alternatives)
+            if one.within & other.within
         ]
-    return min((mask for family in common if (mask := lowest_of(family, size))), default=None)
+    return lowest_of(common, size)
 
 
-def _best_overlap(providers: Sequence[Hints]) -> int | None:
-    """With no preferred mask, the kubelet takes what one hint of each resource have in common.
-
-    It wants as many zones as the widest resource needs, else the most below that, else the fewest.
-    """
-    if len(providers) < 2:
-        return narrowest(providers[0].families) if providers else None
-    wanted = max((narrowest(hints.families) or 0).bit_count() for hints in providers)
-    choices = [_Overlap(families) for families in product(*(h.families for h in providers))]
-    widest = max(choice.common.bit_count() for choice in choices)
-    for size in (*range(wanted, 0, -1), *range(wanted + 1, widest + 1)):
-        if masks := [mask for choice in choices if (mask := choice.lowest(size))]:
-            return min(masks)
+def _best_non_preferred(resources: Sequence[ResourceHints]) -> int | None:
+    """HintMerger.compare: as many zones as the widest resource needs, else fewer, else more."""
+    if len(resources) < 2:
+        return narrowest(resources[0].alternatives) if resources else None
+    needed = max((narrowest(each.alternatives) or 0).bit_count() for each in resources)
+    permutations = [_Intersections(each) for each in product(*(r.alternatives for r in resources))]
+    widest = max(each.within.bit_count() for each in permutations)
+    for size in (*range(needed, 0, -1), *range(needed + 1, widest + 1)):
+        found = [each.lowest(size) for each in permutations]
+        if any(found):
+            return min(filter(None, found))
     return None
 
 
-class _Overlap:
-    """The masks that are the intersection of one hint from each family."""
+class _Intersections:
+    """mergePermutation: the affinities that one hint of each resource can have in common.
 
-    def __init__(self, families: Sequence[Family]) -> None:
-        self._families = families
-        self._steps = iter(range(MAX_STEPS))
-        self.common = families[0].zones
-        for family in families:
-            self.common &= family.zones
+    Start from each resource's widest hint. A zone stays out of the intersection if some resource
+    can do without it, so the search hands each such zone to one resource to give up.
+    """
+
+    def __init__(self, resources: Sequence[Affinities]) -> None:
+        self._resources = resources
+        self._limit = StepLimit()
+        self.within = reduce(and_, (each.within for each in resources))
 
     def lowest(self, size: int) -> int | None:
         """Decide the zones from the highest down, leaving out each that can be left out."""
         inside = outside = 0
         if not self._exists(size, inside, outside):
             return None
-        for zone in reversed(zones_of(self.common)):
-            if self._exists(size, inside, outside | 1 << zone):
-                outside |= 1 << zone
+        for zone in sorted(single_bits(self.within), reverse=True):
+            if self._exists(size, inside, outside | zone):
+                outside |= zone
             else:
-                inside |= 1 << zone
+                inside |= zone
         return inside
 
     def _exists(self, size: int, inside: int, outside: int) -> bool:
-        """Each zone outside the intersection has to be one that some family can do without."""
-        failed: set[tuple[object, ...]] = set()
+        dead_ends: set[tuple[object, ...]] = set()
 
-        def search(masks: tuple[int, ...], open_zones: int, more: int) -> bool:
-            if not 0 <= more <= (open_zones & ~outside).bit_count():
+        def search(hints: tuple[int, ...], undecided: int, more: int) -> bool:
+            if not 0 <= more <= (undecided & ~outside).bit_count():
                 return False
-            if not open_zones:
+            if not undecided:
                 return True
-            state = (open_zones, more, *map(_what_matters, self._families, masks))
-            if state in failed:
+            state = (undecided, more, *map(_what_matters, self._resources, hints))
+            if state in dead_ends:
                 return False
-            if next(self._steps, None) is None:
-                raise SearchLimitError
-            zone = 1 << open_zones.bit_length() - 1
-            for index, family in enumerate(self._families):
-                without = (*masks[:index], masks[index] ^ zone, *masks[index + 1 :])
-                if family.has(without[index]) and search(without, open_zones ^ zone, more):
+            self._limit.step()
+            zone = highest_bit(undecided)
+            for index, resource in enumerate(self._resources):
+                narrower = (*hints[:index], hints[index] ^ zone, *hints[index + 1 :])
+                if resource.is_met_by(narrower[index]) and search(narrower, undecided ^ zone, more):
                     return True
-            failed.add(state)
-            return not zone & outside and search(masks, open_zones ^ zone, more - 1)
+            dead_ends.add(state)
+            return not zone & outside and search(hints, undecided ^ zone, more - 1)
 
-        everything = tuple(family.zones for family in self._families)
-        return search(everything, self.common & ~inside, size - inside.bit_count())
+        widest = tuple(each.within for each in self._resources)
+        return search(widest, self.within & ~inside, size - inside.bit_count())
 
 
-def _what_matters(family: Family, mask: int) -> tuple[int, ...]:
-    """Two masks that agree in this can do without the same further zones."""
-    shared = [a & mask for demand in family.demands for a in demand.units if a.bit_count() > 1]
-    return (*(demand.supply(mask) for demand in family.demands), *shared)
+def _what_matters(resource: Affinities, affinity: int) -> tuple[int, ...]:
+    """Two affinities that agree in this can do without the same further zones."""
+    facts = []
+    for requirement in resource.requirements:
+        facts.append(requirement.supply(affinity))
+        facts += [zones & affinity for zones in requirement.attached if zones.bit_count() > 1]
+    return tuple(facts)

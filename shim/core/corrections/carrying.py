@@ -33,7 +33,7 @@ def carry_uncounted(outcomes: list[Outcome], state: NodeState, mode: InformerMod
         return outcomes
     carrier = min(candidates, key=_preference)
     keys = sorted(each.key for each in uncounted)
-    held = holdings.combine(each.served.read_holdings() for each in uncounted if each.served)
+    held = holdings.combine(each.held for each in uncounted)
     reason = f"it also lists the holdings of {first_few(keys, 3)}"
     return _replacing(
         outcomes,
@@ -68,7 +68,7 @@ def uncounted_holders(
         return lookup is not None and lookup.found is None
 
     # An entry with nothing but unknown fields stays, since those cannot be carried.
-    return [each for each in _served(outcomes) if is_uncounted(each) and _holds_known(each)]
+    return [each for each in _served(outcomes) if is_uncounted(each) and each.held]
 
 
 def exclusive_carriers(outcomes: list[Outcome], mode: InformerMode) -> list[Outcome]:
@@ -82,10 +82,6 @@ def _served(outcomes: list[Outcome]) -> list[Outcome]:
 
 def _counted(outcomes: list[Outcome], mode: InformerMode) -> list[Outcome]:
     return [o for o in _served(outcomes) if o.pod and is_counted(o.pod, mode)]
-
-
-def _holds_known(outcome: Outcome) -> bool:
-    return bool(outcome.served and outcome.served.read_holdings())
 
 
 def _admissions_are_over(outcomes: list[Outcome], state: NodeState) -> bool:

@@ -72,6 +72,15 @@ class Decision:
     def listed_as(self, *statuses: Status) -> list[Outcome]:
         return [each for each in self.outcomes if each.status in statuses and each.listed]
 
+    @property
+    def holders(self) -> list[Outcome]:
+        """The pods whose holdings are really taken, whatever `--terminated` is set to."""
+        return [each for each in self.outcomes if each.served and each.status.may_be_live]
+
+    @property
+    def surely_live(self) -> list[Outcome]:
+        return [each for each in self.outcomes if each.listed and each.status.is_surely_live]
+
     @cached_property
     def to_look_up(self) -> list[Entry]:
         return terminated.to_look_up(self.outcomes, self.state)

@@ -106,7 +106,7 @@ def _add(
     for name, held in unlisted:
         hidden = Holdings(
             tuple([cpu for cpu in held.cpus if cpu in free]),
-            tuple([device for device in held.devices if device[:2] in free]),
+            tuple([device for device in held.devices if device.key in free]),
             tuple([block for block in held.memory if block.resource not in covered]),
         )
         if hidden:

@@ -60,8 +60,7 @@ def _restate(outcome: Outcome, topology: Topology) -> Outcome:
 
 def _has_whole_cpus(pod: Pod) -> bool:
     """Newer releases are content with one such container."""
-    amounts = [container.requests.get("cpu", 0) for container in pod.spec.containers]
-    return pod.guaranteed and all(amount and not amount % 1 for amount in amounts)
+    return pod.guaranteed and all(each.whole_cpus for each in pod.spec.containers)
 
 
 def _restated(entry: Entry, needs: _Needs) -> bytes:

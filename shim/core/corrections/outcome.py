@@ -3,6 +3,7 @@
 from enum import Enum, StrEnum
 from typing import NamedTuple
 
+from shim.core.model import holdings
 from shim.core.model.holdings import NOTHING, Containers, Holdings
 from shim.core.model.pods import Pod, PodKey
 from shim.core.model.reply import Entry
@@ -21,8 +22,15 @@ class Status(Enum):
     UNKNOWN = "its phase is not known"
     LISTED_TWICE = "its name is listed twice"
 
+    @property
+    def may_be_live(self) -> bool:
+        """Then its holdings count as taken."""
+        return self is not Status.TERMINATED
 
-LIVE = (Status.LIVE, Status.STILL_RUNNING, Status.NAME_REUSED)
+    @property
+    def is_surely_live(self) -> bool:
+        """Only then may it be blamed for a fault."""
+        return self in (Status.LIVE, Status.STILL_RUNNING, Status.NAME_REUSED)
 
 
 class Action(StrEnum):
@@ -62,6 +70,30 @@ class Outcome(NamedTuple):
     def possible_holder(self) -> Pod | None:
         """The pod whose hidden holdings count: in doubt, it is alive."""
         return None if self.status in (Status.TERMINATED, Status.LISTED_TWICE) else self.pod
+
+    @property
+    def held(self) -> Holdings:
+        """All that is served for the pod, with its memory split by zone."""
+        return self.served.read_holdings() if self.served else NOTHING
+
+    @property
+    def hidden(self) -> Holdings:
+        """The part of `held` that the kubelet does not list."""
+        if not (self.served and self.added):
+            return self.pooled
+        names = {name for name, _ in self.added}
+        added = [held for name, held in self.served.containers if name in names]
+        return holdings.combine([self.pooled, *added])
+
+    @property
+    def as_granted(self) -> Holdings:
+        """The same as `held`, with its memory blocks as the kubelet granted them."""
+        parts = [held for _, held in self.added]
+        if self.listed:
+            parts.insert(0, self.listed.holdings)
+        if not self.entry.pod_level:  # Else the listed holdings include it.
+            parts.append(self.pooled)
+        return holdings.combine(parts)
 
     @property
     def action(self) -> Action:

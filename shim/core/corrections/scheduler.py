@@ -16,7 +16,7 @@ from shim.api import v1_pb2 as v1
 from shim.core.corrections.outcome import Action, Outcome, Status
 from shim.core.model import holdings
 from shim.core.model.holdings import Block
-from shim.core.model.pods import Pod
+from shim.core.model.pods import Container, Pod
 from shim.core.model.reply import Entry
 from shim.core.model.state import NodeState
 from shim.core.model.units import is_extended, is_memory
@@ -47,13 +47,14 @@ def is_counted(pod: Pod, mode: InformerMode) -> bool:
 
 def is_exclusive_to_scheduler(pod: Pod) -> bool:
     """As in scheduler-plugins up to v0.34. docs/consumers.md says where later ones differ."""
-    guaranteed = pod.guaranteed
-    return any(
-        is_extended(name)
-        or (guaranteed and amount > 0 and (is_memory(name) or (name == "cpu" and not amount % 1)))
-        for container in pod.spec.containers
-        for name, amount in container.requests.items()
-    )
+    if any(map(is_extended, pod.spec.resource_names)):
+        return True
+    return pod.guaranteed and any(map(_has_cpus_or_memory_to_pin, pod.spec.containers))
+
+
+def _has_cpus_or_memory_to_pin(container: Container) -> bool:
+    has_memory = any(amount and is_memory(name) for name, amount in container.requests.items())
+    return has_memory or bool(container.whole_cpus)
 
 
 def correct(outcomes: list[Outcome], state: NodeState, mode: InformerMode) -> list[Outcome]:

@@ -6,7 +6,7 @@ either, so no exporter reads it, and on both sockets it names the true holders.
 """
 
 from shim.core.corrections.decision import Decision
-from shim.core.corrections.outcome import Outcome, Status
+from shim.core.corrections.outcome import Outcome
 from shim.core.corrections.terminated import Mode
 from shim.core.model.holdings import Holdings
 from shim.core.model.reply import Entry, Reply
@@ -23,7 +23,7 @@ def correct(alpha: Reply, later: Decision) -> bytes:
 
 def _correct_entry(entry: Entry, later: Decision) -> Entry | None:
     outcome = later.for_holders.by_key.get(entry.key)
-    if outcome and outcome.status is not Status.TERMINATED:
+    if outcome and outcome.status.may_be_live:
         return _with_added_devices(entry, outcome)
     pod = (later.state.pods or {}).get(entry.key)
     if not (pod and pod.terminated) or later.state.pods_expired:

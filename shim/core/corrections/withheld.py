@@ -20,13 +20,13 @@ def find(state: NodeState, entries: Sequence[Entry], devices: Iterable[Device]) 
         return NOTHING
     leaked = unowned(state.checkpoints, state.allocatable.cpus)
     healthy = state.allocatable.ids()
-    unhealthy = [device for device in devices if device[:2] not in healthy]
+    unhealthy = [device for device in devices if device.key not in healthy]
     if not leaked and not unhealthy:
         return NOTHING
     listed = set(listed_ids(entries))
     return Holdings(
         cpus=tuple(cpu for cpu in leaked.cpus if cpu not in listed),
-        devices=tuple(device for device in unhealthy if device[:2] not in listed),
+        devices=tuple(device for device in unhealthy if device.key not in listed),
         memory=leaked.memory,
     )
 
@@ -57,7 +57,7 @@ def _held_and_unhealthy(entries: Sequence[Entry], allocatable: Holdings) -> list
     if not missing:
         return []
     held = holdings.combine(entry.read_holdings() for entry in entries)
-    return [device for device in held.devices if device[:2] in missing]
+    return [device for device in held.devices if device.key in missing]
 
 
 def unowned(checkpoints: Checkpoints | None, allocatable_cpus: Iterable[int]) -> Holdings:

@@ -18,6 +18,10 @@ class Device(NamedTuple):
     id: str
     zones: Zones
 
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.resource, self.id
+
 
 class Block(NamedTuple):
     resource: str

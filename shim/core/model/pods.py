@@ -40,6 +40,12 @@ class Container(NamedTuple):
     requests: Resources = NO_RESOURCES
     limits: Resources = NO_RESOURCES
 
+    @property
+    def whole_cpus(self) -> int:
+        """The CPUs that it requests, or 0 if that is a fraction: those are never exclusive."""
+        cpus = self.requests.get("cpu", 0)
+        return 0 if cpus % 1 else int(cpus)
+
 
 class PodSpec(NamedTuple):
     containers: tuple[Container, ...] = ()  # In the order of admission: init and sidecars first.

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 from shim.base.errors import MissingInputError
 from shim.core.admission.bitmask import mask_of
-from shim.core.admission.hints import Demand, Family, SearchLimitError, narrowest
+from shim.core.admission.hints import Affinities, Requirement, SearchLimitError, narrowest
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.inspection import Inspection
-from shim.core.corrections.outcome import LIVE
 from shim.core.model.holdings import Holdings
 from shim.core.model.tally import describe, tally
 from shim.core.model.topology import Topology
@@ -21,7 +20,7 @@ def misaligned_pods(node: Inspection) -> Iterator[Finding]:
     topology, _ = node.need_topology(), node.need_pods()
     capacity = _units(node.need_allocatable(), topology)
     evidence, pods = [], set()
-    for outcome in node.decision.listed_as(*LIVE):
+    for outcome in node.decision.surely_live:
         for name, held in outcome.entry.containers:
             if len(held.zones(topology)) < 2:
                 continue
@@ -52,22 +51,22 @@ def misaligned_pods(node: Inspection) -> Iterator[Finding]:
 def _spanned(held: Holdings, topology: Topology) -> int:
     """A device or a memory block that is in several zones is near any one of them."""
     masks = {mask for units in _units(held, topology).values() for mask in units if mask}
-    demands = [Demand(1, {mask: 1}) for mask in masks]
-    return (narrowest([Family(mask_of(held.zones(topology)), demands)]) or 0).bit_count()
+    requirements = [Requirement(1, {mask: 1}) for mask in masks]
+    return (narrowest([Affinities(mask_of(held.zones(topology)), requirements)]) or 0).bit_count()
 
 
 def _needed(held: Holdings, capacity: _Units, topology: Topology) -> int:
     """The fewest zones that have as much on an empty node, or 0 if none do."""
-    demands = [
-        Demand(amount, capacity.get(resource, {}))
+    requirements = [
+        Requirement(amount, capacity.get(resource, {}))
         for resource, units in _units(held, topology).items()
         if (amount := sum(size for mask, size in units.items() if mask))
     ]
     everywhere = 0
-    for demand in demands:
-        for mask in demand.units:
+    for requirement in requirements:
+        for mask in requirement.attached:
             everywhere |= mask
-    return (narrowest([Family(everywhere, demands)]) or 0).bit_count()
+    return (narrowest([Affinities(everywhere, requirements)]) or 0).bit_count()
 
 
 def _units(held: Holdings, topology: Topology) -> _Units:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from shim.base.errors import MissingInputError
-from shim.core.analysis import zones
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.cgroups import UNLIMITED, Leaf
@@ -23,7 +22,7 @@ _PAUSE_REMEDIES = {
 def exclusive_cpus_shared(node: Inspection) -> Iterator[Finding]:
     leaves, pods = _leaves(node), by_kubelet_uid(node.need_pods().values())
     node.need_agreement()  # An unknown pod would seem to intrude on its own CPUs.
-    exclusive = {e.key: set(e.holdings.cpus) for e in zones.live_entries(node.decision)}
+    exclusive = {each.key: set(each.held.cpus) for each in node.decision.holders}
     pinned = {(pod.key, name) for pod, name, _ in _pinned_containers(node)}
     evidence, victims, remedies = [], set[PodKey](), set[str]()
     for leaf in leaves:

@@ -3,10 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from shim.core.analysis import zones
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.inspection import Inspection
-from shim.core.corrections.outcome import LIVE
 from shim.core.model.holdings import ExclusiveId, Holdings
 from shim.core.model.pods import PodKey
 from shim.core.model.tally import tally
@@ -17,7 +15,7 @@ def duplicate_assignment(node: Inspection) -> Iterator[Finding]:
     node.need_reply()
     node.need_pods()
     holders: defaultdict[ExclusiveId, list[PodKey]] = defaultdict(list)
-    for outcome in node.decision.listed_as(*LIVE):
+    for outcome in node.decision.surely_live:
         for id_ in outcome.entry.holdings.ids():
             holders[id_].append(outcome.entry.key)
     if shared := {id_: sorted(keys) for id_, keys in holders.items() if len(keys) > 1}:
@@ -41,9 +39,9 @@ def unhealthy_devices(node: Inspection) -> Iterator[Finding]:
     healthy, _ = node.need_allocatable().ids(), node.need_pods()
     held = [
         (outcome.entry.key, device)
-        for outcome in node.decision.listed_as(*LIVE)
-        for device in zones.unsplit_holdings(outcome).devices
-        if device[:2] not in healthy
+        for outcome in node.decision.surely_live
+        for device in outcome.as_granted.devices
+        if device.key not in healthy
     ]
     if lines := sorted({f"{key} holds {device.resource} {device.id}" for key, device in held}):
         yield Finding(

@@ -89,7 +89,7 @@ def _shows(served: Reply, outcome: Outcome) -> bool:
 
 
 def _amounts(held: Holdings) -> Counter[str]:
-    amounts = Counter(resource for resource, _ in {device[:2] for device in held.devices})
+    amounts = Counter(resource for resource, _ in {device.key for device in held.devices})
     amounts["cpu"] = len(set(held.cpus))
     for block in held.memory:
         amounts[block.resource] += block.size

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 from shim.base.kubelet_files import CPU, DEVICES, MEMORY
 from shim.core.admission import totals
-from shim.core.admission.admit import Verdict, Verdicts, admit
+from shim.core.admission.admit import admit
 from shim.core.admission.config import Config, Policy
-from shim.core.admission.state import Room
+from shim.core.admission.state import KubeletState
+from shim.core.admission.verdict import Verdict, Verdicts
 from shim.core.analysis.fit import changes, shortfalls
 from shim.core.analysis.fit.changes import Change
+from shim.core.analysis.fit.kubelet_state import before_admitting
 from shim.core.analysis.fit.shortfalls import ZoneReport
 from shim.core.analysis.inspection import Inspection
 from shim.core.model import holdings
@@ -43,15 +45,15 @@ class Answer:
 
 
 def fit(node: Inspection, pod: Pod, config: Config) -> Answer:
-    room = _room_for(node, pod)
-    verdicts = admit(room, pod.spec, config)
+    state = before_admitting(pod, node)
+    verdicts = admit(state, pod.spec, config)
     verdict = verdicts.worst
-    zones = shortfalls.by_zone(room, verdict.failure) if verdict.failure else []
-    found = [] if verdict.admitted else changes.find(room, pod.spec, config, zones)
-    caveats = [*_caveats(node, room, pod, config), *node.caveats()]
+    zones = shortfalls.by_zone(state, verdict.failure) if verdict.failure else []
+    found = [] if verdict.admitted else changes.find(state, pod.spec, config, zones)
+    caveats = [*_caveats(node, state, pod, config), *node.caveats()]
     if unread := _unread_inputs(node, pod):
         verdicts = _in_doubt(verdicts, unread, config)
-    absent = _absent_resources(room, pod)
+    absent = _absent_resources(state, pod)
     return Answer(pod, config, verdicts, zones, found, caveats, absent, blind=bool(unread))
 
 
@@ -78,42 +80,31 @@ def _in_doubt(verdicts: Verdicts, unread: list[str], config: Config) -> Verdicts
 
 def fits_without_hidden(node: Inspection, pod: Pod, config: Config) -> bool:
     """Whether the pod would fit if live pods held only what the kubelet lists."""
-    room, listed = _room_for(node, pod), node.need_reply().by_key
+    state, listed = before_admitting(pod, node), node.need_reply().by_key
     holders = tuple(
         each._replace(held=listed[each.key].container_total, hidden=holdings.NOTHING)
         if each.hidden
         else each
-        for each in room.holders
+        for each in state.active_pods
     )
-    return admit(replace(room, holders=holders), pod.spec, config).worst.admitted
+    return admit(replace(state, active_pods=holders), pod.spec, config).worst.admitted
 
 
-def _room_for(node: Inspection, pod: Pod) -> Room:
-    """A Pending pod that is on the node already is not in its own way."""
-    present = (node.snapshot.pods or {}).get(pod.key)
-    return Room.of(
-        node,
-        without=[pod.key]
-        if present and (present.uid, present.phase) == (pod.uid, "Pending")
-        else (),
-    )
-
-
-def _absent_resources(room: Room, pod: Pod) -> list[str]:
-    names = pod.spec.resource_names.difference(room.devices, room.totals or ())
+def _absent_resources(state: KubeletState, pod: Pod) -> list[str]:
+    names = pod.spec.resource_names.difference(state.all_devices, state.totals or ())
     return sorted(filter(is_extended, names))
 
 
-def _caveats(node: Inspection, room: Room, pod: Pod, config: Config) -> Iterator[str]:
+def _caveats(node: Inspection, state: KubeletState, pod: Pod, config: Config) -> Iterator[str]:
     snapshot, spec = node.snapshot, pod.spec
     if pod.rejected:
         yield f"It was rejected with {pod.rejection}. This is about the node as it is now."
-    if not room.totals:
+    if not state.totals:
         why = f"{NODE} has no allocatable" if snapshot.node else snapshot.why_missing(NODE)
         yield f"The node's totals are not checked: {why}."
-    elif not totals.are_known(room):
+    elif not totals.are_known(state):
         yield "The node's totals leave out some pods, whose requests are not known."
-    if config.full_pcpus_only and not room.cpu_layout:
+    if config.full_pcpus_only and not state.cpu_layout:
         yield f"full-pcpus-only is not checked: {snapshot.why_missing(CPU_LAYOUT)}."
     if spec.resource_names and not spec.guaranteed:
         yield "It is not Guaranteed, so it gets no exclusive CPUs or memory."
@@ -126,7 +117,7 @@ def _caveats(node: Inspection, room: Room, pod: Pod, config: Config) -> Iterator
             "It has pod-level resources, and is taken to get no exclusive CPUs or memory. Managers"
             " that grant those to a whole pod are not modelled."
         )
-    for name in _absent_resources(room, pod):
+    for name in _absent_resources(state, pod):
         yield f"This node has no {name}. The kubelet ignores that, but no scheduler would."
     yield (
         f"Not modelled: replicas, {'other ' * config.full_pcpus_only}policy options, a device"

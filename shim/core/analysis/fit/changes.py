@@ -10,7 +10,7 @@ from typing import NamedTuple
 from shim.core.admission.admit import admit
 from shim.core.admission.config import Config
 from shim.core.admission.hints import SearchLimitError
-from shim.core.admission.state import Room
+from shim.core.admission.state import KubeletState
 from shim.core.analysis.fit.shortfalls import ZoneReport
 from shim.core.model.pods import PodKey, PodSpec, Resources
 from shim.core.model.units import format_amount, is_bytes
@@ -28,9 +28,11 @@ class Change(NamedTuple):
     remove: Sequence[PodKey]
 
 
-def find(room: Room, spec: PodSpec, config: Config, zones: list[ZoneReport]) -> list[Change]:
+def find(
+    state: KubeletState, spec: PodSpec, config: Config, zones: list[ZoneReport]
+) -> list[Change]:
     """The least cut of the pod's requests, and the fewest other pods to remove."""
-    search, changes = _Search(room, spec, config), []
+    search, changes = _Search(state, spec, config), []
     if limits := max(search.cuts(), key=search.share_kept, default=None):
         amounts = " and ".join(f"{format_amount(name, n)} {name}" for name, n in limits.items())
         each = " in each container" * (len(spec.containers) > 1)
@@ -41,8 +43,8 @@ def find(room: Room, spec: PodSpec, config: Config, zones: list[ZoneReport]) -> 
 
 
 class _Search:
-    def __init__(self, room: Room, spec: PodSpec, config: Config) -> None:
-        self._room, self._spec, self._config = room, spec, config
+    def __init__(self, state: KubeletState, spec: PodSpec, config: Config) -> None:
+        self._state, self._spec, self._config = state, spec, config
         self._asked = {
             name: max(ceil(container.requests.get(name, 0)) for container in spec.containers)
             for name in sorted(spec.resource_names)
@@ -105,7 +107,7 @@ class _Search:
 
     def _by_size(self, zones: list[ZoneReport]) -> list[PodKey]:
         """Those that hold what a zone is short of, then those that take most of the totals."""
-        totals = self._room.totals or {}
+        totals = self._state.totals or {}
         shares = {
             holder.key: sum(
                 container.requests.get(name, 0) / totals[name]
@@ -113,12 +115,12 @@ class _Search:
                 for name in self._asked
                 if totals.get(name)
             )
-            for holder in self._room.holders
+            for holder in self._state.active_pods
         }
         return list(dict.fromkeys(_holders(zones) + sorted(shares, key=lambda k: (-shares[k], k))))
 
     def _step(self, name: str) -> int:
-        layout = self._room.cpu_layout
+        layout = self._state.cpu_layout
         if name == "cpu" and self._config.full_pcpus_only and layout and layout.cores:
             return len(layout.cores[0])
         return _PAGE_SIZES.get(name, _MIB if is_bytes(name) else 1)
@@ -132,12 +134,14 @@ class _Search:
             each._replace(requests=capped(each.requests), limits=capped(each.limits))
             for each in self._spec.containers
         )
-        room, gone = self._room, set(remove)
+        state, gone = self._state, set(remove)
         if gone:
-            room = replace(room, holders=tuple(h for h in room.holders if h.key not in gone))
+            state = replace(
+                state, active_pods=tuple(h for h in state.active_pods if h.key not in gone)
+            )
         with suppress(SearchLimitError):
             return admit(
-                room, self._spec._replace(containers=containers), self._config
+                state, self._spec._replace(containers=containers), self._config
             ).worst.admitted
         return False
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from shim.core.admission.admit import Failure
 from shim.core.admission.bitmask import zones_of
-from shim.core.admission.state import Room
+from shim.core.admission.state import KubeletState
+from shim.core.admission.verdict import Failure
 from shim.core.model.holdings import Zones
 from shim.core.model.pods import PodKey
 from shim.core.model.tally import in_order, tally
@@ -61,11 +61,11 @@ class ZoneReport(NamedTuple):
         return lines
 
 
-def by_zone(room: Room, failure: Failure) -> list[ZoneReport]:
-    topology = room.topology
+def by_zone(state: KubeletState, failure: Failure) -> list[ZoneReport]:
+    topology = state.topology
     tallies = [
         (each.key, tally([each.held], topology), tally([each.hidden], topology))
-        for each in room.holders
+        for each in state.active_pods
     ]
 
     def shortfall(zone: int, resource: str) -> Shortfall:
@@ -74,34 +74,37 @@ def by_zone(room: Room, failure: Failure) -> list[ZoneReport]:
             Share(key, held[slot], hidden[slot]) for key, held, hidden in tallies if held[slot]
         ]
         shares.sort(key=lambda share: (-share.amount, share.pod))
-        return Shortfall(resource, failure.wanted[resource], failure.available.get(slot, 0), shares)
+        return Shortfall(
+            resource, failure.requested[resource], failure.available.get(slot, 0), shares
+        )
 
     def report(zone: int) -> ZoneReport:
         short = [
             shortfall(zone, resource)
-            for _, resource in in_order((zone, name) for name in failure.wanted)
-            if failure.available.get((zone, resource), 0) < failure.wanted[resource]
+            for _, resource in in_order((zone, name) for name in failure.requested)
+            if failure.available.get((zone, resource), 0) < failure.requested[resource]
         ]
-        group = _group_conflict(room, failure, zone)
+        group = _group_conflict(state, failure, zone)
         elsewhere = not (short or group) and set(failure.init_zones) - {zone}
         return ZoneReport(zone, short, group, failure.init_zones if elsewhere else ())
 
-    return [report(zone) for zone in zones_of(room.zones)]
+    return [report(zone) for zone in zones_of(state.all_zones)]
 
 
-def _group_conflict(room: Room, failure: Failure, zone: int) -> GroupConflict | None:
-    memory = {name: size for name, size in failure.wanted.items() if is_memory(name)}
+def _group_conflict(state: KubeletState, failure: Failure, zone: int) -> GroupConflict | None:
+    memory = {name: size for name, size in failure.requested.items() if is_memory(name)}
     if not memory or not (mask := failure.memory_groups.get(zone)):
         return None
 
     def could_hold(where: Zones) -> bool:
-        capacity = room.memory_capacity
+        capacity = state.memory_capacity
         return all(sum(capacity[z, name] for z in where) >= size for name, size in memory.items())
 
-    everywhere = zones_of(room.zones)
+    everywhere = zones_of(state.all_zones)
     wide = failure.breaks_a_group or not any(could_hold((each,)) for each in everywhere)
     if wide != (mask.bit_count() == 1) or not could_hold(everywhere):
         return None
     return GroupConflict(
-        zones_of(mask), sorted(h.key for h in room.holders if any(g & mask for g in h.groups))
+        zones_of(mask),
+        sorted(h.key for h in state.active_pods if any(g & mask for g in h.memory_affinities)),
     )

@@ -1,0 +1,33 @@
+"""From what was read of a node to the state that its kubelet would admit the next pod in."""
+
+from shim.core.admission.bitmask import mask_of
+from shim.core.admission.state import ActivePod, KubeletState
+from shim.core.analysis.inspection import Inspection
+from shim.core.corrections import withheld
+from shim.core.corrections.outcome import Outcome
+from shim.core.model.checkpoints import Checkpoints
+from shim.core.model.pods import Pod
+
+
+def before_admitting(pod: Pod, node: Inspection) -> KubeletState:
+    """A Pending pod that is on the node already is not in its own way."""
+    allocatable, snapshot = node.need_allocatable(), node.snapshot
+    saved = node.state.checkpoints or Checkpoints()
+    present = (snapshot.pods or {}).get(pod.key)
+    is_itself = present is not None and (present.uid, present.phase) == (pod.uid, "Pending")
+    others = [each for each in node.decision.holders if not (is_itself and each.key == pod.key)]
+    return KubeletState(
+        topology=node.need_topology() if allocatable.cpus else node.topology,
+        allocatable=allocatable,
+        cpu_layout=snapshot.cpu_layout,
+        active_pods=tuple(map(_active_pod, others)),
+        unowned=withheld.unowned(saved, allocatable.cpus),
+        registered_resources=saved.registered_resources,
+        saved_cells=saved.groups,
+        totals=snapshot.node.allocatable if snapshot.node else None,
+    )
+
+
+def _active_pod(outcome: Outcome) -> ActivePod:
+    affinities = frozenset(mask_of(block.zones) for block in outcome.as_granted.memory)
+    return ActivePod(outcome.key, outcome.pod, outcome.held, outcome.hidden, affinities)
