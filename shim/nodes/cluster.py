@@ -11,7 +11,8 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from shim.base.errors import MissingInputError, UsageError
-from shim.cli import flags, inputs
+from shim.cli import flags
+from shim.cli import where as inputs
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.units import count
 from shim.formats.snapshot import DamagedError, Files

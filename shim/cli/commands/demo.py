@@ -13,8 +13,10 @@ from rich.text import Text
 from shim import api
 from shim.base.settings import Settings
 from shim.base.timing import Timing
-from shim.cli import inputs, output, signals
-from shim.cli.commands import fit, zones
+from shim.cli import output, signals
+from shim.cli import where as inputs
+from shim.cli.commands.fit import view as fit
+from shim.cli.commands.zones import view as zones
 from shim.cli.flags import resolve
 from shim.core.admission.config import Config, Policy
 from shim.core.analysis.fit.answer import fit as would_fit

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from shim.base.errors import FaultError, UsageError
 from shim.base.text import printable
-from shim.cli import inputs, output, values
+from shim.cli import output, values
+from shim.cli import where as inputs
 from shim.core.model.snapshot import LIST, PODS
 from shim.formats import snapshot
 from shim.sources import archive

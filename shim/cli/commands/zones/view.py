@@ -11,7 +11,8 @@ from rich.table import Column
 from rich.text import Text
 
 from shim.base.errors import MissingInputError, UsageError
-from shim.cli import inputs, output
+from shim.cli import output
+from shim.cli import where as inputs
 from shim.core.analysis import zones
 from shim.core.analysis.inspection import Inspection
 from shim.core.analysis.zones import Balance
@@ -35,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     if inputs.is_many(arguments):
         if arguments.watch:
             raise UsageError("--watch is for one node; drop it, or pass --node")
-        from shim.cli.commands import zones_cluster
+        from shim.cli.commands.zones import fleet_view as zones_cluster
 
         return zones_cluster.run(arguments)
     node = inputs.read_node(arguments)

@@ -8,7 +8,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from shim.base.errors import UsageError
-from shim.cli import inputs, output
+from shim.cli import output
+from shim.cli import where as inputs
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections.decision import decide
 from shim.core.corrections.outcome import Action, Outcome

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from shim.base.errors import UsageError
 from shim.cli import output
-from shim.cli.commands import fit
+from shim.cli.commands.fit import view as fit
 from shim.core.analysis.fit.answer import Answer
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Pod

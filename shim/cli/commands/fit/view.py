@@ -9,8 +9,9 @@ from rich.table import Column
 from rich.text import Text
 
 from shim.base.errors import UsageError
-from shim.cli import inputs, output
-from shim.cli.commands import fit_input
+from shim.cli import output
+from shim.cli import where as inputs
+from shim.cli.commands.fit import question as fit_input
 from shim.core.admission.hints import SearchLimitError
 from shim.core.admission.verdict import Verdict
 from shim.core.analysis.fit.answer import Answer, fit
@@ -26,7 +27,7 @@ _MAX_ZONES_SHOWN, _MAX_HOLDERS_SHOWN = 8, 3
 def run(arguments: argparse.Namespace) -> int:
     pods = fit_input.pods_in_file(arguments)
     if inputs.is_many(arguments):
-        from shim.cli.commands import fit_cluster
+        from shim.cli.commands.fit import fleet_view as fit_cluster
 
         return fit_cluster.run(arguments, pods or [fit_input.named_pod(arguments, None)])
     node = inputs.read_node(arguments)

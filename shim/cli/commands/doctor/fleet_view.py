@@ -10,7 +10,7 @@ from rich.table import Column
 from rich.text import Text
 
 from shim.cli import output
-from shim.cli.commands import doctor
+from shim.cli.commands.doctor import view as doctor
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.doctor import CHECKS, Report
 from shim.core.analysis.inspection import Inspection

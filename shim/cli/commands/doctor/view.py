@@ -8,7 +8,8 @@ from rich.table import Column
 from rich.text import Text
 
 from shim.base.errors import UsageError
-from shim.cli import inputs, output
+from shim.cli import output
+from shim.cli import where as inputs
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.doctor import CHECKS, Report, diagnose
 from shim.core.analysis.inspection import Inspection
@@ -20,7 +21,7 @@ _MAX_EVIDENCE_LINES = 10
 def run(arguments: argparse.Namespace) -> int:
     ignored = ignored_checks(arguments)
     if inputs.is_many(arguments):
-        from shim.cli.commands import doctor_cluster
+        from shim.cli.commands.doctor import fleet_view as doctor_cluster
 
         return doctor_cluster.run(arguments)
     report = diagnose(inputs.read_files(arguments, check_setup=True)[1], ignored)

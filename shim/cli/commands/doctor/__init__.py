@@ -1,0 +1,1 @@
+from shim.cli.commands.doctor.view import run as run

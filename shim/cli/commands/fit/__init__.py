@@ -1,0 +1,1 @@
+from shim.cli.commands.fit.view import run as run

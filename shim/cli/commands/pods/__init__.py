@@ -1,0 +1,1 @@
+from shim.cli.commands.pods.view import run as run

@@ -1,0 +1,1 @@
+from shim.cli.commands.zones.view import run as run
