@@ -12,7 +12,7 @@ from shim.formats.snapshot import DamagedError
 from shim.sim.apiserver import ApiServer, refusal
 from shim.sources import archive
 
-LABELS = {"app.kubernetes.io/name": "podresources-shim"}
+LABELS = {"podresources-shim/container": "shim"}
 
 
 def tar_of(directory):
@@ -35,8 +35,6 @@ def renamed(tar, node):
 def matches(selector, labels):
     def holds(term):
         key, equals, value = term.partition("=")
-        if key.endswith("!"):
-            return labels.get(key[:-1]) != value
         return labels.get(key) == value if equals else key in labels
 
     return all(map(holds, filter(None, selector.split(","))))
@@ -48,11 +46,11 @@ class Cluster:
         self.running = self.most_running = 0
         self.delay = 0
 
-    def add(self, name, answer=None, *, phase="Running", labels=None, pod_labels=LABELS):
+    def add(self, name, answer=None, *, phase="Running", labels=None):
         """`answer` is a tar stream, an error's text, an HTTP status, or "hang"."""
         self.nodes.append({"metadata": {"name": name, "labels": labels or {}}})
         if answer is not None:
-            metadata = {"name": f"shim-{name}", "namespace": "infra", "labels": pod_labels}
+            metadata = {"name": f"shim-{name}", "namespace": "infra", "labels": LABELS}
             volumes = [{"hostPath": {"path": "/var/lib/kubelet/pod-resources"}}]
             spec = {"nodeName": name, "volumes": volumes}
             self.pods.append({"metadata": metadata, "spec": spec, "status": {"phase": phase}})

@@ -4,7 +4,9 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+from shim.cli import process
+
+process.prepare()  # Many tests run the server in this process.
 # A shell's background job ignores SIGINT, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

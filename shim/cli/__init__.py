@@ -1,1 +1,1 @@
-"""One module for each command. All wiring happens here."""
+"""Parses, calls the library, and prints."""

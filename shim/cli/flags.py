@@ -2,9 +2,10 @@
 
 import argparse
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from shim.base import modes
 from shim.base.errors import UsageError
 from shim.base.settings import KUBELET_SOCKET, Settings
 from shim.cli import values
@@ -17,8 +18,12 @@ class _Flag(NamedTuple):
     help: str
 
 
-def _choice(choices: str, default: str, help: str) -> _Flag:
-    return _Flag(choices, values.one_of(*choices.split("|")), default, help)
+def _choice(choices: Sequence[str], default: str, help: str) -> _Flag:
+    return _Flag("|".join(choices), values.one_of(*choices), default, help)
+
+
+def _mode(name: str, help: str) -> _Flag:
+    return _choice(modes.CHOICES[name], modes.DEFAULTS[name], help)
 
 
 _FLAGS = {
@@ -37,12 +42,11 @@ _FLAGS = {
     ),
     "context": _Flag("NAME", str, None, "the kubeconfig's context"),
     "as": _Flag("USER", values.name, None, "the user to impersonate, as with kubectl"),
-    "terminated": _choice(
-        "omit|empty|keep", "omit", "drop terminated pods, drop their resources, or do a dry run"
+    "terminated": _mode(
+        "terminated", "drop terminated pods, drop their resources, or do a dry run"
     ),
-    "match-scheduler": _choice(
-        "off|shared|dedicated",
-        "dedicated",
+    "match-scheduler": _mode(
+        "match_scheduler",
         "give exporters the pods that a scheduler with this informerMode counts",
     ),
     "max-staleness": _Flag(
@@ -67,18 +71,19 @@ _FLAGS = {
     "sysfs": _Flag("DIR", values.path, "/sys", "where to read which zone a CPU is in"),
     "cgroup-root": _Flag("DIR", values.path, "/sys/fs/cgroup", "the host's cgroups"),
     "http": _Flag("HOST:PORT", values.host_port, None, "address of /livez, /readyz and /metrics"),
-    "log-level": _choice("debug|info|warning|error", "info", "the least that is logged"),
-    "log-format": _choice("text|json", "text", "how log lines look"),
+    "log-level": _choice(("debug", "info", "warning", "error"), "info", "the least that is logged"),
+    "log-format": _choice(("text", "json"), "text", "how log lines look"),
 }
-SERVE_FLAGS = tuple(name for name in _FLAGS if name != "cgroup-root")
-READER_FLAGS = ("kubelet-dir", "device-plugins-dir", "checkpoint-socket")
-INSPECT_FLAGS = (
-    *("kubelet-socket", "listen", "node-name", "kubeconfig", "context", "as", "terminated"),
-    *("match-scheduler", "checkpoints", *READER_FLAGS, "sysfs", "cgroup-root", "http"),
+CONNECTING = ("kubeconfig", "context", "as")
+READER = ("kubelet-dir", "device-plugins-dir", "checkpoint-socket")
+SERVING = tuple(name for name in _FLAGS if name not in (*CONNECTING, "cgroup-root"))
+LOCAL = (
+    *("kubelet-socket", "listen", "node-name", "terminated", "match-scheduler", "checkpoints"),
+    *(*READER, "sysfs", "cgroup-root", "http"),
 )
 
 
-def add_flags(parser: argparse.ArgumentParser, title: str, names: Iterable[str]) -> None:
+def add(parser: argparse.ArgumentParser, title: str, names: Iterable[str]) -> None:
     group = parser.add_argument_group(title, "Each is also read from PODRESOURCES_SHIM_<FLAG>.")
     for name in names:
         metavar, _, default, text = _FLAGS[name]
@@ -89,23 +94,34 @@ def add_flags(parser: argparse.ArgumentParser, title: str, names: Iterable[str])
             group.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, help=text)
 
 
-def resolve(
-    given: Mapping[str, object],
-    environ: Mapping[str, str] = os.environ,
-    defaults: Mapping[str, str] | None = None,
-) -> Settings:
-    """A flag comes before its variable. A variable that is empty counts as unset."""
+def resolve(given: Mapping[str, object], environ: Mapping[str, str] = os.environ) -> Settings:
     found: dict[str, Any] = {}
     for name, flag in _FLAGS.items():
-        field = name.replace("-", "_")
-        source, text = f"--{name}", given.get(field)
-        variables = [f"PODRESOURCES_SHIM_{field.upper()}"] + ["NODE_NAME"] * (name == "node-name")
-        for variable in variables:
-            if text is None and environ.get(variable):
-                source, text = variable, environ[variable]
-        text = (defaults or {}).get(field, flag.default) if text is None else str(text)
+        source, text = next(_texts(name, given, environ), ("the default", flag.default))
         try:
-            found[field] = None if text is None else flag.read(text)
+            found[name.replace("-", "_")] = None if text is None else flag.read(text)
         except ValueError as error:
             raise UsageError(f"{source} cannot be {str(text)[:120]!r}: {error}") from None
     return Settings(as_user=found.pop("as"), **found)
+
+
+def chosen_modes(given: Mapping[str, object]) -> dict[str, str]:
+    """Those that the user has set. The others are as the shim that is asked about has them."""
+    texts = {
+        name: next(_texts(name.replace("_", "-"), given, os.environ), None)
+        for name in modes.CHOICES
+    }
+    return {name: found[1] for name, found in texts.items() if found}
+
+
+def _texts(
+    name: str, given: Mapping[str, object], environ: Mapping[str, str]
+) -> Iterator[tuple[str, str]]:
+    """Each source and its text, the one that wins first. An empty variable counts as unset."""
+    field = name.replace("-", "_")
+    if given.get(field) is not None:
+        yield f"--{name}", str(given[field])
+    variables = [f"PODRESOURCES_SHIM_{field.upper()}"]
+    if name == "node-name":
+        variables.append("NODE_NAME")
+    yield from ((variable, environ[variable]) for variable in variables if environ.get(variable))

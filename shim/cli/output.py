@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable
 
 from rich.console import Console, RenderableType
 from rich.table import Column, Table
@@ -10,7 +10,9 @@ from rich.text import Text
 
 from shim.base.text import printable
 from shim.core.model.tally import Tally, in_order
+from shim.core.model.units import count
 from shim.formats.documents import Document
+from shim.nodes.fleet import Fleet, T
 
 WIDTH = 80
 
@@ -60,14 +62,20 @@ def at_most(lines: list[str], most: int) -> list[str]:
     return [*lines[:most], f"and {more} more; -o json has them all"] if more > 0 else lines
 
 
-def failures(failed: Mapping[str, str]) -> list[Document]:
-    return [{"node": node, "error": error} for node, error in failed.items()]
+def failures(fleet: Fleet[T]) -> list[Document]:
+    return [{"node": node, "error": error} for node, error in fleet.failed.items()]
 
 
-def failure_lines(failed: Mapping[str, str]) -> list[Text]:
-    return [plain(f"{node}: not read: {error}", "red") for node, error in failed.items()]
+def failure_lines(fleet: Fleet[T]) -> list[Text]:
+    return [plain(f"{node}: not read: {error}", "red") for node, error in fleet.failed.items()]
 
 
-def status_of(done: Sized, failed: Sized) -> int:
-    """Of a command for many nodes: one that could not be read is never counted as fine."""
-    return 2 if not len(done) else 1 if len(failed) else 0
+def how_many_read(fleet: Fleet[T]) -> str:
+    return f"Read {len(fleet.done)} of {count(len(fleet.done) + len(fleet.failed), 'node')}"
+
+
+def status_of(fleet: Fleet[T]) -> int:
+    """A node that could not be read is never counted as fine."""
+    if not fleet.done:
+        return 2
+    return 1 if fleet.failed else 0

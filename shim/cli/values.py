@@ -2,18 +2,34 @@
 
 import os
 import re
+from argparse import ArgumentTypeError
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
+
+import durationpy
 
 _MAX_SOCKET_PATH = 107
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_SPAN = r"([0-9]{1,6}(?:\.[0-9]{1,6})?)(ms|s|m|h)"
+
+T = TypeVar("T")
+
+
+def for_argparse(read: Callable[[str], T]) -> Callable[[str], T]:
+    def convert(text: str) -> T:
+        try:
+            return read(text)
+        except ValueError as error:
+            raise ArgumentTypeError(f"it cannot be {text[:120]!r}: {error}") from None
+
+    return convert
 
 
 def duration(text: str) -> float:
-    if text != "0" and not re.fullmatch(f"(?:{_SPAN}){{1,4}}", text):
-        raise ValueError("write a duration such as 500ms, 30s or 5m")
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_SPAN, text))
+    with suppress(durationpy.DurationError):
+        if not text.startswith("-"):
+            return durationpy.from_str(text).total_seconds()
+    raise ValueError("write a duration such as 500ms, 30s or 5m")
 
 
 def path(text: str) -> Path:

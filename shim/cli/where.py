@@ -1,94 +1,103 @@
-"""Gives the inspecting commands their node: a snapshot, one in the cluster, or this one."""
+"""What the inspecting commands share: the flags that say which nodes to read, and the reading.
+
+Reading a snapshot should not wait for grpc or the API client, so those are imported when used.
+"""
 
 import argparse
 import asyncio
 import logging
 import sys
-from pathlib import Path
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
 
 from shim.base.errors import UsageError
-from shim.base.settings import Settings
-from shim.cli import flags
+from shim.cli import flags, values
 from shim.core.analysis.inspection import Inspection
-from shim.core.corrections.decision import Options
-from shim.core.model.snapshot import LIST
-from shim.formats import snapshot
-from shim.formats.snapshot import DamagedError, Files
-from shim.sources import archive
+from shim.nodes import stored
+from shim.nodes.fleet import Fleet, T
+from shim.nodes.reading import Reading
 
-# Reading a snapshot should not wait for grpc or the API client, so those are imported when used.
-
-
-def is_many(arguments: argparse.Namespace) -> bool:
-    return bool(arguments.all_nodes or arguments.selector is not None)
+if TYPE_CHECKING:
+    from shim.nodes.cluster import Cluster
 
 
-def inspect(files: Files, arguments: argparse.Namespace, *, asked: str | None) -> Inspection:
-    """`asked` is the node that was asked for them. Settings left open are as its shim has them."""
-    found = snapshot.parse(files)
-    if asked is not None and found.name != asked:
-        raise UsageError(
-            f"the shim on {asked} sent a snapshot of {found.name or 'no named node'}; correct its"
-            " --node-name"
-        )
-    settings = flags.resolve(vars(arguments), defaults=found.settings)
-    return Inspection(
-        found, Options.named(settings.terminated, settings.match_scheduler, split_memory=True)
+def add_arguments(parser: argparse.ArgumentParser, *, many: bool = True) -> None:
+    parser.add_argument("-o", "--output", choices=["table", "json"], default="table")
+    group = parser.add_argument_group("what to read, if not the node that this runs on")
+    one_of = group.add_mutually_exclusive_group()
+    one_of.add_argument(
+        "--from",
+        dest="source",
+        metavar="SNAPSHOT",
+        help="a snapshot: a directory, a tar file, or - for stdin",
     )
+    one_of.add_argument(
+        "--node",
+        type=values.for_argparse(values.node_name),
+        help="this node, through the shim's pod there",
+    )
+    if many:
+        one_of.add_argument("--all-nodes", action="store_true", help="every node")
+        group.add_argument("-l", "--selector", help="the nodes with these labels")
+    group.add_argument(
+        "--timeout",
+        type=values.for_argparse(values.duration),
+        default="60s",
+        metavar="DURATION",
+        help="how long to wait for each node (default: 60s)",
+    )
+    parser.set_defaults(all_nodes=False, selector=None)
+    flags.add(parser, "connecting to the cluster", flags.CONNECTING)
+    flags.add(parser, "the node that this runs on", flags.LOCAL)
 
 
-def read_files(
-    arguments: argparse.Namespace, *, check_setup: bool = False
-) -> tuple[Files, Inspection]:
-    logging.basicConfig(handlers=[logging.NullHandler()])  # Failures are part of the result.
-    name = arguments.source if arguments.node is None else f"of {arguments.node}"
-    try:
-        if arguments.node is not None:
-            from shim.nodes import cluster as remote
+class Where:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.source: str | None = arguments.source
+        self.node: str | None = arguments.node
+        self.selector: str | None = arguments.selector
+        self.is_many: bool = arguments.all_nodes or self.selector is not None
+        self._timeout: float = arguments.timeout
+        self._settings = flags.resolve(vars(arguments))
+        self._modes = flags.chosen_modes(vars(arguments))
+        if self.selector is not None and (self.node or self.source):
+            raise UsageError("-l chooses among all nodes; drop it, or drop --node and --from")
+        logging.basicConfig(handlers=[logging.NullHandler()])  # Failures are part of the result.
 
-            files = remote.fetch_one(arguments)
-        elif arguments.source is not None:
-            files = _read_snapshot(arguments.source)
-        else:
-            settings = flags.resolve(vars(arguments))
-            files = asyncio.run(read_live(settings, check_setup=check_setup))
-        # First, since a newer format may have other files.
-        node = inspect(files, arguments, asked=arguments.node)
-    except DamagedError as error:
-        raise UsageError(f"cannot read the snapshot {name or 'of this node'}: {error}") from None
-    if arguments.source is not None and not files.keys() - {snapshot.MANIFEST}:
-        raise UsageError(f"{name} holds no snapshot; name a directory or tar file with {LIST}")
-    return files, node
+    def read(self, *, check_setup: bool = False) -> Reading:
+        if self.source is not None:
+            return stored.read(self.source, self._modes)
+        if self.node is not None:
+            return asyncio.run(self.cluster().read(self.node))
+        from shim.nodes import local
+
+        return asyncio.run(local.read(self._settings, check_setup=check_setup))
+
+    def examine_all(self, examine: Callable[[Inspection], T]) -> Fleet[T]:
+        with _progress_bar() as bar:
+            task = bar.add_task("Reading nodes", total=None)
+
+            def on_progress(done: int, total: int) -> None:
+                bar.update(task, completed=done, total=total)
+
+            return asyncio.run(self.cluster().examine_all(self.selector, examine, on_progress))
+
+    def cluster(self) -> "Cluster":
+        from shim.nodes.cluster import Cluster
+        from shim.sources.credentials import Credentials
+
+        return Cluster(Credentials.of(self._settings), self._modes, self._timeout)
 
 
-def read_node(arguments: argparse.Namespace) -> Inspection:
-    return read_files(arguments)[1]
-
-
-async def read_live(settings: Settings, *, check_setup: bool = False) -> Files:
-    from shim.base import guards
-    from shim.nodes.local import collect
-    from shim.sources.credentials import Credentials
-
-    guards.check_directories(settings)
-    if settings.kubeconfig or settings.context:  # What was asked for by name has to work.
-        await (await Credentials.of(settings).connect()).close()
-    return await collect(settings, check_setup=check_setup)
-
-
-def _read_snapshot(source: str) -> Files:
-    try:
-        if source == "-":
-            if not sys.stdin or sys.stdin.isatty():
-                raise UsageError("--from - reads a tar stream; pipe one in")
-            with open(sys.stdin.fileno(), "rb", closefd=False) as stream:
-                return archive.read_tar(stream)
-        if source and Path(source).is_dir():
-            return archive.read_directory(Path(source))
-        with Path(source).open("rb") as stream:
-            return archive.read_tar(stream)
-    except OSError as error:
-        raise UsageError(
-            f"cannot read {error.filename or source}: {error.strerror}; --from takes a snapshot's"
-            " directory or tar file"
-        ) from None
+def _progress_bar() -> Progress:
+    return Progress(
+        *Progress.get_default_columns()[:2],
+        MofNCompleteColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        disable=not (sys.stderr and sys.stderr.isatty()),
+    )

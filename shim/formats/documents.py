@@ -1,13 +1,13 @@
 """Reading JSON that others wrote: whatever is wrong with it becomes one FormatError."""
 
 import json
-import sys
+from collections.abc import Callable
 from decimal import Decimal, DecimalException
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
+from kubernetes.utils.quantity import parse_quantity
 
-from shim import k8s
 from shim.base import limits
 from shim.base.errors import FormatError
 from shim.core.model.pods import NO_RESOURCES, Resources
@@ -19,9 +19,6 @@ T = TypeVar("T")
 
 EMPTY = msgspec.Raw(b"{}")
 _LARGEST_QUANTITY = Decimal(2**63 - 1)  # Kubernetes caps them there too.
-
-# The decoder recurses even into what it skips, and a pod's owner chooses how deep the pod is.
-sys.setrecursionlimit(max(sys.getrecursionlimit(), limits.JSON_DEPTH + 1000))
 
 
 class Camel(msgspec.Struct, rename="camel", gc=False):
@@ -57,7 +54,7 @@ def as_utf8(data: bytes) -> bytes:
 
 def quantity(value: object) -> Decimal:
     try:
-        amount = k8s.parse_quantity(str(value))
+        amount = cast(Callable[[str], Decimal], parse_quantity)(str(value))
         if amount.is_finite() and amount >= 0:
             return min(amount, _LARGEST_QUANTITY)
     except (ValueError, DecimalException):

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import msgspec
 from google.protobuf import json_format
@@ -14,6 +14,7 @@ from shim.api import v1_pb2 as v1
 from shim.base import limits
 from shim.base.errors import FormatError
 from shim.base.kubelet_files import CHECKPOINTS, DEVICES
+from shim.base.modes import CHOICES, OFF, Mode
 from shim.base.text import without_credentials
 from shim.core.model import holdings
 from shim.core.model.cache import check_count
@@ -73,19 +74,12 @@ class _Problem(msgspec.Struct):
     remedy: str
 
 
-class _Settings(msgspec.Struct):
-    """The defaults are what the release did that saved no settings."""
-
-    terminated: Literal["omit", "empty", "keep"] = "omit"
-    match_scheduler: Literal["off", "shared", "dedicated"] = "off"
-
-
 class _Manifest(_Version):
     node: str | None = None
     missing: dict[str, str] | None = None
     unconfirmed: list[str] | None = None
     problems: list[_Problem] | None = None
-    settings: _Settings | None = None
+    settings: dict[str, str] | None = None
     sha256: dict[str, str] | None = None
 
 
@@ -126,9 +120,18 @@ def parse(files: Files) -> Snapshot:
         problems=(
             None if manifest.problems is None else [_problem(each) for each in manifest.problems]
         ),
-        settings=msgspec.structs.asdict(saved.settings or _Settings()) if saved else {},
+        settings=_settings(saved) if saved else {},
         missing={name: without_credentials(why) for name, why in (manifest.missing or {}).items()},
     )
+
+
+def _settings(manifest: _Manifest) -> dict[str, str]:
+    """A snapshot that has none is of a shim that dropped pods, and did not match a scheduler."""
+    saved = {"terminated": Mode.OMIT, "match_scheduler": OFF} | (manifest.settings or {})
+    for name, choices in CHOICES.items():
+        if saved[name] not in choices:
+            raise DamagedError(MANIFEST, f"its setting {name} is none of {', '.join(choices)}")
+    return {name: saved[name] for name in CHOICES}
 
 
 def _problem(saved: _Problem) -> Problem:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from http import HTTPStatus
 
 from shim import api
+from shim.base import guards, modes
 from shim.base.errors import FormatError, UsageError, own_words
 from shim.base.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
 from shim.base.settings import Settings
@@ -37,6 +38,7 @@ from shim.core.model.snapshot import (
 from shim.core.model.state import Lookup, NodeState
 from shim.formats import cgroups, checkpoints, documents, node, pods, snapshot, topology
 from shim.formats.replies import parse_allocatable, parse_reply
+from shim.nodes.reading import Reading
 from shim.nodes.setup import TIMEOUT, SetupCheck
 from shim.sources import cgroupfs, sysfs
 from shim.sources.apiserver import AbsentError, ApiError, ApiServer, get_pod
@@ -50,8 +52,14 @@ _PARALLEL_GETS = 16
 _IN_DOUBT = Status.UNCONFIRMED, Status.STATIC_POD_MAY_RUN
 
 
-async def collect(settings: Settings, *, check_setup: bool) -> snapshot.Files:
-    return await _Collector(settings, check_setup).run()
+async def read(settings: Settings, *, check_setup: bool = False) -> Reading:
+    guards.check_directories(settings)
+    if settings.kubeconfig or settings.context:  # What was asked for by name has to work.
+        await (await Credentials.of(settings).connect()).close()
+    try:
+        return Reading.of(await _Collector(settings, check_setup).run(), {})
+    except snapshot.DamagedError as error:
+        raise UsageError(f"cannot read this node: {error}") from None
 
 
 class _Collector:
@@ -78,9 +86,7 @@ class _Collector:
         unconfirmed = decision.listed_as(*_IN_DOUBT) if decision else []
         facts = Snapshot(
             name=self.settings.node_name or "",
-            settings={
-                name: getattr(self.settings, name) for name in ("terminated", "match_scheduler")
-            },
+            settings={name: getattr(self.settings, name) for name in modes.CHOICES},
             missing=self.missing,
             unconfirmed=frozenset(str(outcome.entry.key) for outcome in unconfirmed),
             problems=self.setup.problems if self.check_setup else None,
@@ -129,7 +135,7 @@ class _Collector:
     def _read_host(self) -> None:
         root = self.settings.sysfs
 
-        def read(
+        def keep(
             name: str, get: Callable[[], bytes], parse: Callable[[bytes], object], fix: str
         ) -> None:
             try:
@@ -139,19 +145,19 @@ class _Collector:
                 self.missing[name] = f"{error}; {fix}"
 
         fix = "pass --sysfs"
-        read(
+        keep(
             TOPOLOGY,
             lambda: documents.encode(sysfs.read_cpu_lists(root)),
             topology.parse_zones,
             fix,
         )
-        read(
+        keep(
             CPU_LAYOUT,
             lambda: documents.encode(sysfs.read_cpu_layout(root)),
             topology.parse_layout,
             fix,
         )
-        read(
+        keep(
             CGROUPS,
             lambda: cgroupfs.read_cgroups(self.settings.cgroup_root).encode(),
             lambda data: cgroups.parse(data.decode()),
@@ -208,15 +214,14 @@ class _Collector:
 
 async def _with_lookups(server: ApiServer, state: NodeState, found: Pods) -> NodeState:
     state = replace(state, pods=found)
-    unconfirmed = iter(decide(state, Options()).listed_as(Status.UNCONFIRMED))
+    in_doubt = (each for each in decide(state, Options()).to_look_up if each.holds_anything)
     lookups: dict[PodKey, Lookup] = {}
 
     async def work() -> None:
-        for outcome in unconfirmed:
-            key = outcome.entry.key
+        for entry in in_doubt:
             with suppress(ApiError):
-                current = await get_pod(server, key, timeout=TIMEOUT / 5, node=server.node)
-                lookups[key] = Lookup(found[key].uid, outcome.entry.holdings, current)
+                current = await get_pod(server, entry.key, timeout=TIMEOUT / 5, node=server.node)
+                lookups[entry.key] = Lookup.of(entry, found.get(entry.key), current)
 
     await asyncio.gather(*(work() for _ in range(_PARALLEL_GETS)))
     return replace(state, lookups=lookups)

@@ -9,10 +9,10 @@ import aiohttp
 from shim import api
 from shim.base.errors import FormatError, own_words
 from shim.base.kubelet_files import CPU, DEVICES
+from shim.base.modes import Mode
 from shim.base.settings import Settings
 from shim.core.corrections.decision import Decision
 from shim.core.corrections.outcome import Status
-from shim.core.corrections.terminated import Mode
 from shim.core.model.pods import PodKey, Pods
 from shim.core.model.reply import Reply
 from shim.core.model.snapshot import Problem, checkpoint_name

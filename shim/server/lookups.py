@@ -131,7 +131,7 @@ class Lookups:
         if last:
             due = max(due, last.due + self._timing.lookup_gap)
         watched = self._watch.cache.get(entry.key)
-        get = _Get(entry.key, Lookup(watched.uid if watched else "", entry.holdings, None), due)
+        get = _Get(entry.key, Lookup.of(entry, watched, None), due)
         self._newest[entry.key] = get
         self._under_way[get] = task = asyncio.create_task(self._send(get))
         task.add_done_callback(lambda _: self._under_way.pop(get))

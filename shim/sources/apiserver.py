@@ -35,7 +35,7 @@ class AbsentError(ApiError):
     """The API server itself, not a proxy on the way, says that there is no such object."""
 
 
-class Connection:
+class Session:
     """To the API server, with credentials that are read again when they are turned down."""
 
     def __init__(self, credentials: Credentials) -> None:
@@ -112,7 +112,7 @@ class Connection:
                     await client.close()
 
 
-class ApiServer(Connection):
+class ApiServer(Session):
     """What is asked about one node."""
 
     def __init__(self, credentials: Credentials, node: str) -> None:
@@ -147,7 +147,7 @@ class ApiServer(Connection):
             return bytes(await read(response, limits.OBJECT_BYTES))
 
 
-async def get_pod(api: Connection, key: PodKey, *, timeout: float, node: str = "") -> Pod | None:
+async def get_pod(api: Session, key: PodKey, *, timeout: float, node: str = "") -> Pod | None:
     """Given a node, a pod on another one is as good as none."""
     with suppress(AbsentError):
         async with api.request("get pods", pod_path(key), (), timeout) as response:

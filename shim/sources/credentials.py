@@ -14,12 +14,14 @@ from urllib.parse import quote, urlencode, urlsplit
 
 import aiohttp
 import yaml
+from kubernetes.aio import client, config
 
-from shim import __version__, k8s
+from shim import __version__
 from shim.base.errors import UsageError
 from shim.base.settings import Settings
 
-_client, _config = k8s.client_and_config()
+_client: Any = client  # Both are only partly annotated.
+_config: Any = config
 
 Pairs = Sequence[tuple[str, str]]
 

@@ -16,12 +16,12 @@ from shim.formats import cluster, documents, watch
 from shim.formats.cluster import Page, ShimPod
 from shim.formats.snapshot import DamagedError, Files
 from shim.sources import archive
-from shim.sources.apiserver import ApiError, Connection, pod_path, read
+from shim.sources.apiserver import ApiError, Session, pod_path, read
 from shim.sources.credentials import Pairs
 
-SHIM_SELECTOR = "app.kubernetes.io/name=podresources-shim"
-# For pods whose name label is overridden, or that run the shim as a sidecar.
-_MARKED_SELECTOR = "podresources-shim/container"
+_LABEL = (
+    "podresources-shim/container"  # On the chart's pods, and on any with the shim as a sidecar.
+)
 _COMMAND = ("podresources-shim", "snapshot", "-")
 _PROTOCOL = "v4.channel.k8s.io"
 _STDOUT, _STDERR, _STATUS = 1, 2, 3
@@ -41,7 +41,7 @@ class Target(NamedTuple):
     pod: ShimPod | None
 
 
-async def find_nodes(api: Connection, selector: str | None) -> list[Target]:
+async def find_nodes(api: Session, selector: str | None) -> list[Target]:
     query = [("labelSelector", selector)] if selector else []
     pages = _pages(api, "nodes", query, cluster.parse_names, _METADATA_ONLY)
     names = sorted([name async for name in pages])
@@ -49,16 +49,16 @@ async def find_nodes(api: Connection, selector: str | None) -> list[Target]:
     return [Target(name, pods.get(name)) for name in names]
 
 
-async def find_node(api: Connection, name: str) -> Target:
+async def find_node(api: Session, name: str) -> Target:
     pods = await _find_shims(api, [("fieldSelector", f"spec.nodeName={name}")])
     return Target(name, pods.get(name))
 
 
-async def fetch_snapshot(api: Connection, target: Target, *, timeout: float) -> Files:
+async def fetch_snapshot(api: Session, target: Target, *, timeout: float) -> Files:
     pod = target.pod
     if pod is None:
         raise NodeError(
-            f"no pod of the shim is on it, with the label {SHIM_SELECTOR} and the kubelet's"
+            f"no pod of the shim is on it, with the label {_LABEL} and the kubelet's"
             " pod-resources directory mounted"
         )
     if not pod.running:
@@ -74,20 +74,19 @@ async def fetch_snapshot(api: Connection, target: Target, *, timeout: float) -> 
         raise NodeError(f"{pod.key} sent a damaged snapshot: {error}") from None
 
 
-async def _find_shims(api: Connection, query: Pairs) -> dict[str, ShimPod]:
+async def _find_shims(api: Session, query: Pairs) -> dict[str, ShimPod]:
     """During a rollout a node has two. The one that is ready serves."""
     found: dict[str, ShimPod] = {}
-    for selector in (SHIM_SELECTOR, f"{_MARKED_SELECTOR},{SHIM_SELECTOR.replace('=', '!=')}"):
-        pages = _pages(api, "pods", [("labelSelector", selector), *query], cluster.parse_shim_pods)
-        async for pod in pages:
-            if pod.mounts_podresources:
-                rivals = found.get(pod.node, pod), pod
-                found[pod.node] = max(rivals, key=lambda each: (each.running, each.ready))
+    query = [("labelSelector", _LABEL), *query]
+    async for pod in _pages(api, "pods", query, cluster.parse_shim_pods):
+        if pod.mounts_podresources:
+            rivals = found.get(pod.node, pod), pod
+            found[pod.node] = max(rivals, key=lambda each: (each.running, each.ready))
     return found
 
 
 async def _pages(
-    api: Connection,
+    api: Session,
     resource: str,
     query: Pairs,
     parse: Callable[[bytearray], Page[T]],
@@ -112,7 +111,7 @@ async def _pages(
             yield item
 
 
-async def _exec(api: Connection, pod: PodKey, container: str, timeout: float) -> io.BytesIO:
+async def _exec(api: Session, pod: PodKey, container: str, timeout: float) -> io.BytesIO:
     query = [("container", container), ("stdout", "true"), ("stderr", "true")]
     query += [("command", word) for word in _COMMAND]
     streams = {number: io.BytesIO() for number in (_STDOUT, _STDERR, _STATUS)}

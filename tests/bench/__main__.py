@@ -5,9 +5,11 @@ import os
 import platform
 import sys
 
-os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Read when grpc is imported.
+from shim.cli import process
 
-from tests.bench import calls, cluster, footprint, reactions, soak, worst
+process.prepare()  # Before grpc is imported.
+
+from tests.bench import calls, cluster, footprint, reactions, soak, worst  # noqa: E402
 
 PARTS = {
     "calls": calls.side_by_side,

@@ -25,9 +25,7 @@ async def cluster(tmp_path, monkeypatch):
             "a-right", tar_of(ROOT / "tests/cases/crio-empty-sandbox"), labels={"pool": "x"}
         )
         cluster.add("b-hiding", tar_of(HIDING))
-        cluster.add(
-            "c-released", tar_of(RELEASED), pod_labels={"podresources-shim/container": "shim"}
-        )
+        cluster.add("c-released", tar_of(RELEASED))
         yield cluster
 
 

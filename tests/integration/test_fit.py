@@ -134,13 +134,12 @@ def test_the_nodes_totals_are_checked_last_and_only_if_known(fit, tmp_path):
 
 
 def test_what_is_not_modelled_or_had_to_be_assumed_is_said(fit):
-    pod = manifest({"cpu": 1, "memory": "1Mi", "a.io/fpga": 1}, resourceClaims=[{"name": "gpu"}])
+    pod = manifest({"cpu": 1, "memory": "1Mi"}, resourceClaims=[{"name": "gpu"}])
     caveats = " ".join(fit(LEFTOVERS, pod, SINGLE, "--full-pcpus-only")["caveats"])
     for words in (
         "scope is taken",
         "full-pcpus-only is not checked",
         "DRA",
-        "no a.io/fpga",
         "policy options",
     ):
         assert words in caveats
@@ -239,3 +238,13 @@ def test_without_an_input_that_decides_it_no_answer_is_certain(fit, tmp_path, un
     assert unread in answer["depends_on"][0]
     assert fit(source, pod, SINGLE)["certain"] is False
     assert fit(source, manifest({"memory": "64Mi"}), SINGLE)["certain"] is True
+
+
+def test_a_pod_cannot_go_where_its_device_is_not(fit, tmp_path):
+    pod = manifest({"a.io/gpu": 1})
+    answer = fit(LEFTOVERS, pod, SINGLE)
+    assert (answer["admitted"], answer["certain"], answer["reason"]) == (False, True, "no a.io/gpu")
+    source = shutil.copytree(LEFTOVERS, tmp_path / "node")
+    (source / "node.json").unlink()
+    answer = fit(source, pod, SINGLE)
+    assert (answer["admitted"], answer["certain"]) == (False, False)

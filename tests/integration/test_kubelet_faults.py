@@ -75,7 +75,7 @@ async def test_the_wait_ends_and_begins_again_with_each_restart_however_quiet(no
         for _ in range(2):
             await restart_listing(node)
             assert "just started" in (await failure(shim.call(timeout=0.6)))[1]
-            assert await shim.names() == []
+            assert await shim.names() == ["web"]  # From the checkpoints.
 
 
 @pytest.mark.parametrize("restarts", [0, 1])

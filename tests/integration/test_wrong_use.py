@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from shim.cli.main import main
+from shim.cli.main import COMMANDS, build_parser, main
 from shim.server import logs
 from tests.harness import Client, arguments, command
 
@@ -118,3 +118,12 @@ async def test_a_port_in_use(node):
     assert (status, err.count("\n")) == (2, 1)
     assert "choose another --http" in err
     assert not (node.directory / "shim").exists()
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_leads_with_an_example_that_parses(name, capsys):
+    with pytest.raises(SystemExit):
+        main([name, "--help"])
+    heading, example, *_ = capsys.readouterr().out.splitlines()
+    _, *words = example.partition(" > ")[0].replace("NODE", "node").split()
+    assert (heading, build_parser().parse_args(words).command) == ("for example:", name)

@@ -6,9 +6,9 @@ from decimal import Decimal
 import pytest
 
 from shim.api import v1_pb2 as v1
+from shim.base.modes import InformerMode
 from shim.core.analysis import fingerprint
 from shim.core.corrections.decision import Options, decide
-from shim.core.corrections.scheduler import InformerMode
 from shim.core.model.holdings import Block, Device, Holdings
 from shim.core.model.pods import Container, ContainerStatus, Pod, PodKey, PodSpec
 from shim.core.model.state import Lookup, NodeState

@@ -5,11 +5,10 @@ from dataclasses import replace
 import pytest
 
 from shim.api import v1_pb2 as v1
+from shim.base.modes import InformerMode, Mode
 from shim.core.corrections import startup, v1alpha1
 from shim.core.corrections.decision import Options, decide
 from shim.core.corrections.outcome import Status
-from shim.core.corrections.scheduler import InformerMode
-from shim.core.corrections.terminated import Mode
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.holdings import Block, Device, Holdings
 from shim.core.model.pods import Container, ContainerStatus, Pod, PodKey, PodSpec

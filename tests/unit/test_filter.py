@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from shim.api import v1_pb2 as v1
 from shim.api.envelope_pb2 import Envelope
 from shim.base.errors import FormatError
+from shim.base.modes import Mode
 from shim.core.corrections import terminated
 from shim.core.corrections.outcome import Status
-from shim.core.corrections.terminated import Mode
 from shim.core.model.pods import Pod, PodKey
 from shim.formats import pods
 from shim.formats.replies import ReplyReader, parse_reply

@@ -83,17 +83,14 @@ def test_a_limit_at_the_whole_capacity_is_no_limit(files):
     assert finding.evidence == ["kubepods may use 4Gi of the node's 4096Mi"]
 
 
-@pytest.mark.parametrize(("version", "race"), [("v1.22.5", 1), ("v1.23.1", 1), ("v1.31.4", 0)])
-def test_the_known_race_is_named_on_its_versions_alone(files, version, race):
+def test_rejections_are_counted_by_their_reason(files):
     def reject(pods):
         for pod, reason in zip(pods["items"], ("OutOfcpu", "Evicted", "OutOfcpu"), strict=True):
             pod["status"] = {"phase": "Failed", "reason": reason}
 
     edit(files, "pods.json", reject)
-    edit(files, "node.json", lambda node: node["status"]["nodeInfo"].update(kubeletVersion=version))
     (finding,) = findings(files, "admission-rejections")
     assert finding.summary == "The kubelet rejected 2 pods with OutOfcpu."
-    assert finding.remedy.count("known race") == race
 
 
 def test_an_id_of_two_pods_counts_only_if_both_live(files):

@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 
 from shim.api import v1_pb2 as v1
+from shim.base.modes import InformerMode, Mode
 from shim.core.analysis import fingerprint
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections.decision import Options, decide
-from shim.core.corrections.scheduler import InformerMode, is_counted
-from shim.core.corrections.terminated import Mode
+from shim.core.corrections.scheduler import is_counted
 from shim.core.model.pods import Pod, PodKey
 from shim.core.model.state import NodeState
 from shim.formats import snapshot

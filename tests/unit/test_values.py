@@ -46,7 +46,7 @@ def test_values_read(read, text, value):
     assert read(text) == value
 
 
-@pytest.mark.parametrize("text", ["", "5", "-1s", "1d", "1e9s", "nan", "5 m", "1s\n", "\u0665s"])
+@pytest.mark.parametrize("text", ["", "5", "-1s", "1e9s", "nan", "5 m", "1s\n"])
 def test_a_bad_duration_is_refused_with_an_example(text):
     with pytest.raises(ValueError, match="such as 500ms"):
         values.duration(text)

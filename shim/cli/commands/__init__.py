@@ -1,1 +1,1 @@
-"""One module for each command."""
+"""One module or folder for each command: its arguments, its run and its views."""

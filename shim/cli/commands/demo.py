@@ -14,24 +14,29 @@ from shim import api
 from shim.base.settings import Settings
 from shim.base.timing import Timing
 from shim.cli import output, signals
-from shim.cli import where as inputs
 from shim.cli.commands.fit import view as fit
 from shim.cli.commands.zones import view as zones
 from shim.cli.flags import resolve
 from shim.core.admission.config import Config, Policy
 from shim.core.analysis.fit.answer import fit as would_fit
-from shim.core.analysis.inspection import Inspection
+from shim.core.analysis.zones import account
 from shim.core.model.pods import PodKey
 from shim.core.model.reply import Entry, Reply
 from shim.core.model.tally import describe, tally
 from shim.core.model.topology import Topology
-from shim.formats import snapshot
 from shim.formats.replies import parse_reply
+from shim.nodes import local
 from shim.server import logs
 from shim.server.process import serve
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import Node, simulate
 from shim.sources.kubelet import call_once
+
+EXAMPLES = ("--once",)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--once", action="store_true", help="exit after the comparison")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -75,7 +80,7 @@ async def _compare(settings: Settings, *, finished: int) -> None:
         shim = parse_reply(await call_once(settings.holders_socket, api.LIST))
         if len(shim.entries) == len(kubelet.entries) - finished:
             break
-    node = Inspection(snapshot.parse(await inputs.read_live(settings)))
+    node = (await local.read(settings)).node
     greedy = node.need_pods()[PodKey("default", "greedy")]
     output.show(
         Text(
@@ -84,7 +89,7 @@ async def _compare(settings: Settings, *, finished: int) -> None:
         ),
         _side_by_side(kubelet, shim, node.topology),
         Text("\nWhat an exporter makes of that:\n"),
-        zones.picture(node),
+        zones.picture(account(node)),
         Text("\nWhy the kubelet rejected 'greedy', though it says that zone 1 has its six CPUs:\n"),
         *fit.picture(would_fit(node, greedy, Config(Policy.SINGLE_NUMA_NODE))),
     )

@@ -10,6 +10,13 @@ from shim.cli import flags, signals
 from shim.server import logs
 from shim.server.process import serve
 
+EXAMPLES = ("--node-name NODE --kubeconfig FILE",)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add(parser, "settings", flags.SERVING)
+    flags.add(parser, "connecting to the cluster", flags.CONNECTING)
+
 
 def run(arguments: argparse.Namespace) -> int:
     settings = flags.resolve(vars(arguments))

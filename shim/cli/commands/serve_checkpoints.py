@@ -7,6 +7,12 @@ from shim.base.errors import FaultError, UsageError
 from shim.cli import flags
 from shim.sources import checkpoint_reader
 
+EXAMPLES = ("--kubelet-dir /var/lib/kubelet --checkpoint-socket /run/reader.sock",)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add(parser, "settings", flags.READER)
+
 
 def run(arguments: argparse.Namespace) -> int:
     settings = flags.resolve(vars(arguments))

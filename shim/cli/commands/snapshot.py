@@ -8,16 +8,23 @@ from pathlib import Path
 
 from shim.base.errors import FaultError, UsageError
 from shim.base.text import printable
-from shim.cli import output, values
-from shim.cli import where as inputs
+from shim.cli import output, values, where
 from shim.core.model.snapshot import LIST, PODS
 from shim.formats import snapshot
 from shim.sources import archive
 
+EXAMPLES = ("--node NODE - > node.tar",)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s DIR [FLAGS]"
+    parser.add_argument("target", metavar="DIR", help="a new directory, or - for tar on stdout")
+    where.add_arguments(parser, many=False)
+
 
 def run(arguments: argparse.Namespace) -> int:
     target = _check_target(arguments.target)
-    found, inspection = inputs.read_files(arguments, check_setup=True)
+    found, inspection = where.Where(arguments).read(check_setup=True)
     node = inspection.snapshot
     if node.reply is None and node.pods is None:
         raise UsageError(f"nothing to save: {node.why_missing(LIST)}; {node.why_missing(PODS)}")

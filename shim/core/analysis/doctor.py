@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from shim.base.errors import MissingInputError, UnreadInputError
 from shim.core.analysis.checks import (
@@ -17,19 +18,36 @@ from shim.core.analysis.checks import (
 from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
 
-CHECKS: dict[str, Callable[[Inspection], Iterator[Finding | Note]]] = {
-    "terminated-pods": listing.terminated_pods,
-    "hidden-resources": listing.hidden_resources,
-    "exclusive-cpus-shared": cgroups.exclusive_cpus_shared,
-    "pinning-lost": cgroups.pinning_lost,
-    "kubepods-memory-limit": cgroups.kubepods_memory_limit,
-    "admission-rejections": rejections.admission_rejections,
-    "duplicate-assignment": holders.duplicate_assignment,
-    "unhealthy-devices": holders.unhealthy_devices,
-    "misaligned-pods": alignment.misaligned_pods,
-    "checkpoint-consistency": checkpoints.checkpoint_consistency,
-    "published-topology": published.published_topology,
-    "setup": setup.setup,
+
+class Check(NamedTuple):
+    find: Callable[[Inspection], Iterator[Finding | Note]]
+    # What it has found stands without these, but it does not pass.
+    needs_agreement: bool = True  # The kubelet and the API server tell of the same pods.
+    needs_checkpoints: bool = False
+
+    def run(self, node: Inspection) -> Iterator[Finding | Note]:
+        yield from self.find(node)
+        if self.needs_checkpoints:
+            node.need_checkpoints()
+        if self.needs_agreement:
+            node.need_agreement()
+
+
+CHECKS = {
+    "terminated-pods": Check(listing.terminated_pods),
+    "hidden-resources": Check(listing.hidden_resources, needs_checkpoints=True),
+    "exclusive-cpus-shared": Check(cgroups.exclusive_cpus_shared),
+    "pinning-lost": Check(cgroups.pinning_lost),
+    "kubepods-memory-limit": Check(cgroups.kubepods_memory_limit, needs_agreement=False),
+    "admission-rejections": Check(rejections.admission_rejections),
+    "duplicate-assignment": Check(holders.duplicate_assignment),
+    "unhealthy-devices": Check(holders.unhealthy_devices),
+    "misaligned-pods": Check(alignment.misaligned_pods),
+    "checkpoint-consistency": Check(
+        checkpoints.checkpoint_consistency, needs_agreement=False, needs_checkpoints=True
+    ),
+    "published-topology": Check(published.published_topology, needs_checkpoints=True),
+    "setup": Check(setup.setup, needs_agreement=False),
 }
 
 
@@ -41,6 +59,13 @@ class Report:
     passed: list[str]
     blind: list[str]  # The skipped checks whose input should have been there.
 
+    def fails(self, least_severity: str | None) -> bool:
+        """As a gate, it lets pass what the shim corrects, and never what it could not see."""
+        if self.blind or not least_severity:
+            return bool(self.blind or self.findings)
+        severities = {finding.severity for _, finding in self.findings if not finding.corrected}
+        return least_severity in severities or "critical" in severities
+
 
 def diagnose(node: Inspection, ignore: Collection[str] = ()) -> Report:
     report = Report([], [], {}, [], [])
@@ -49,7 +74,7 @@ def diagnose(node: Inspection, ignore: Collection[str] = ()) -> Report:
             continue
         before = len(report.findings)
         try:
-            for result in check(node):
+            for result in check.run(node):
                 if isinstance(result, Note):
                     report.notes.append((name, result.text))
                 else:

@@ -11,7 +11,7 @@ from shim.core.corrections.decision import Decision, Options, decide
 from shim.core.model import checkpoints, holdings
 from shim.core.model.cgroups import Cgroups
 from shim.core.model.holdings import Holdings
-from shim.core.model.pods import Pods
+from shim.core.model.pods import PodKey, Pods
 from shim.core.model.reply import Reply
 from shim.core.model.snapshot import (
     ALLOCATABLE,
@@ -40,26 +40,25 @@ class Inspection:
     def state(self) -> NodeState:
         snapshot, reply = self.snapshot, self.need_reply()
         saved = checkpoints.merge(snapshot.checkpoints.values()) if snapshot.checkpoints else None
-        # A snapshot's pods are what the GETs found.
-        lookups = {
-            key: Lookup(pod.uid, entry.holdings, pod)
-            for key, pod in (snapshot.pods or {}).items()
-            if pod.terminated
-            and (entry := reply.by_key.get(key))
-            and entry.holds_anything
-            and str(key) not in snapshot.unconfirmed
-        }
-        for key in reply.by_key.keys() - (snapshot.pods or {}).keys():
-            lookups[key] = Lookup("", reply.by_key[key].holdings, None)
         return NodeState(
             reply,
             snapshot.pods,
             saved,
-            lookups,
+            self._lookups(reply),
             allocatable=snapshot.allocatable,
             topology=self.topology,
             fingerprint_method=snapshot.published.fingerprint_method if snapshot.published else "",
         )
+
+    def _lookups(self, reply: Reply) -> dict[PodKey, Lookup]:
+        """A snapshot's pods are what the GETs found, but for those that it calls unconfirmed."""
+        pods, lookups = self.snapshot.pods or {}, {}
+        for key, entry in reply.by_key.items():
+            pod = pods.get(key)
+            was_asked = not pod or (pod.terminated and entry.holds_anything)
+            if was_asked and str(key) not in self.snapshot.unconfirmed:
+                lookups[key] = Lookup.of(entry, pod, pod)
+        return lookups
 
     @cached_property
     def decision(self) -> Decision:

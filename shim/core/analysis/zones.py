@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from shim.core.analysis.inspection import Inspection
 from shim.core.corrections import withheld
 from shim.core.corrections.decision import Decision
 from shim.core.corrections.outcome import Outcome, Status
 from shim.core.model.holdings import Holdings, Zones
 from shim.core.model.reply import Entry
-from shim.core.model.tally import Tally, add, in_order, tally
+from shim.core.model.tally import Tally, add, describe, in_order, tally
 from shim.core.model.topology import Topology
 from shim.core.model.units import format_zones
 
@@ -26,6 +27,14 @@ class Balance:
     free: int
     kubelet_free: int
     unowned: int
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    node: str
+    zones: list[Balance]
+    caveats: list[str]  # What could not be read.
+    notes: list[str]
 
 
 def subtracted_by_exporter(entries: Iterable[Entry], topology: Topology) -> Tally:
@@ -78,10 +87,15 @@ def memory_groups(decision: Decision) -> dict[Zones, list[Outcome]]:
     return dict(sorted(groups.items()))
 
 
-def notes(decision: Decision) -> list[str]:
-    return [
+def account(node: Inspection) -> Account:
+    node.need_reply()
+    rows = balances(node.need_allocatable(), node.decision, node.topology)
+    notes = [
         f"The free memory of {format_zones(group)} can go only to a block over all of them: no"
         " single-zone pod can have it while a block spans them."
-        for group in memory_groups(decision)
+        for group in memory_groups(node.decision)
         if len(group) > 1
     ]
+    lost = Tally({(row.zone, row.resource): row.unowned for row in rows})
+    notes += [f"No pod owns or can have this; see 'doctor': {line}." for line in describe(lost)]
+    return Account(node.snapshot.name, rows, node.caveats(), notes)

@@ -10,8 +10,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from shim.api import v1_pb2 as v1
+from shim.base.modes import InformerMode
 from shim.core.corrections.outcome import Action, Outcome, Status
-from shim.core.corrections.scheduler import InformerMode, is_counted, is_exclusive_to_scheduler
+from shim.core.corrections.scheduler import is_counted, is_exclusive_to_scheduler
 from shim.core.model import holdings
 from shim.core.model.holdings import Holdings, Zones
 from shim.core.model.node import ALL_PODS, EXCLUSIVE_PODS

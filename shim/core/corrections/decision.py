@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
+from shim.base.modes import OFF, InformerMode, Mode
 from shim.core.corrections import (
     carrying,
     hidden,
@@ -24,8 +25,6 @@ from shim.core.corrections import (
 )
 from shim.core.corrections.listing import Listing
 from shim.core.corrections.outcome import Action, Outcome, Status
-from shim.core.corrections.scheduler import InformerMode
-from shim.core.corrections.terminated import Mode
 from shim.core.model.holdings import Device, Holdings
 from shim.core.model.reply import Entry
 from shim.core.model.state import NodeState
@@ -46,12 +45,12 @@ class Options:
 
     @classmethod
     def named(cls, terminated: str, match_scheduler: str, *, split_memory: bool) -> "Options":
-        mode = None if match_scheduler == "off" else InformerMode(match_scheduler)
+        mode = None if match_scheduler == OFF else InformerMode(match_scheduler)
         return cls(terminated=Mode(terminated), split_memory=split_memory, match_scheduler=mode)
 
     @property
     def names(self) -> dict[str, str]:
-        return {"terminated": self.terminated, "match_scheduler": self.match_scheduler or "off"}
+        return {"terminated": self.terminated, "match_scheduler": self.match_scheduler or OFF}
 
     @property
     def dry_run(self) -> bool:

@@ -9,10 +9,10 @@ A mismatch has its use too. The plugin never counts a Pending pod, and on a matc
 pod that it has just bound. So such a pod is listed from its binding on, to keep the two apart.
 """
 
-from enum import StrEnum
 from functools import lru_cache
 
 from shim.api import v1_pb2 as v1
+from shim.base.modes import InformerMode
 from shim.core.corrections.outcome import Action, Outcome, Status
 from shim.core.model import holdings
 from shim.core.model.holdings import Block
@@ -32,11 +32,6 @@ _CHANGES = {  # By whether the kubelet lists a terminated pod, and whether it is
     (False, False): (_INSERTED,),
     (False, True): (_INSERTED, _MARKED),
 }
-
-
-class InformerMode(StrEnum):
-    SHARED = "shared"
-    DEDICATED = "dedicated"
 
 
 def is_counted(pod: Pod, mode: InformerMode) -> bool:

@@ -4,19 +4,12 @@ Replies carry no UID, names are reused, and a watch can stall without a sign. So
 anything goes only if a GET, made after the reply, found no live pod of that name.
 """
 
-from enum import StrEnum
-
+from shim.base.modes import Mode
 from shim.core.corrections.outcome import Action, Outcome, Status
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.pods import Pod, PodKey
 from shim.core.model.reply import Entry
 from shim.core.model.state import Lookup, NodeState
-
-
-class Mode(StrEnum):
-    OMIT = "omit"
-    EMPTY = "empty"
-    KEEP = "keep"
 
 
 def correct(state: NodeState, mode: Mode) -> list[Outcome]:

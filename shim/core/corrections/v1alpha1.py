@@ -5,9 +5,9 @@ never filters this version, so it can have terminated pods that the v1 reply lac
 either, so no exporter reads it, and on both sockets it names the true holders.
 """
 
+from shim.base.modes import Mode
 from shim.core.corrections.decision import Decision
 from shim.core.corrections.outcome import Outcome
-from shim.core.corrections.terminated import Mode
 from shim.core.model.holdings import Holdings
 from shim.core.model.reply import Entry, Reply
 

@@ -34,6 +34,21 @@ class PodKey(NamedTuple):
         return f"{self.namespace}/{self.name}"
 
 
+class PodName(NamedTuple):
+    """As a user gives it. A part that is left out matches any pod."""
+
+    text: str | None  # NAME or NAMESPACE/NAME.
+    namespace: str | None
+
+    def matches(self, key: PodKey) -> bool:
+        return self.text in (None, key.name, str(key)) and self.namespace in (None, key.namespace)
+
+    @property
+    def key(self) -> PodKey:
+        namespace, _, name = (self.text or "").rpartition("/")
+        return PodKey(namespace or self.namespace or "default", name)
+
+
 class Container(NamedTuple):
     name: str
     role: Role = "app"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.holdings import Device, Holdings
 from shim.core.model.pods import Pod, PodKey, Pods
-from shim.core.model.reply import Reply
+from shim.core.model.reply import Entry, Reply
 from shim.core.model.topology import Topology
 
 
@@ -17,6 +17,10 @@ class Lookup(NamedTuple):
     uid: str  # Of the pod that the watch had under the name. Empty if it had none.
     holdings: Holdings
     found: Pod | None
+
+    @classmethod
+    def of(cls, entry: Entry, watched: Pod | None, found: Pod | None) -> "Lookup":
+        return cls(watched.uid if watched else "", entry.holdings, found)
 
     @property
     def live_pod(self) -> Pod | None:

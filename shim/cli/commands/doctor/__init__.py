@@ -1,1 +1,58 @@
-from shim.cli.commands.doctor.view import run as run
+"""`doctor`: what is wrong with the node, with evidence, effect and remedy."""
+
+import argparse
+from typing import get_args
+
+from shim.base.errors import UsageError
+from shim.cli import output, where
+from shim.cli.commands.doctor import fleet_view, view
+from shim.core.analysis.checks.finding import Severity
+from shim.core.analysis.doctor import CHECKS, Report, diagnose
+from shim.core.analysis.inspection import Inspection
+
+EXAMPLES = ("--node NODE", "--all-nodes --fail-on critical")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--ignore", action="append", default=[], metavar="CHECK", help="leave out this check"
+    )
+    parser.add_argument(
+        "--fail-on",
+        choices=get_args(Severity),
+        help="exit 1 only for findings this severe that the shim does not correct",
+    )
+    where.add_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    nodes, as_json = where.Where(arguments), arguments.output == "json"
+    ignored = _check_names(arguments.ignore)
+
+    def examine(node: Inspection) -> Report:
+        report = diagnose(node, ignored)
+        _need_a_result(report)
+        return fleet_view.shortened(report)
+
+    if nodes.is_many:
+        fleet = nodes.examine_all(examine)
+        fleet_view.show(fleet, as_json=as_json)
+        fails = any(report.fails(arguments.fail_on) for report in fleet.done.values())
+        return output.status_of(fleet) or int(fails)
+    report = diagnose(nodes.read(check_setup=True).node, ignored)
+    view.show(report, ignored, as_json=as_json)
+    _need_a_result(report)
+    return int(report.fails(arguments.fail_on))
+
+
+def _check_names(given: list[str]) -> list[str]:
+    names = [name.strip() for name in ",".join(given).split(",")] if given else []
+    for name in names:
+        if name not in CHECKS:
+            raise UsageError(f"--ignore cannot be {name[:60]!r}: choose from {', '.join(CHECKS)}")
+    return list(dict.fromkeys(names))
+
+
+def _need_a_result(report: Report) -> None:
+    if not report.findings and not report.passed:
+        raise UsageError("nothing to examine: every check lacks its input or is ignored")

@@ -1,96 +1,110 @@
 """`doctor --all-nodes`: the findings of each check, with their nodes."""
 
-import argparse
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from rich.console import RenderableType
 from rich.table import Column
 from rich.text import Text
 
 from shim.cli import output
-from shim.cli.commands.doctor import view as doctor
+from shim.cli.commands.doctor import view
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.doctor import CHECKS, Report
-from shim.core.analysis.inspection import Inspection
 from shim.core.model.units import count, first_few
-from shim.nodes import cluster as remote
+from shim.formats.documents import Document
+from shim.nodes.fleet import Fleet
 
 _MAX_LINES = 10
-_Groups = dict[tuple[str, str, bool], list[tuple[str, Finding]]]
 
 
-def run(arguments: argparse.Namespace) -> int:
-    def examine(node: Inspection) -> Report:
-        report = doctor.examine(node, arguments)
-        findings = [
-            (check, replace(each, evidence=each.evidence[:_MAX_LINES], pods=each.pods[:_MAX_LINES]))
-            for check, each in report.findings
-        ]
-        return replace(report, findings=findings)
+class _Kind(NamedTuple):
+    """Findings are grouped by this, and shown in its order."""
 
-    results = remote.examine_all(arguments, examine)
-    groups: _Groups = defaultdict(list)
-    skipped: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
-    blind: set[tuple[str, str]] = set()
-    for name, report in results.done.items():
-        for check, finding in report.findings:
-            groups[check, finding.severity, finding.corrected].append((name, finding))
-        for check, why in report.skipped.items():
-            skipped[check, why].append(name)
-            if check in report.blind:
-                blind.add((check, why))
-    order = list(CHECKS)
-    groups = {
-        key: groups[key] for key in sorted(groups, key=lambda k: (k[2], k[1], order.index(k[0])))
-    }
-    clean = [name for name, report in results.done.items() if not report.findings]
-    if arguments.output == "json":
-        output.show_json(
-            {
-                "nodes": list(results.done),
-                "findings": [
-                    {
-                        "check": check,
-                        "severity": severity,
-                        "corrected": corrected,
-                        "nodes": [{"node": n, **doctor.finding_document(f)} for n, f in found],
-                    }
-                    for (check, severity, corrected), found in groups.items()
-                ],
-                "skipped": [
-                    {"check": c, "reason": why, "nodes": n, "fails": (c, why) in blind}
-                    for (c, why), n in skipped.items()
-                ],
-                "failed": output.failures(results.failed),
-            }
-        )
+    corrected: bool
+    severity: str
+    rank: int
+    check: str
+
+
+class _Skip(NamedTuple):
+    check: str
+    reason: str
+    fails: bool
+
+
+def shortened(report: Report) -> Report:
+    findings = [
+        (check, replace(each, evidence=each.evidence[:_MAX_LINES], pods=each.pods[:_MAX_LINES]))
+        for check, each in report.findings
+    ]
+    return replace(report, findings=findings)
+
+
+def show(fleet: Fleet[Report], *, as_json: bool) -> None:
+    if as_json:
+        output.show_json(_document(fleet))
     else:
-        output.show(
-            *_findings(groups),
-            *(
-                output.plain(f"Skipped {check} on {first_few(nodes, 3)}: {why}")
-                for (check, why), nodes in skipped.items()
-            ),
-            *([doctor.blind_line(sorted({check for check, _ in blind}))] if blind else []),
-            *output.failure_lines(results.failed),
-            output.plain(
-                f"Read {len(results.done)} of {results.total}; no findings on {len(clean)}."
-            ),
-        )
-    failing = any(doctor.fails(report, arguments.fail_on) for report in results.done.values())
-    return output.status_of(results.done, results.failed) or int(failing)
+        output.show(*_parts(fleet))
 
 
-def _findings(groups: _Groups) -> Iterator[RenderableType]:
-    for (check, _, _), found in groups.items():
+def _findings(fleet: Fleet[Report]) -> list[tuple[_Kind, list[tuple[str, Finding]]]]:
+    groups = defaultdict(list)
+    for name, report in fleet.done.items():
+        for check, finding in report.findings:
+            kind = _Kind(finding.corrected, finding.severity, list(CHECKS).index(check), check)
+            groups[kind].append((name, finding))
+    return [(kind, groups[kind]) for kind in sorted(groups)]
+
+
+def _skips(fleet: Fleet[Report]) -> dict[_Skip, list[str]]:
+    nodes = defaultdict(list)
+    for name, report in fleet.done.items():
+        for check, reason in report.skipped.items():
+            nodes[_Skip(check, reason, check in report.blind)].append(name)
+    return nodes
+
+
+def _document(fleet: Fleet[Report]) -> Document:
+    findings = [
+        {
+            "check": kind.check,
+            "severity": kind.severity,
+            "corrected": kind.corrected,
+            "nodes": [{"node": name, **view.finding_document(each)} for name, each in found],
+        }
+        for kind, found in _findings(fleet)
+    ]
+    return {
+        "nodes": list(fleet.done),
+        "findings": findings,
+        "skipped": [{**skip._asdict(), "nodes": nodes} for skip, nodes in _skips(fleet).items()],
+        "failed": output.failures(fleet),
+    }
+
+
+def _parts(fleet: Fleet[Report]) -> Iterator[RenderableType]:
+    for kind, found in _findings(fleet):
         nodes = count(len({name for name, _ in found}), "node")
-        yield Text.assemble(doctor.heading(check, found[0][1]), f" on {nodes}")
-        table = output.table(Column(width=8, style="dim"), Column(), header=False)
-        lines = [f"{name}: {finding.summary}" for name, finding in found]
-        remedies = list(dict.fromkeys(finding.remedy for _, finding in found))
-        table.add_row("Nodes", output.lines(output.at_most(lines, _MAX_LINES)))
-        table.add_row("Remedy", output.lines(output.at_most(remedies, 3)))
-        yield table
+        yield Text.assemble(view.heading(kind.check, found[0][1]), f" on {nodes}")
+        yield _details(found)
         yield Text()
+    skips = _skips(fleet)
+    for skip, names in skips.items():
+        yield output.plain(f"Skipped {skip.check} on {first_few(names, 3)}: {skip.reason}")
+    if blind := {skip.check for skip in skips if skip.fails}:
+        yield view.blind_line(sorted(blind))
+    yield from output.failure_lines(fleet)
+    clean = sum(not report.findings for report in fleet.done.values())
+    yield output.plain(f"{output.how_many_read(fleet)}; no findings on {clean}.")
+
+
+def _details(found: list[tuple[str, Finding]]) -> RenderableType:
+    table = output.table(Column(width=8, style="dim"), Column(), header=False)
+    lines = [f"{name}: {finding.summary}" for name, finding in found]
+    remedies = list(dict.fromkeys(finding.remedy for _, finding in found))
+    table.add_row("Nodes", output.lines(output.at_most(lines, _MAX_LINES)))
+    table.add_row("Remedy", output.lines(output.at_most(remedies, 3)))
+    return table

@@ -1,63 +1,24 @@
-"""`doctor`: what is wrong with the node, with evidence, effect and remedy."""
+"""One node's findings."""
 
-import argparse
 from collections.abc import Iterable, Iterator
 
 from rich.console import RenderableType
 from rich.table import Column
 from rich.text import Text
 
-from shim.base.errors import UsageError
 from shim.cli import output
-from shim.cli import where as inputs
 from shim.core.analysis.checks.finding import Finding
-from shim.core.analysis.doctor import CHECKS, Report, diagnose
-from shim.core.analysis.inspection import Inspection
+from shim.core.analysis.doctor import Report
 from shim.formats.documents import Document
 
 _MAX_EVIDENCE_LINES = 10
 
 
-def run(arguments: argparse.Namespace) -> int:
-    ignored = ignored_checks(arguments)
-    if inputs.is_many(arguments):
-        from shim.cli.commands.doctor import fleet_view as doctor_cluster
-
-        return doctor_cluster.run(arguments)
-    report = diagnose(inputs.read_files(arguments, check_setup=True)[1], ignored)
-    if arguments.output == "json":
+def show(report: Report, ignored: list[str], *, as_json: bool) -> None:
+    if as_json:
         output.show_json(_document(report) | {"ignored": ignored})
     else:
         output.show(*_parts(report))
-    need_a_result(report)
-    return int(fails(report, arguments.fail_on))
-
-
-def ignored_checks(arguments: argparse.Namespace) -> list[str]:
-    names = [name.strip() for names in arguments.ignore for name in names.split(",")]
-    for name in names:
-        if name not in CHECKS:
-            raise UsageError(f"--ignore cannot be {name[:60]!r}: choose from {', '.join(CHECKS)}")
-    return list(dict.fromkeys(names))
-
-
-def examine(node: Inspection, arguments: argparse.Namespace) -> Report:
-    report = diagnose(node, ignored_checks(arguments))
-    need_a_result(report)
-    return report
-
-
-def need_a_result(report: Report) -> None:
-    if not report.findings and not report.passed:
-        raise UsageError("nothing to examine: every check lacks its input or is ignored")
-
-
-def fails(report: Report, fail_on: str | None) -> bool:
-    """As a gate, it lets pass what the shim corrects, and never what it could not see."""
-    return bool(report.blind) or any(
-        fail_on is None or (not finding.corrected and fail_on in ("warning", finding.severity))
-        for _, finding in report.findings
-    )
 
 
 def heading(check: str, finding: Finding) -> Text:

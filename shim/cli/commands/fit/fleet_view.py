@@ -1,88 +1,81 @@
 """`fit --all-nodes`: where a pod would be admitted, and the other nodes by reason."""
 
-import argparse
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Iterator
 
+from rich.console import RenderableType
 from rich.table import Column
 from rich.text import Text
 
-from shim.base.errors import UsageError
 from shim.cli import output
-from shim.cli.commands.fit import view as fit
+from shim.cli.commands.fit import view
 from shim.core.analysis.fit.answer import Answer
-from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Pod
 from shim.core.model.units import count, first_few
-from shim.nodes import cluster as remote
+from shim.formats.documents import Document
+from shim.nodes.fleet import Fleet
 
 _MAX_NODES_SHOWN = 20
 
 
-def run(arguments: argparse.Namespace, pods: list[Pod]) -> int:
-    if len(pods) > 1:
-        raise UsageError("for many nodes, give a file with one pod")
-
-    def examine(node: Inspection) -> Answer:
-        return replace(fit.answer_each(arguments, node, pods)[0], zones=[])
-
-    results = remote.examine_all(arguments, examine)
-    admitted = {name: each for name, each in results.done.items() if not _objection(each)}
-    rejected: defaultdict[str, list[str]] = defaultdict(list)
-    caveats: defaultdict[str, list[str]] = defaultdict(list)
-    for name, answer in results.done.items():
-        if name not in admitted:
-            rejected[_objection(answer)].append(name)
-        for caveat in answer.caveats:
-            caveats[caveat].append(name)
-    if arguments.output == "json":
-        output.show_json(
-            {
-                "admitted": bool(admitted),
-                "admitted_on": list(admitted),
-                "rejected_on": [{"reason": why, "nodes": names} for why, names in rejected.items()],
-                "nodes": [
-                    {"node": name, **fit.document(each)} for name, each in results.done.items()
-                ],
-                "failed": output.failures(results.failed),
-            }
-        )
+def show(pod: Pod, fleet: Fleet[Answer], *, as_json: bool) -> None:
+    if as_json:
+        output.show_json(_document(fleet))
     else:
-        asked = count(len(results.done), "node")
-        table = output.table(Column(max_width=44), Column(), header=False)
-        for name, answer in admitted.items():
-            varies = ["or other zones"] * (len(answer.verdicts.possible) > 1)
-            table.add_row(output.plain(name), output.lines(fit.placement(answer.verdict) + varies))
-        output.show(
-            output.plain(
-                "No node could be asked."
-                if not results.done
-                else f"{pods[0].key} would be admitted on {len(admitted)} of {asked}.",
-                "bold",
-            ),
-            *([table] if admitted else []),
-            *(
-                Text.assemble(
-                    output.plain(f"{reason} on {count(len(names), 'node')}: ", "bold red"),
-                    output.plain(first_few(names, _MAX_NODES_SHOWN)),
-                )
-                for reason, names in rejected.items()
-            ),
-            *output.failure_lines(results.failed),
-            *(
-                output.plain(
-                    caveat
-                    if len(names) == len(results.done)
-                    else f"{first_few(names, 3)}: {caveat}",
-                    "yellow",
-                )
-                for caveat, names in caveats.items()
-            ),
-        )
-    return 0 if admitted else output.status_of(results.done, results.failed) or 1
+        output.show(*_parts(pod, fleet))
 
 
-def _objection(answer: Answer) -> str:
-    """A kubelet ignores a resource that its node lacks, but that is no place for the pod."""
-    absent = answer.absent_resources
-    return answer.verdict.reason or (f"no {absent[0]}" if absent else "")
+def _admitted(fleet: Fleet[Answer]) -> dict[str, Answer]:
+    return {name: answer for name, answer in fleet.done.items() if answer.verdict.admitted}
+
+
+def _nodes_by_reason(fleet: Fleet[Answer]) -> dict[str, list[str]]:
+    nodes = defaultdict(list)
+    for name, answer in fleet.done.items():
+        if not answer.verdict.admitted:
+            nodes[answer.verdict.reason].append(name)
+    return nodes
+
+
+def _document(fleet: Fleet[Answer]) -> Document:
+    admitted, rejected = _admitted(fleet), _nodes_by_reason(fleet)
+    return {
+        "admitted": bool(admitted),
+        "admitted_on": list(admitted),
+        "rejected_on": [{"reason": reason, "nodes": names} for reason, names in rejected.items()],
+        "nodes": [{"node": name, **view.document(answer)} for name, answer in fleet.done.items()],
+        "failed": output.failures(fleet),
+    }
+
+
+def _parts(pod: Pod, fleet: Fleet[Answer]) -> Iterator[RenderableType]:
+    admitted, asked = _admitted(fleet), count(len(fleet.done), "node")
+    headline = f"{pod.key} would be admitted on {len(admitted)} of {asked}."
+    yield output.plain(headline if fleet.done else "No node could be asked.", "bold")
+    if admitted:
+        yield _placements(admitted)
+    for reason, names in _nodes_by_reason(fleet).items():
+        label = output.plain(f"{reason} on {count(len(names), 'node')}: ", "bold red")
+        yield Text.assemble(label, output.plain(first_few(names, _MAX_NODES_SHOWN)))
+    yield from output.failure_lines(fleet)
+    yield from (output.plain(line, "yellow") for line in _caveats(fleet))
+
+
+def _placements(admitted: dict[str, Answer]) -> RenderableType:
+    table = output.table(Column(max_width=44), Column(), header=False)
+    for name, answer in admitted.items():
+        lines = view.placement(answer.verdict)
+        if len(answer.verdicts.possible) > 1:
+            lines.append("or other zones")
+        table.add_row(output.plain(name), output.lines(lines))
+    return table
+
+
+def _caveats(fleet: Fleet[Answer]) -> Iterator[str]:
+    nodes = defaultdict(list)
+    for name, answer in fleet.done.items():
+        for caveat in answer.caveats:
+            nodes[caveat].append(name)
+    for caveat, names in nodes.items():
+        is_everywhere = len(names) == len(fleet.done)
+        yield caveat if is_everywhere else f"{first_few(names, 3)}: {caveat}"

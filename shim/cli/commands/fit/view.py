@@ -1,60 +1,30 @@
-"""`fit`: whether the node's kubelet would admit a pod now, and if not, why."""
+"""The answer for one node."""
 
-import argparse
 from collections.abc import Iterator
-from dataclasses import replace
 
 from rich.console import RenderableType
 from rich.table import Column
 from rich.text import Text
 
-from shim.base.errors import UsageError
 from shim.cli import output
-from shim.cli import where as inputs
-from shim.cli.commands.fit import question as fit_input
-from shim.core.admission.hints import SearchLimitError
 from shim.core.admission.verdict import Verdict
-from shim.core.analysis.fit.answer import Answer, fit
+from shim.core.analysis.fit.answer import LACKS, Answer
 from shim.core.analysis.fit.shortfalls import Share, ZoneReport
-from shim.core.analysis.inspection import Inspection
-from shim.core.model.pods import Pod
 from shim.core.model.units import format_amount, format_zones
 from shim.formats.documents import Document
 
 _MAX_ZONES_SHOWN, _MAX_HOLDERS_SHOWN = 8, 3
 
 
-def run(arguments: argparse.Namespace) -> int:
-    pods = fit_input.pods_in_file(arguments)
-    if inputs.is_many(arguments):
-        from shim.cli.commands.fit import fleet_view as fit_cluster
-
-        return fit_cluster.run(arguments, pods or [fit_input.named_pod(arguments, None)])
-    node = inputs.read_node(arguments)
-    node.need_reply()
-    answers = answer_each(arguments, node, pods or [fit_input.named_pod(arguments, node)])
-    if arguments.output == "json":
-        documents = {"pods": [*map(document, answers)]}
-        output.show_json({"node": node.snapshot.name, **document(decisive(answers)), **documents})
-    else:
-        for number, answer in enumerate(answers):
-            output.show(*[Text("\n")] * bool(number), *picture(answer))
-    return int(not decisive(answers).verdict.admitted)
-
-
-def answer_each(arguments: argparse.Namespace, node: Inspection, pods: list[Pod]) -> list[Answer]:
-    config, assumed = fit_input.config(arguments, node)
-    if len(pods) > 1:
-        assumed.append("Each pod of the file is looked at alone, not beside the others.")
-    try:
-        answers = [fit(node, pod, config) for pod in pods]
-    except SearchLimitError as error:
-        raise UsageError(f"cannot tell: {error}; ask about a pod that needs fewer zones") from None
-    return [replace(answer, caveats=assumed + answer.caveats) for answer in answers]
-
-
-def decisive(answers: list[Answer]) -> Answer:
-    return next((answer for answer in answers if not answer.verdict.admitted), answers[0])
+def show(node: str, answers: list[Answer], *, as_json: bool) -> None:
+    if as_json:
+        decisive = next((each for each in answers if not each.verdict.admitted), answers[0])
+        output.show_json({"node": node, **document(decisive), "pods": [*map(document, answers)]})
+        return
+    for answer in answers:
+        if answer is not answers[0]:
+            output.show(Text("\n"))
+        output.show(*picture(answer))
 
 
 def document(answer: Answer) -> Document:
@@ -107,8 +77,9 @@ def placement(verdict: Verdict) -> list[str]:
     lines = []
     for each in verdict.containers:
         parts = [format_zones(each.zones) if each.zones else "not tied to a zone"]
-        for what, where in (("CPUs", each.cpu_zones), ("devices", each.device_zones)):
-            parts += [f"{what} from {format_zones(where)}"] * (where not in ((), each.zones))
+        for what, place in (("CPUs", each.cpu_zones), ("devices", each.device_zones)):
+            if place and place != each.zones:
+                parts.append(f"{what} from {format_zones(place)}")
         lines.append(f"container {each.name}: {'; '.join(parts)}")
     return lines
 
@@ -117,6 +88,9 @@ def picture(answer: Answer) -> Iterator[RenderableType]:
     verdict, (possible, depends_on) = answer.verdict, answer.verdicts
     if verdict.admitted:
         word = Text("would be admitted", "bold green")
+    elif verdict.reason.startswith(LACKS):
+        may = "cannot" if answer.certain else "probably cannot"
+        word = output.plain(f"{may} go on this node, which has {verdict.reason}", "bold red")
     elif any(each.admitted for each in possible):
         word = output.plain(f"may be admitted, or rejected with {verdict.reason}", "bold yellow")
     else:
@@ -131,7 +105,10 @@ def picture(answer: Answer) -> Iterator[RenderableType]:
     if not verdict.admitted:
         container = verdict.failure and verdict.failure.container
         table.add_row(
-            "Why", output.plain(f"container {container}: " * bool(container) + verdict.message)
+            "Why",
+            output.plain(
+                f"container {container}: {verdict.message}" if container else verdict.message
+            ),
         )
     first = answer.pod.spec.containers[0].name
     if verdict.failure and verdict.failure.container not in (None, first):
@@ -143,7 +120,7 @@ def picture(answer: Answer) -> Iterator[RenderableType]:
     if answer.changes:
         changes = ", or if you ".join(change.text for change in answer.changes)
         table.add_row("Change", output.plain(f"It would fit if you {changes}."))
-    elif not verdict.admitted and not answer.blind:
+    elif not (verdict.admitted or answer.blind or verdict.reason.startswith(LACKS)):
         table.add_row(
             "Change", Text("No cut of its requests and no removal of pods was found to help.")
         )
@@ -159,9 +136,11 @@ def _zone_lines(zone: ZoneReport) -> Iterator[str]:
             yield f"  {_share(shortfall.resource, share)}"
         if (more := len(shortfall.holders) - _MAX_HOLDERS_SHOWN) > 0:
             yield f"  and {more} more"
-    yield from lines or ["it has enough"] * (not zone.shortfalls)
+    yield from lines
+    if not lines and not zone.shortfalls:
+        yield "it has enough"
 
 
 def _share(resource: str, share: Share) -> str:
-    hidden = f", {format_amount(resource, share.hidden)} of it hidden" * bool(share.hidden)
+    hidden = f", {format_amount(resource, share.hidden)} of it hidden" if share.hidden else ""
     return f"{share.pod} holds {format_amount(resource, share.amount)}{hidden}"

@@ -1,26 +1,21 @@
 """`zones --all-nodes`: a line for each node and zone, the most wrongly reported first."""
 
-import argparse
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import groupby
 from typing import NamedTuple
 
+from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
 from shim.cli import output
-from shim.core.analysis import zones
-from shim.core.analysis.inspection import Inspection
-from shim.core.analysis.zones import Balance
+from shim.core.analysis.zones import Account, Balance
 from shim.core.model.tally import in_order
 from shim.core.model.units import format_amount
-from shim.nodes import cluster as remote
-
-
-class _Node(NamedTuple):
-    balances: list[Balance]
-    caveats: list[str]
+from shim.formats.documents import Document
+from shim.nodes.fleet import Fleet
 
 
 class _Line(NamedTuple):
@@ -34,52 +29,50 @@ class _Line(NamedTuple):
         return max(abs(row.free - row.kubelet_free) / max(1, row.allocatable) for row in self.rows)
 
 
-def run(arguments: argparse.Namespace) -> int:
-    results = remote.examine_all(arguments, _examine)
-    lines = [
-        _Line(name, zone, list(rows))
-        for name, node in results.done.items()
-        for zone, rows in groupby(node.balances, key=lambda row: row.zone)
-    ]
+def show(fleet: Fleet[Account], *, as_json: bool) -> None:
+    lines = []
+    for name, account in fleet.done.items():
+        by_zone = groupby(account.zones, key=lambda row: row.zone)
+        lines += [_Line(name, zone, list(rows)) for zone, rows in by_zone]
     lines.sort(key=lambda line: -line.error)
-    totals = {name: Counter[str]() for name in ("hidden", "wrongly_held")}
-    for row in (row for line in lines for row in line.rows):
-        totals["hidden"][row.resource] += row.hidden
-        totals["wrongly_held"][row.resource] += row.wrongly_held
-    caveats = {name: node.caveats for name, node in results.done.items() if node.caveats}
-    if arguments.output == "json":
-        output.show_json(
-            {
-                "nodes": list(results.done),
-                "zones": [
-                    {"node": line.node, **asdict(row)} for line in lines for row in line.rows
-                ],
-                "totals": {name: dict(+amounts) for name, amounts in totals.items()},
-                "caveats": caveats,
-                "failed": output.failures(results.failed),
-            }
-        )
+    if as_json:
+        output.show_json(_document(fleet, lines))
     else:
-        idle = [name for name, node in results.done.items() if not node.balances]
-        output.show(
-            _table(lines) if lines else Text(),
-            Text("\n"),
-            *(output.plain(f"{name}: its kubelet assigns nothing to zones.") for name in idle),
-            *(output.plain(f"{n}: {line}", "yellow") for n in caveats for line in caveats[n]),
-            *output.failure_lines(results.failed),
-            output.plain(f"Read {len(results.done)} of {results.total}."),
-            *(
-                output.plain(f"{name.replace('_', ' ').capitalize()}: {_amounts(amounts)}")
-                for name, amounts in totals.items()
-                if results.done
-            ),
-        )
-    return output.status_of(results.done, results.failed)
+        output.show(*_parts(fleet, lines))
 
 
-def _examine(node: Inspection) -> _Node:
-    balances = zones.balances(node.need_allocatable(), node.decision, node.topology)
-    return _Node(balances, node.caveats())
+def _totals(lines: list[_Line]) -> dict[str, Counter[str]]:
+    hidden, wrongly_held = Counter[str](), Counter[str]()
+    for line in lines:
+        for row in line.rows:
+            hidden[row.resource] += row.hidden
+            wrongly_held[row.resource] += row.wrongly_held
+    return {"hidden": +hidden, "wrongly_held": +wrongly_held}
+
+
+def _document(fleet: Fleet[Account], lines: list[_Line]) -> Document:
+    return {
+        "nodes": list(fleet.done),
+        "zones": [{"node": line.node, **asdict(row)} for line in lines for row in line.rows],
+        "totals": _totals(lines),
+        "caveats": {name: each.caveats for name, each in fleet.done.items() if each.caveats},
+        "failed": output.failures(fleet),
+    }
+
+
+def _parts(fleet: Fleet[Account], lines: list[_Line]) -> Iterator[RenderableType]:
+    yield _table(lines) if lines else Text()
+    yield Text("\n")
+    for name, account in fleet.done.items():
+        if not account.zones:
+            yield output.plain(f"{name}: its kubelet assigns nothing to zones.")
+    for name, account in fleet.done.items():
+        yield from (output.plain(f"{name}: {caveat}", "yellow") for caveat in account.caveats)
+    yield from output.failure_lines(fleet)
+    yield output.plain(f"{output.how_many_read(fleet)}.")
+    if fleet.done:
+        for name, amounts in _totals(lines).items():
+            yield output.plain(f"{name.replace('_', ' ').capitalize()}: {_amounts(amounts)}")
 
 
 def _table(lines: list[_Line]) -> Table:

@@ -1,27 +1,18 @@
-"""`zones`: what each zone has free by the kubelet's word, and what it really has."""
+"""One node's zones, with a bar for each resource."""
 
-import argparse
-import time
+from collections.abc import Iterable
 from dataclasses import asdict
-from typing import NoReturn
 
 from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.table import Column
 from rich.text import Text
 
-from shim.base.errors import MissingInputError, UsageError
 from shim.cli import output
-from shim.cli import where as inputs
-from shim.core.analysis import zones
-from shim.core.analysis.inspection import Inspection
-from shim.core.analysis.zones import Balance
-from shim.core.model.tally import Tally, describe
+from shim.core.analysis.zones import Account, Balance
 from shim.core.model.units import format_amount
-from shim.formats.documents import Document
 
 _BAR_WIDTH, _LEAST_BAR_WIDTH = 24, 8
-_REDRAW_SECONDS = 2
 _PARTS = (  # Each has a glyph of its own, so that no meaning rests on colour.
     ("used", "█", "#", "blue"),
     ("hidden", "▓", "H", "red"),
@@ -30,76 +21,35 @@ _PARTS = (  # Each has a glyph of its own, so that no meaning rests on colour.
 )
 
 
-def run(arguments: argparse.Namespace) -> int:
-    if arguments.watch and arguments.source is not None:
-        raise UsageError("a snapshot does not change; drop --watch or --from")
-    if inputs.is_many(arguments):
-        if arguments.watch:
-            raise UsageError("--watch is for one node; drop it, or pass --node")
-        from shim.cli.commands.zones import fleet_view as zones_cluster
-
-        return zones_cluster.run(arguments)
-    node = inputs.read_node(arguments)
-    if arguments.watch:
-        _watch(arguments, node)
-    if arguments.output == "json":
-        output.show_json(_document(node))
+def show(account: Account, *, as_json: bool) -> None:
+    if as_json:
+        output.show_json(asdict(account))
     else:
-        output.show(picture(node))
-    return 0
+        output.show(picture(account))
 
 
-def _watch(arguments: argparse.Namespace, node: Inspection) -> NoReturn:
+def watch(readings: Iterable[Account | Exception], *, as_json: bool) -> None:
     """Redraw a terminal in place. A pipe gets one table, or one line of JSON, after another."""
     terminal = output.console()
-    in_place = terminal.is_terminal and arguments.output == "table"
-    draw = _document if arguments.output == "json" else picture
-    frame = draw(node)
-    live = Live(console=terminal, auto_refresh=False)
-    try:
-        if in_place:
-            live.start()
-        while True:
-            if isinstance(frame, dict):
-                output.show_json(frame, indent=None)
-            elif in_place:
-                live.update(frame, refresh=True)
-            else:
-                output.show(frame, Text("\n"))
-            time.sleep(_REDRAW_SECONDS)
-            try:
-                frame = draw(inputs.read_node(arguments))
-            except (UsageError, MissingInputError) as error:  # The kubelet may be restarting.
-                frame = {"error": str(error)} if draw is _document else output.plain(error, "red")
-    finally:
-        live.stop()
+    if as_json:
+        for each in readings:
+            document = asdict(each) if isinstance(each, Account) else {"error": str(each)}
+            output.show_json(document, indent=None)
+    elif terminal.is_terminal:
+        with Live(console=terminal, auto_refresh=False) as live:
+            for each in readings:
+                live.update(_frame(each), refresh=True)
+    else:
+        for each in readings:
+            output.show(_frame(each), Text("\n"))
 
 
-def _balances(node: Inspection) -> list[Balance]:
-    node.need_reply()
-    return zones.balances(node.need_allocatable(), node.decision, node.topology)
+def _frame(reading: Account | Exception) -> RenderableType:
+    return picture(reading) if isinstance(reading, Account) else output.plain(reading, "red")
 
 
-def _notes(node: Inspection, balances: list[Balance]) -> list[str]:
-    lost = Tally({(row.zone, row.resource): row.unowned for row in balances})
-    return [
-        *zones.notes(node.decision),
-        *(f"No pod owns or can have this; see 'doctor': {line}." for line in describe(lost)),
-    ]
-
-
-def _document(node: Inspection) -> Document:
-    balances = _balances(node)
-    return {
-        "node": node.snapshot.name,
-        "zones": [*map(asdict, balances)],
-        "caveats": node.caveats(),
-        "notes": _notes(node, balances),
-    }
-
-
-def picture(node: Inspection) -> RenderableType:
-    balances = _balances(node)
+def picture(account: Account) -> RenderableType:
+    balances = account.zones
     if not balances:
         return Text("This kubelet assigns no CPUs, memory or devices: its policies are 'none'.")
     terminal = output.console()
@@ -134,7 +84,7 @@ def picture(node: Inspection) -> RenderableType:
     legend = Text("   ").join(
         Text.assemble(glyph, f" {name}") for glyph, (name, *_) in zip(glyphs, _PARTS, strict=True)
     )
-    notes = [output.plain(note, "yellow") for note in _notes(node, balances) + node.caveats()]
+    notes = [output.plain(note, "yellow") for note in account.notes + account.caveats]
     return Group(table, Text(), *([legend] if bar_width else []), *notes)
 
 

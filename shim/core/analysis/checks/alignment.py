@@ -45,7 +45,6 @@ def misaligned_pods(node: Inspection) -> Iterator[Finding]:
             "single-numa-node policies reject such a placement.",
             pods=sorted(pods),
         )
-    node.need_agreement()
 
 
 def _spanned(held: Holdings, topology: Topology) -> int:

@@ -86,7 +86,6 @@ def pinning_lost(node: Inspection) -> Iterator[Finding]:
             "Restarting the container has the kubelet set them again.",
             pods=sorted(pods),
         )
-    node.need_agreement()
     if unseen:
         raise _no_cgroup(unseen)
 

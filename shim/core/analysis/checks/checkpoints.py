@@ -36,7 +36,6 @@ def checkpoint_consistency(node: Inspection) -> Iterator[Finding]:
             effect=f"Pods are rejected from zones that have room. {_REFUSAL}",
             remedy=_rebuild([MEMORY.path]),
         )
-    node.need_checkpoints()
 
 
 def _conflicts(saved: Checkpoints) -> Iterator[str]:

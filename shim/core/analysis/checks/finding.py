@@ -6,10 +6,12 @@ from typing import Literal, NamedTuple
 from shim.core.model.pods import PodKey
 from shim.core.model.tally import Tally
 
+Severity = Literal["warning", "critical"]
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Finding:
-    severity: Literal["warning", "critical"]
+    severity: Severity
     summary: str
     evidence: list[str]
     effect: str

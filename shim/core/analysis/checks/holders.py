@@ -32,7 +32,6 @@ def duplicate_assignment(node: Inspection) -> Iterator[Finding]:
             "kubelet's checkpoint and restart the kubelet.",
             pods=sorted({key for keys in shared.values() for key in keys}),
         )
-    node.need_agreement()
 
 
 def unhealthy_devices(node: Inspection) -> Iterator[Finding]:
@@ -55,4 +54,3 @@ def unhealthy_devices(node: Inspection) -> Iterator[Finding]:
             pods=sorted({key for key, _ in held}),
             amounts=tally([Holdings(devices=tuple(d for _, d in held))], node.topology),
         )
-    node.need_agreement()

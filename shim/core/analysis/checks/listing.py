@@ -38,7 +38,6 @@ def terminated_pods(node: Inspection) -> Iterator[Finding]:
             amounts=held,
             corrected=corrected,
         )
-    node.need_agreement()
 
 
 def hidden_resources(node: Inspection) -> Iterator[Finding]:
@@ -75,8 +74,6 @@ def hidden_resources(node: Inspection) -> Iterator[Finding]:
             amounts=zones.added(node.decision, node.topology),
             corrected=corrected,
         )
-    node.need_agreement()
-    node.need_checkpoints()
 
 
 def _shows(served: Reply, outcome: Outcome) -> bool:

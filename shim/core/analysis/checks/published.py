@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Mapping
 
 from shim.base.errors import MissingInputError
+from shim.base.modes import InformerMode, Mode
 from shim.core.analysis import fingerprint, zones
 from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections.decision import Options, decide
-from shim.core.corrections.scheduler import InformerMode
-from shim.core.corrections.terminated import Mode
 from shim.core.model.node import PublishedTopology
 from shim.core.model.pods import PodKey
 from shim.core.model.snapshot import PODS, PUBLISHED
@@ -28,8 +27,6 @@ def published_topology(node: Inspection) -> Iterator[Finding | Note]:
     yield _figures(node, published)
     yield from _unlisted_resources(node, published)
     yield _fingerprint(node, published)
-    node.need_agreement()
-    node.need_checkpoints()
 
 
 def _figures(node: Inspection, published: PublishedTopology) -> Finding | Note:

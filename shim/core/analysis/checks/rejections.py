@@ -8,11 +8,12 @@ from itertools import product
 from typing import NamedTuple
 
 from shim.base.errors import MissingInputError
-from shim.core.admission.config import Config, Policy, Scope, published_config
+from shim.core.admission.config import Policy, Scope
 from shim.core.admission.hints import SearchLimitError
 from shim.core.analysis import zones
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.fit import answer as fit
+from shim.core.analysis.fit import settings
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Pod
 from shim.core.model.units import count, first_few, format_zones, is_extended
@@ -69,7 +70,6 @@ def admission_rejections(node: Inspection) -> Iterator[Finding]:
             remedy=cause.remedy,
             pods=[pod.key for pod in pods],
         )
-    node.need_agreement()
 
 
 def _cause(node: Inspection, pod: Pod, *, replay: bool) -> _Cause:
@@ -77,7 +77,9 @@ def _cause(node: Inspection, pod: Pod, *, replay: bool) -> _Cause:
         if re.search(pattern, f"{pod.rejection} {pod.rejection_message}"):
             return _Cause(remedy)
     if pod.rejection.startswith("OutOf"):
-        return _out_of_room(node)
+        return _Cause(
+            "Look for pods that bypass the scheduler: static ones, or ones with nodeName."
+        )
     with suppress(MissingInputError, SearchLimitError):
         if replay and pod.spec.resource_names:
             return _replayed(node, pod)
@@ -91,36 +93,28 @@ def _unmodelled_by_scheduler(pod: Pod) -> Iterator[str]:
     """Why the NUMA-aware scheduler can send such a pod even when its figures are right."""
     if pod.rejection != "TopologyAffinityError":
         return
-    for name, role, requests, _ in pod.spec.containers:
-        cpus = requests.get("cpu", 0)
-        pinned = (pod.guaranteed and cpus and not cpus % 1) or any(map(is_extended, requests))
-        if role == "sidecar" and (pinned or pod.guaranteed):
+    for container in pod.spec.containers:
+        name, has_devices = container.name, any(map(is_extended, container.requests))
+        if container.role == "sidecar" and (pod.guaranteed or has_devices):
             yield f"the scheduler does not subtract sidecars, such as {name}, from a zone"
-        elif role == "init" and pinned:
+        elif container.role == "init" and (
+            has_devices or (pod.guaranteed and container.whole_cpus)
+        ):
             yield f"the scheduler does not know that init container {name} ties the pod to a zone"
-
-
-def _out_of_room(node: Inspection) -> _Cause:
-    version = node.snapshot.node.kubelet_version if node.snapshot.node else ""
-    if re.match(r"v?1\.2[23]\b", version):
-        return _Cause(
-            f"Kubelets 1.22 and 1.23 (this is {version}) have a known race: a pod's phase turns "
-            "terminal before its resources are released. Upgrade to 1.24 or later."
-        )
-    return _Cause("Look for pods that bypass the scheduler: static ones, or ones with nodeName.")
 
 
 def _replayed(node: Inspection, pod: Pod) -> _Cause:
     """Without a published policy, each one that could have given this reason is tried."""
-    published = published_config(node.snapshot.published)
-    for config in [published] if published else [Config(*each) for each in product(Policy, Scope)]:
+    known = settings.find(node, settings.Known())
+    guesses = [(known.policy, Scope.CONTAINER)] if known.policy else product(Policy, Scope)
+    for config in (known.config(*guess) for guess in guesses):
         answer = fit.fit(node, pod, config)
         if answer.blind:
             raise MissingInputError(answer.verdicts.depends_on[-1])
         if answer.verdict.reason != pod.rejection:
             continue
         assumed = (
-            "" if published else f", if the policy is {config.policy} with {config.scope} scope"
+            "" if known.policy else f", if the policy is {config.policy} with {config.scope} scope"
         )
         evidence = tuple(f"now{assumed}: {line}" for line in answer.obstacles())
         if fit.fits_without_hidden(node, pod, config):
@@ -129,17 +123,17 @@ def _replayed(node: Inspection, pod: Pod) -> _Cause:
                 "exporter at the shim, and use the NUMA-aware scheduler.",
                 evidence,
             )
-        rule = [_GROUP_RULE] * any(zone.group for zone in answer.zones)
+        rule = [_GROUP_RULE] if any(zone.group for zone in answer.zones) else []
         changes = [f"It would fit if you {change.text}." for change in answer.changes[:1]]
         return _Cause(" ".join([*rule, *changes, "'fit POD' has the details."]), evidence)
     return _Cause("'fit' does not get that reason on the node as it is now. Try the pod again.")
 
 
 def _memory_groups(node: Inspection) -> tuple[str, ...]:
-    return tuple(
-        f"now: {first_few(sorted(o.entry.key for o in holders), 3)} "
-        f"{'has a block' if len(holders) == 1 else 'have blocks'} in {format_zones(group)}"
-        + " alone"
-        * (len(group) == 1)
-        for group, holders in zones.memory_groups(node.decision).items()
-    )
+    lines = []
+    for group, holders in zones.memory_groups(node.decision).items():
+        who = first_few(sorted(each.key for each in holders), 3)
+        has = "has a block" if len(holders) == 1 else "have blocks"
+        alone = " alone" if len(group) == 1 else ""
+        lines.append(f"now: {who} {has} in {format_zones(group)}{alone}")
+    return tuple(lines)

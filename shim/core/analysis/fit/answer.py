@@ -3,21 +3,25 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from shim.base.errors import UsageError
 from shim.base.kubelet_files import CPU, DEVICES, MEMORY
 from shim.core.admission import totals
 from shim.core.admission.admit import admit
 from shim.core.admission.config import Config, Policy
+from shim.core.admission.hints import SearchLimitError
 from shim.core.admission.state import KubeletState
 from shim.core.admission.verdict import Verdict, Verdicts
-from shim.core.analysis.fit import changes, shortfalls
+from shim.core.analysis.fit import changes, settings, shortfalls
 from shim.core.analysis.fit.changes import Change
 from shim.core.analysis.fit.kubelet_state import before_admitting
 from shim.core.analysis.fit.shortfalls import ZoneReport
 from shim.core.analysis.inspection import Inspection
 from shim.core.model import holdings
 from shim.core.model.pods import Pod
-from shim.core.model.snapshot import CPU_LAYOUT, NODE, PODS, checkpoint_name
+from shim.core.model.snapshot import CPU_LAYOUT, NODE, PODS, PUBLISHED, checkpoint_name
 from shim.core.model.units import is_extended
+
+LACKS = "no "  # With a resource, the reason for a pod that cannot go to the node at all.
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +32,6 @@ class Answer:
     zones: list[ZoneReport]
     changes: list[Change]
     caveats: list[str]
-    absent_resources: list[str]  # The kubelet ignores such extended ones. A scheduler does not.
     blind: bool  # An input that decides it was not read.
 
     @property
@@ -47,14 +50,38 @@ class Answer:
 def fit(node: Inspection, pod: Pod, config: Config) -> Answer:
     state = before_admitting(pod, node)
     verdicts = admit(state, pod.spec, config)
+    absent = _absent_resources(state, pod)
+    if absent and verdicts.worst.admitted:
+        verdicts = _without(absent[0], verdicts, state)
+        return Answer(pod, config, verdicts, [], [], node.caveats(), blind=False)
     verdict = verdicts.worst
     zones = shortfalls.by_zone(state, verdict.failure) if verdict.failure else []
     found = [] if verdict.admitted else changes.find(state, pod.spec, config, zones)
     caveats = [*_caveats(node, state, pod, config), *node.caveats()]
     if unread := _unread_inputs(node, pod):
         verdicts = _in_doubt(verdicts, unread, config)
-    absent = _absent_resources(state, pod)
-    return Answer(pod, config, verdicts, zones, found, caveats, absent, blind=bool(unread))
+    return Answer(pod, config, verdicts, zones, found, caveats, blind=bool(unread))
+
+
+def fit_each(node: Inspection, pods: list[Pod], given: settings.Known) -> list[Answer]:
+    node.need_reply()
+    known, snapshot = settings.find(node, given), node.snapshot
+    if not known.policy:
+        why = f"{PUBLISHED} names none" if snapshot.published else snapshot.why_missing(PUBLISHED)
+        raise UsageError(
+            f"the topology manager's policy is not known: {why}; pass --topology-policy with the"
+            " kubelet's topologyManagerPolicy"
+        )
+    assumed = list(known.assumed)
+    if not known.scope and known.policy is not Policy.NONE:
+        assumed.insert(0, "The scope is taken to be the default, container; see --topology-scope.")
+    if len(pods) > 1:
+        assumed.append("Each pod of the file is looked at alone, not beside the others.")
+    try:
+        answers = [fit(node, pod, known.config(known.policy)) for pod in pods]
+    except SearchLimitError as error:
+        raise UsageError(f"cannot tell: {error}; ask about a pod that needs fewer zones") from None
+    return [replace(answer, caveats=assumed + answer.caveats) for answer in answers]
 
 
 def _unread_inputs(node: Inspection, pod: Pod) -> list[str]:
@@ -88,6 +115,16 @@ def fits_without_hidden(node: Inspection, pod: Pod, config: Config) -> bool:
         for each in state.active_pods
     )
     return admit(replace(state, active_pods=holders), pod.spec, config).worst.admitted
+
+
+def _without(resource: str, verdicts: Verdicts, state: KubeletState) -> Verdicts:
+    """A kubelet ignores a resource that its node lacks, but that is no place for the pod."""
+    message = "the kubelet would ignore that, but no scheduler would send the pod here"
+    refusal = Verdict(f"{LACKS}{resource}", message=message)
+    if state.totals:
+        return Verdicts([refusal], [])
+    cause = f"whether the Node has {resource} without a device plugin, which {NODE} would tell"
+    return Verdicts([*verdicts.possible, refusal], [*verdicts.depends_on, cause])
 
 
 def _absent_resources(state: KubeletState, pod: Pod) -> list[str]:

@@ -1,0 +1,45 @@
+"""What each pod holds, and what the exporters' List does with it."""
+
+from typing import NamedTuple
+
+from shim.core.analysis.inspection import Inspection
+from shim.core.corrections.decision import decide
+from shim.core.corrections.outcome import Action, Outcome
+from shim.core.model.holdings import NOTHING
+from shim.core.model.pods import PodKey, PodName
+from shim.core.model.tally import Tally, tally
+
+
+class Row(NamedTuple):
+    key: PodKey
+    phase: str | None
+    action: Action
+    reason: str
+    listed: Tally
+    hidden: Tally
+    carrier: PodKey | None
+
+
+class NodePods(NamedTuple):
+    node: str
+    rows: list[Row]
+    caveats: list[str]
+
+
+def find(node: Inspection, wanted: PodName) -> NodePods:
+    decision = decide(node.state, node.options)
+    hidden = {each.key: each.hidden for each in node.decision.outcomes if each.hidden}
+
+    def row(outcome: Outcome) -> Row:
+        return Row(
+            outcome.key,
+            outcome.pod.phase if outcome.pod else None,
+            outcome.action,
+            outcome.reason,
+            tally([outcome.listed.holdings] if outcome.listed else [], node.topology),
+            tally([hidden.get(outcome.key, NOTHING)], node.topology),
+            outcome.carrier,
+        )
+
+    rows = [row(each) for each in decision.for_exporters.outcomes if wanted.matches(each.key)]
+    return NodePods(node.snapshot.name, sorted(rows, key=lambda row: row.key), node.caveats())
