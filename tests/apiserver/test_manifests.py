@@ -122,6 +122,12 @@ async def test_a_plain_install_corrects_everything_and_wakes_both_exporters():
     assert settings_in(shim_pod(await render(*VARIANTS["openshift"]))).match_scheduler == "shared"
 
 
+async def test_an_unquoted_off_is_off(tmp_path):
+    (tmp_path / "values").write_text("matchScheduler: off")
+    pod = shim_pod(await render(f"--values={tmp_path}/values"))
+    assert settings_in(pod).match_scheduler == "off"
+
+
 async def test_each_value_reaches_the_setting_that_it_names():
     settings = settings_in(shim_pod(await render(EVERYTHING)))
     assert settings == resolve({}, {})._replace(

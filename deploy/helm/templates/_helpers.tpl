@@ -1,8 +1,3 @@
-{{/*
-Values that the first release lacked are read with defaults here, because `helm upgrade
---reuse-values` ignores this chart's values.yaml.
-*/}}
-
 {{- define "shim.appName" -}}
 {{ .Values.nameOverride | default .Chart.Name | trunc 63 | trimSuffix "-" }}
 {{- end }}
@@ -15,7 +10,7 @@ Values that the first release lacked are read with defaults here, because `helm 
 {{- end }}
 
 {{- define "shim.serviceAccount" -}}
-{{ (.Values.serviceAccount).name | default (include "shim.name" .) }}
+{{ .Values.serviceAccount.name | default (include "shim.name" .) }}
 {{- end }}
 
 {{- define "shim.selector" -}}
@@ -40,11 +35,16 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
 {{- define "shim.devicePluginsDir" -}}
-{{ .Values.devicePluginsDir | default "/var/lib/kubelet/device-plugins" | clean }}
+{{ .Values.devicePluginsDir | clean }}
+{{- end }}
+
+{{/* YAML reads an unquoted off as false. */}}
+{{- define "shim.matchScheduler" -}}
+{{ .Values.matchScheduler | default "off" }}
 {{- end }}
 
 {{- define "shim.hasToken" -}}
-{{- $wanted := (.Values.serviceAccount).automountToken }}
+{{- $wanted := .Values.serviceAccount.automountToken }}
 {{- if ternary .Values.rbac.create $wanted (kindIs "invalid" $wanted) }}true{{ end }}
 {{- end }}
 
@@ -63,7 +63,7 @@ KUBELET_SOCKET: /run/kubelet/pod-resources/kubelet.sock
 LISTEN: /run/shim/kubelet.sock
 SOCKET_MODE: {{ .Values.socket.mode | quote }}
 TERMINATED: {{ .Values.terminated }}
-MATCH_SCHEDULER: {{ .Values.matchScheduler | default "dedicated" | quote }}
+MATCH_SCHEDULER: {{ include "shim.matchScheduler" . | quote }}
 MAX_STALENESS: {{ .Values.maxStaleness }}
 SYNC_TIMEOUT: {{ .Values.syncTimeout }}
 LOG_LEVEL: {{ .Values.logLevel }}

@@ -6,7 +6,7 @@ alert: {{ $name }}
 labels: {severity: {{ get ($alerts.severity | default dict) $name | default "warning" | quote }}}
 annotations:
   summary: {{ index . 2 | replace "NODE" "{{ $labels.node }}" | quote }}
-  runbook_url: {{ printf "%s#%s" ($alerts.runbookUrl | default "docs/troubleshooting.md") (lower $name) | quote }}
+  runbook_url: {{ printf "%s#%s" $alerts.runbookUrl (lower $name) | quote }}
 {{- end }}
 
 {{- if .Values.alerts.enabled }}

@@ -95,8 +95,7 @@ spec:
             - --kubelet-dir=/host/kubelet
             - --device-plugins-dir=/host/device-plugins
             - --checkpoint-socket=/run/checkpoints/reader.sock
-          {{- $resources := dict "requests" (dict "cpu" "1m" "memory" "16Mi") "limits" (dict "memory" "64Mi") }}
-          resources: {{- .Values.checkpoints.resources | default $resources | toYaml | nindent 12 }}
+          resources: {{- .Values.checkpoints.resources | toYaml | nindent 12 }}
           volumeMounts:
             - {name: checkpoint-socket, mountPath: /run/checkpoints}
             - {name: device-plugins, mountPath: /host/device-plugins, readOnly: true}

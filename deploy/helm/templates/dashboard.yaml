@@ -1,11 +1,10 @@
-{{- if (.Values.dashboard).enabled -}}
-{{- $labels := .Values.dashboard.labels | default (dict "grafana_dashboard" "1") -}}
+{{- if .Values.dashboard.enabled -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ include "shim.name" . }}-dashboard
   namespace: {{ .Values.dashboard.namespace | default .Release.Namespace | quote }}
-  labels: {{- include "shim.labelsWith" (list . $labels) | nindent 4 }}
+  labels: {{- include "shim.labelsWith" (list . .Values.dashboard.labels) | nindent 4 }}
   {{- with .Values.dashboard.annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}

@@ -1,11 +1,11 @@
-{{- if dig "create" true (.Values.serviceAccount | default dict) }}
+{{- if .Values.serviceAccount.create }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ include "shim.serviceAccount" . | quote }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "shim.labels" . | nindent 4 }}
-  {{- with (.Values.serviceAccount).annotations }}
+  {{- with .Values.serviceAccount.annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
 {{- end }}
