@@ -214,7 +214,8 @@ class _Collector:
 
 async def _with_lookups(server: ApiServer, state: NodeState, found: Pods) -> NodeState:
     state = replace(state, pods=found)
-    in_doubt = (each for each in decide(state, Options()).to_look_up if each.holds_anything)
+    wanted = decide(state, Options()).to_look_up
+    in_doubt = (entry for entry in wanted if entry.holds_anything or entry.key in found)
     lookups: dict[PodKey, Lookup] = {}
 
     async def work() -> None:

@@ -67,7 +67,7 @@ class Corrector:
             await self.method.refresh()
             decision = self._decide(gather())
         if self.options.informer_mode:
-            self.devices.update(decision.known_devices)
+            self.devices.update(decision.devices.known)
         self.watch.cache.sweep(decision.state.reply.by_key, monotonic())
         self.log.record(decision, pods_are_fresh=self.watch.fresh)
         return decision

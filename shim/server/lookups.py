@@ -53,6 +53,7 @@ class Lookups:
         self._answered: dict[PodKey, _Get] = {}
         self._under_way: dict[_Get, asyncio.Task[None]] = {}
         self._newest: dict[PodKey, _Get] = {}
+        self._not_before: dict[PodKey, float] = {}
         self._lapsed_at = -math.inf
         self._circumstances: Hashable = None
         self._uids: Set[str] = frozenset()
@@ -89,14 +90,18 @@ class Lookups:
             for key, get in list(gets.items()):
                 if not terminated.is_current(get.lookup, key, state):
                     del gets[key]
+        now = monotonic()
+        self._not_before = {key: at for key, at in self._not_before.items() if at > now}
         for get, task in self._under_way.items():
             if not terminated.is_current(get.lookup, get.key, state):
                 task.cancel()
 
     async def ask(self, entries: Sequence[Entry], since: float) -> None:
         """Wait a moment at most. GETs that take longer go on, for the next call's benefit."""
-        if not self._watch.fresh or monotonic() < self._paused_until:
+        if monotonic() < self._paused_until:
             return
+        if not self._watch.fresh:  # The API server is in trouble, so ask only what cannot wait.
+            entries = [entry for entry in entries if self._has_unknown_holder(entry)]
         unanswered = [entry for entry in entries if not self._is_answered(entry.key, since)]
         gets = [self._get_for(entry, since) for entry in unanswered[:_MAX_QUEUED]]
         if gets:
@@ -120,16 +125,19 @@ class Lookups:
         new = uids - self._uids
         return bool(new) and not new <= by_kubelet_uid(self._watch.cache.pods.values()).keys()
 
+    def _has_unknown_holder(self, entry: Entry) -> bool:
+        return self._watch.synced.is_set() and not self._watch.cache.get(entry.key)
+
     def _is_answered(self, key: PodKey, since: float) -> bool:
         return key in self._answered and self._answered[key].sent_at >= since
 
     def _get_for(self, entry: Entry, since: float) -> _Get:
         """Callers share a GET that will count for them. Those of one name are spaced out."""
-        last, due = self._newest.get(entry.key), monotonic()
+        last = self._newest.get(entry.key)
         if last and last in self._under_way and last.sent_at >= since:
             return last
-        if last:
-            due = max(due, last.due + self._timing.lookup_gap)
+        due = max(monotonic(), self._not_before.get(entry.key, 0.0))
+        self._not_before[entry.key] = due + self._timing.lookup_gap
         watched = self._watch.cache.get(entry.key)
         get = _Get(entry.key, Lookup.of(entry, watched, None), due)
         self._newest[entry.key] = get

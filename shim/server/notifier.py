@@ -97,6 +97,12 @@ class Notifier:
         if self._files:
             self._watch.on_change = self._note
 
+    def wake(self) -> None:
+        """For a change that List shows already."""
+        if self._files:
+            self._repeat_at.insert(0, monotonic())
+            self._news.set()
+
     def _note(self, key: PodKey) -> None:
         if len(self._pending) < _MAX_PENDING:
             self._pending.add(key)
@@ -151,7 +157,7 @@ class Notifier:
     def _shows(self, decision: Decision, key: PodKey) -> bool:
         outcome, pod = decision.for_exporters.by_key.get(key), self._watch.cache.pods.get(key)
         listed_as_live = outcome is not None and outcome.status.may_be_live
-        return listed_as_live == (pod is not None and not pod.terminated)
+        return listed_as_live == bool(pod and not pod.terminated and not pod.deleted)
 
     def _signal(self) -> None:
         self.signals += 1

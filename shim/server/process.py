@@ -98,6 +98,7 @@ class _Process:
             timing,
             for_scheduler=self.options.informer_mode is not None,
         )
+        corrector.method.on_change = self.notifier.wake
         self.handlers = Handlers(self.service, self.upstream, timing)
         # The exporters' socket comes last, so that once it is there, both are.
         paths = {Audience.HOLDERS: settings.holders_socket, Audience.EXPORTERS: settings.listen}

@@ -42,14 +42,15 @@ class StartupGate:
     def check_policies(
         self, reply: v1.AllocatableResourcesResponse, saved: Checkpoints | None
     ) -> None:
-        """Nor may it keep one that lacks CPUs or memory only because the reader is late."""
-        if saved and self._checkpoints and self._checkpoints.source.away:
-            undecided = {"cpu", "memory"} - startup.offered_resources(reply) - saved.aligns.keys()
-            if undecided:
-                raise StartingError(
-                    "the checkpoint reader does not answer, so it is not known whether the kubelet"
-                    f" aligns {' or '.join(sorted(undecided))}; try again"
-                )
+        """Nor may it keep one that lacks CPUs or memory only because a policy is not known."""
+        if not saved:
+            return
+        undecided = {"cpu", "memory"} - startup.offered_resources(reply) - saved.aligns.keys()
+        if undecided & saved.stale:
+            raise StartingError(
+                "a checkpoint cannot be read, so it is not known whether the kubelet aligns"
+                f" {' or '.join(sorted(undecided & saved.stale))}; see the shim's log"
+            )
 
     def _wait_for(self, absent: Sequence[object], what: str, connection: Connection) -> None:
         if not absent:

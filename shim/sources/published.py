@@ -1,6 +1,7 @@
 """The fingerprint method that this node's exporter has published."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
@@ -13,6 +14,7 @@ from shim.sources.apiserver import ApiError, ApiServer
 class FingerprintMethod:
     def __init__(self, api: ApiServer, timing: Timing) -> None:
         self.value = ""  # Not known.
+        self.on_change: Callable[[], None] = lambda: None
         self._api = api
         self._timing = timing
         self._asked_at = -math.inf
@@ -24,4 +26,6 @@ class FingerprintMethod:
         self._asked_at = monotonic()
         with suppress(ApiError, FormatError):
             data = await self._api.get_published_topology(timeout=self._timing.confirmation)
-            self.value = parse_published(data).fingerprint_method
+            before, self.value = self.value, parse_published(data).fingerprint_method
+            if self.value != before:
+                self.on_change()

@@ -3,13 +3,15 @@
 import asyncio
 import random
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 
-from shim.base.kubelet_files import CHECKPOINTS
+from shim.base.kubelet_files import CHECKPOINTS, CPU, DEVICES
 from shim.sim import render
 from shim.sim.apiserver import refusal
 from shim.sim.managers import DEVICE, MI, AdmissionError, Container, Pod
+from shim.sim.node import NAME
 from tests import exporter
 from tests.harness import eventually, pod, quick, running
 
@@ -21,10 +23,15 @@ def loader(name="loader", **more):
     return Pod(name, (Container("init", cpus=4, role="init"), Container(cpus=1)), **more)
 
 
-async def free_cpus(node, shim):
+def hiding_devices(name, **more):
+    """It holds three devices, and the kubelet lists nothing for it."""
+    return Pod(name, (Container("init", devices=3, role="init"), Container()), **more)
+
+
+async def free_cpus(node, shim, resource="cpu"):
     """Of zone 0, by each of the two sockets."""
     offer, cpus = render.allocatable(node.managers), node.managers.cpus
-    return [exporter.free(offer, await c.pods(), cpus)[0]["cpu"] for c in (shim, shim.exporters)]
+    return [exporter.free(offer, await c.pods(), cpus)[0][resource] for c in (shim, shim.exporters)]
 
 
 async def take_api_server_away(node, shim):
@@ -94,6 +101,88 @@ async def test_a_running_pod_that_the_kubelet_lacks_is_listed_from_the_checkpoin
         assert held == [("app", 1), ("init", 3)]
         node.finish(running_pod)
         await eventually(shim.names, ["web"])
+
+
+@pytest.mark.parametrize("fault", ["stall", "outage", "late mirror"])
+async def test_a_static_pod_that_runs_again_under_the_same_kubelet_is_listed(node, fault):
+    agent = node.finish(node.run(pod("agent", cpus=4, static=True)), "Failed")
+    node.managers.reconcile()
+    node.write_checkpoints()
+    async with running(node.flags, TIMING) as shim:
+        await eventually(lambda: node.api.watching)
+        assert await free_cpus(node, shim) == [5, 5]
+        if fault == "stall":
+            node.api.stall()
+        elif fault == "outage":
+            node.api.intercept = lambda *_: asyncio.sleep(0, refusal(503, "ServiceUnavailable"))
+            node.api.drop_watches()
+        node.managers.collect()
+        agent.phase = "Running"
+        node.managers.admit(agent)
+        node.write_checkpoints()
+        for _ in range(3):
+            assert await free_cpus(node, shim) == [1, 1]
+
+
+@pytest.mark.parametrize("fault", ["stall", "outage"])
+async def test_a_uid_that_lingers_in_one_checkpoint_does_not_vouch_for_a_namesake(node, fault):
+    old = node.run(Pod("worker", (Container(cpus=1, devices=1),)))
+    lingering = (node.root / DEVICES.path).read_bytes()
+    async with running(node.flags, TIMING, max_staleness="50ms") as shim:
+        await eventually(lambda: node.api.watching)
+        node.api.stall()
+        if fault == "outage":
+            await take_api_server_away(node, shim)
+        node.delete(old)
+        node.run(loader("worker"))
+        (node.root / DEVICES.path).write_bytes(lingering)
+        assert await free_cpus(node, shim) == [1, 1]
+
+
+async def test_hidden_holdings_outlast_a_static_pods_mirror(node):
+    node.run(hiding_devices("agent", static=True))
+    async with running(node.flags, TIMING) as shim:
+        node.api.delete("default", "agent")
+        await eventually(shim.exporters.names, ["job", "web"])
+        assert await free_cpus(node, shim, DEVICE) == [1, 1]
+
+
+@pytest.mark.parametrize("old_phase", ["Running", "Failed"])
+async def test_a_namesake_that_lists_nothing_is_found_behind_a_stalled_watch(node, old_phase):
+    old = node.run(Pod("worker", (Container("init", role="init"), Container())))
+    if old_phase == "Failed":
+        node.finish(old, old_phase)
+    async with running(node.flags, TIMING) as shim:
+        await eventually(lambda: node.api.watching)
+        node.api.stall()
+        node.delete(old)
+        node.run(hiding_devices("worker"))
+        assert await free_cpus(node, shim, DEVICE) == [1, 1]
+
+
+async def test_a_new_pod_is_looked_up_while_only_the_watch_fails(node):
+    async def refuse_all_but_gets(verb, *_):
+        return None if verb == "get" else refusal(503, "ServiceUnavailable")
+
+    async with running(node.flags, TIMING) as shim:
+        await eventually(lambda: node.api.watching)
+        node.api.intercept = refuse_all_but_gets
+        node.api.drop_watches()
+        await eventually(lambda: shim.metric("cache_age_seconds"))
+        node.run(hiding_devices("late"))
+        assert await free_cpus(node, shim, DEVICE) == [1, 1]
+
+
+async def test_a_get_that_contradicts_the_watch_is_not_repeated_at_once(node):
+    async with running(node.flags, quick(kubelet_startup=0, lookup_gap=60)) as shim:
+        await eventually(lambda: node.api.watching)
+        node.api.stall()
+        node.api.put(render.pod_object(replace(node.job, phase="Running"), NAME))
+        (node.root / CPU.path).write_text("{")
+        gets = node.api.requests["get"]
+        for _ in range(3):
+            await asyncio.gather(shim.names(timeout=0.3), return_exceptions=True)
+        assert node.api.requests["get"] <= gets + 1
 
 
 class History:

@@ -119,6 +119,31 @@ async def test_nfd_charges_a_device_to_both_of_its_zones(node):
     assert exporter.free(*replies, node.managers.cpus) == by_nfd
 
 
+async def test_nfd_counts_a_device_that_has_taken_the_place_of_another(node):
+    node.set_unhealthy("vf0")
+    async with running(node.flags) as shim:
+        offer = await shim.exporters.allocatable()
+        node.set_unhealthy("vf1")
+        user = node.run(Pod("user", (Container(devices=3),)))
+        await eventually(shim.exporters.names, ["job", "user", "web"])
+        pods = await shim.exporters.pods()
+        for told in (offer, await shim.exporters.allocatable()):
+            objects = [render.pod_object(each, NAME) for each in (node.web, node.job, user)]
+            assert exporter.free_by_nfd(told, pods, node.managers.cpus, objects)[0][DEVICE] == 0
+            assert (await free(shim, told))[0][DEVICE] == 0
+
+
+async def test_exporters_are_woken_once_the_method_lets_a_pod_carry(empty_node):
+    node = empty_node
+    node.run(pod("agent", memory=0))
+    timing = quick(sample=0.1, wake_repeats=())
+    async with running(node.flags, timing, notify_file=node.directory / "notify") as shim:
+        node.set_unhealthy("vf0")
+        publish_method(node, "all")
+        await eventually(lambda: shim.metric("wakeups_total"))
+        assert (await free(shim))[0][DEVICE] == 3
+
+
 def turn_off(node, *, policy_too=True):
     offered = v1.AllocatableResourcesResponse.FromString(node.kubelet.allocatable)
     node.kubelet.allocatable = v1.AllocatableResourcesResponse(
@@ -155,6 +180,14 @@ async def test_an_exporter_waits_for_the_policies_while_the_reader_is_away(node)
     async with running(node.flags, **away) as shim:
         code, text = await failure(shim.exporters.allocatable())
     assert (code, "aligns cpu or memory" in text) == ("UNAVAILABLE", True)
+
+
+async def test_and_while_a_checkpoint_is_torn(node):
+    turn_off(node)
+    (node.root / "memory_manager_state").write_text("{")
+    async with running(node.flags) as shim:
+        code, text = await failure(shim.exporters.allocatable())
+    assert (code, "aligns memory" in text) == ("UNAVAILABLE", True)
 
 
 async def test_doctor_finds_an_exporter_that_has_not_seen_that(node):

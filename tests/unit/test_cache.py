@@ -30,7 +30,7 @@ def test_a_namesake_ends_that_memory():
     assert cache.pods == {KEY: LIVE}
 
 
-def test_neither_a_live_pod_nor_a_mirror_is_remembered():
+def test_neither_a_live_pod_nor_an_ended_mirror_is_remembered():
     for pod in (LIVE, Pod(KEY, "u", "Failed", config_hash="hash")):
         cache = PodCache()
         cache.put(pod)

@@ -154,7 +154,7 @@ def test_both_exporters_are_exact_and_match_whenever_they_read_allocatable(
     known, offers = (), []
     for node.unhealthy in [set(), *failures]:
         decision = exporters_decision(node, objects, known, mode, lists_terminated)
-        known = decision.known_devices
+        known = decision.devices.known
         offers.append(render.allocatable(node))
         allocatable.correct(offers[-1], decision, [])
     offer = data.draw(st.sampled_from(offers))
@@ -174,7 +174,7 @@ def test_a_plugin_that_gives_its_devices_new_ids_withholds_none():
     objects = [render.pod_object(pod, "node") for pod in node.listed]
     before = exporters_decision(node, objects, (), InformerMode.SHARED, True)
     node.devices[0] = ["a", "b", "c"]
-    after = exporters_decision(node, objects, before.known_devices, InformerMode.SHARED, True)
+    after = exporters_decision(node, objects, before.devices.known, InformerMode.SHARED, True)
     pods = v1.ListPodResourcesResponse.FromString(after.for_exporters.encode()).pod_resources
     first_offer = render.allocatable(Managers())
     assert exporter.free(first_offer, pods, node.cpus)[0]["example.com/vf"] == 3

@@ -55,7 +55,7 @@ class Inspection:
         pods, lookups = self.snapshot.pods or {}, {}
         for key, entry in reply.by_key.items():
             pod = pods.get(key)
-            was_asked = not pod or (pod.terminated and entry.holds_anything)
+            was_asked = not pod or pod.terminated
             if was_asked and str(key) not in self.snapshot.unconfirmed:
                 lookups[key] = Lookup.of(entry, pod, pod)
         return lookups

@@ -20,8 +20,9 @@ _UNALIGNED_CPUS_FOR_EACH = 16
 def correct(
     reply: v1.AllocatableResourcesResponse, decision: Decision, hugepages: Iterable[str]
 ) -> None:
+    nfd.use_aliases([reply], decision.devices.aliases)
     offered = {(group.resource_name, id_) for group in reply.devices for id_ in group.device_ids}
-    absent = [device for device in decision.known_devices if device.key not in offered]
+    absent = [device for device in decision.devices.known if device.key not in offered]
     reply.devices.extend(map(holdings.device_as_message, absent))
     nfd.give_each_zone_its_own_id([reply])
 

@@ -25,7 +25,8 @@ from shim.core.corrections import (
 )
 from shim.core.corrections.listing import Listing
 from shim.core.corrections.outcome import Action, Outcome, Status
-from shim.core.model.holdings import Device, Holdings
+from shim.core.corrections.withheld import OfferedDevices
+from shim.core.model.holdings import Holdings
 from shim.core.model.reply import Entry
 from shim.core.model.state import NodeState
 
@@ -102,15 +103,15 @@ class Decision:
             outcomes = scheduler.correct(outcomes, state, mode)
             outcomes = carrying.carry_uncounted(outcomes, state, mode)
         outcomes = carrying.carry_withheld(outcomes, state, mode, self.withheld)
-        return Listing(state.reply, nfd.correct(outcomes, state.topology))
+        return Listing(state.reply, nfd.correct(outcomes, state.topology, self.devices.aliases))
 
     @cached_property
-    def known_devices(self) -> tuple[Device, ...]:
-        return withheld.known_devices(self.state, self.for_holders.entries)
+    def devices(self) -> OfferedDevices:
+        return withheld.offered_devices(self.state, self.for_holders.entries)
 
     @cached_property
     def withheld(self) -> Holdings:
-        return withheld.find(self.state, self.for_holders.entries, self.known_devices)
+        return withheld.find(self.state, self.for_holders.entries, self.devices)
 
     @cached_property
     def depends_on_fingerprint_method(self) -> bool:
@@ -128,7 +129,7 @@ def decide(state: NodeState, options: Options) -> Decision:
     if state.checkpoints:
         outcomes = hidden.with_unlisted_pods(outcomes, state)
         outcomes = pod_level.correct(outcomes, state.checkpoints)
-        outcomes = hidden.correct(outcomes, state.checkpoints)
+        outcomes = hidden.correct(outcomes, state)
         if options.split_memory:
             outcomes = split.correct(outcomes, state.checkpoints)
     return Decision(state, options, outcomes)

@@ -11,6 +11,7 @@ from itertools import chain
 
 from shim.core.corrections import pod_level
 from shim.core.corrections.outcome import Action, Outcome, Status
+from shim.core.corrections.terminated import may_be_a_namesake
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.holdings import Containers, ExclusiveId, Holdings
 from shim.core.model.pods import Pod
@@ -30,26 +31,27 @@ def with_unlisted_pods(outcomes: list[Outcome], state: NodeState) -> list[Outcom
     return outcomes + unlisted
 
 
-def correct(outcomes: list[Outcome], checkpoints: Checkpoints) -> list[Outcome]:
-    unlisted, unclaimed = {}, _Unclaimed(outcomes, checkpoints)
+def correct(outcomes: list[Outcome], state: NodeState) -> list[Outcome]:
+    saved = state.checkpoints or Checkpoints()
+    unlisted, unclaimed = {}, _Unclaimed(outcomes, saved)
     for index, outcome in enumerate(outcomes):
-        pod = outcome.possible_holder
-        if pod and pod.kubelet_uid in checkpoints.containers:
-            containers = _unlisted_containers(outcome, pod, checkpoints)
-        else:
+        pod, containers = outcome.possible_holder, Containers()
+        if not pod or may_be_a_namesake(outcome.entry, pod, state):
             containers = unclaimed.take_for(outcome)
+        if pod and not containers:
+            containers = _unlisted_containers(outcome, pod, saved)
         if containers:
             unlisted[index] = containers
     if not unlisted:
         return outcomes
-    free: set[ExclusiveId] = set()
+    not_listed: set[ExclusiveId] = set()
     for _, held in chain.from_iterable(unlisted.values()):
-        free |= held.ids()
-    free.difference_update(listed_ids([each.served for each in outcomes if each.served]))
+        not_listed |= held.ids()
+    not_listed.difference_update(listed_ids([each.served for each in outcomes if each.served]))
     result = list(outcomes)
     # By name, so that an id which two pods claim goes to the same one in every reply.
     for index in sorted(unlisted, key=lambda index: outcomes[index].key):
-        result[index] = _add(outcomes[index], unlisted[index], free, checkpoints)
+        result[index] = _add(outcomes[index], unlisted[index], not_listed, saved)
     return result
 
 
@@ -71,9 +73,11 @@ class _Unclaimed:
         if not outcome.entry.holds_anything:
             return ()
         for name, held in outcome.entry.containers:
-            if held and (uids := self._uids.get(_signature(name, held))):
-                listed, saved = outcome.entry.container_names, self._saved[uids.pop()]
-                return tuple((each, saved[each]) for each in sorted(saved) if each not in listed)
+            uids = self._uids.get(_signature(name, held))
+            if held and uids:
+                saved = self._saved[uids.pop()]
+                names = sorted(saved.keys() - outcome.entry.container_names)
+                return tuple((each, saved[each]) for each in names)
         return ()
 
     def _rank(self, uid: str) -> tuple[int, str]:
@@ -85,32 +89,32 @@ def _signature(name: str, held: Holdings) -> Hashable:
 
 
 def _unlisted_containers(outcome: Outcome, pod: Pod, checkpoints: Checkpoints) -> Containers:
+    saved = checkpoints.containers.get(pod.kubelet_uid, {})
     if outcome.listed:
-        names = [each.name for each in pod.spec.containers if each.role != "app"]
+        containers = [each for each in pod.spec.containers if each.role != "app"]
     else:  # Those that run come first, and so get the ids that they took over.
-        names = [each.name for each in sorted(pod.spec.containers, key=lambda c: c.role == "init")]
-    held = checkpoints.containers[pod.kubelet_uid]
+        containers = sorted(pod.spec.containers, key=lambda each: each.role == "init")
     return tuple(
-        (name, held[name])
-        for name in names
-        if name in held and name not in outcome.entry.container_names
+        (each.name, saved[each.name])
+        for each in containers
+        if each.name in saved and each.name not in outcome.entry.container_names
     )
 
 
 def _add(
-    outcome: Outcome, unlisted: Containers, free: set[ExclusiveId], checkpoints: Checkpoints
+    outcome: Outcome, unlisted: Containers, not_listed: set[ExclusiveId], checkpoints: Checkpoints
 ) -> Outcome:
     """Memory stays whole: reuse shrinks an init container's block in the checkpoint itself."""
-    covered = {block.resource for block in pod_level.pool(outcome, checkpoints).memory}
+    at_pod_level = {block.resource for block in pod_level.pool(outcome, checkpoints).memory}
     added: Containers = ()
     for name, held in unlisted:
         hidden = Holdings(
-            tuple([cpu for cpu in held.cpus if cpu in free]),
-            tuple([device for device in held.devices if device.key in free]),
-            tuple([block for block in held.memory if block.resource not in covered]),
+            cpus=tuple([cpu for cpu in held.cpus if cpu in not_listed]),
+            devices=tuple([device for device in held.devices if device.key in not_listed]),
+            memory=tuple([block for block in held.memory if block.resource not in at_pod_level]),
         )
         if hidden:
-            free -= hidden.ids()
+            not_listed -= hidden.ids()
             added += ((name, hidden),)
     if not added:
         return outcome

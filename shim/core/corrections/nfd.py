@@ -6,13 +6,13 @@ RTE counts the restated forms as it counts the kubelet's.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from shim.api import v1_pb2 as v1
 from shim.core.corrections.outcome import Action, Outcome, Status
 from shim.core.model import holdings
-from shim.core.model.holdings import Holdings
+from shim.core.model.holdings import Device, Holdings
 from shim.core.model.pods import Pod
 from shim.core.model.reply import Entry
 from shim.core.model.topology import Topology
@@ -23,10 +23,21 @@ _Holder = v1.ContainerResources | v1.AllocatableResourcesResponse
 class _Needs(NamedTuple):
     as_devices: bool
     topology: Topology
+    aliases: Mapping[Device, Device]
 
 
-def correct(outcomes: list[Outcome], topology: Topology) -> list[Outcome]:
-    return [_restate(outcome, topology) for outcome in outcomes]
+def correct(
+    outcomes: list[Outcome], topology: Topology, aliases: Mapping[Device, Device]
+) -> list[Outcome]:
+    return [_restate(outcome, topology, aliases) for outcome in outcomes]
+
+
+def use_aliases(holders: Sequence[_Holder], aliases: Mapping[Device, Device]) -> None:
+    for holder in holders if aliases else ():
+        devices = holdings.from_message(holder).devices
+        if any(device in aliases for device in devices):
+            del holder.devices[:]
+            holder.devices.extend(holdings.device_as_message(aliases.get(d, d)) for d in devices)
 
 
 def give_each_zone_its_own_id(holders: Sequence[_Holder]) -> None:
@@ -49,12 +60,12 @@ def give_each_zone_its_own_id(holders: Sequence[_Holder]) -> None:
                 holder.devices.append(holdings.device_as_message(part))
 
 
-def _restate(outcome: Outcome, topology: Topology) -> Outcome:
+def _restate(outcome: Outcome, topology: Topology, aliases: Mapping[Device, Device]) -> Outcome:
     emptied = outcome.status is Status.TERMINATED and outcome.changes[-1][0] is not Action.CARRY
     if not outcome.served or emptied:
         return outcome
     as_devices = outcome.pod is not None and not _has_whole_cpus(outcome.pod)
-    restated = outcome.served.derived(_restated, _Needs(as_devices, topology))
+    restated = outcome.served.derived(_restated, _Needs(as_devices, topology, aliases))
     return outcome if restated is outcome.served else outcome._replace(served=restated)
 
 
@@ -66,6 +77,7 @@ def _has_whole_cpus(pod: Pod) -> bool:
 def _restated(entry: Entry, needs: _Needs) -> bytes:
     message = entry.message()
     containers = message.containers
+    use_aliases(containers, needs.aliases)
     give_each_zone_its_own_id(containers)
     if needs.as_devices:
         for container in containers:

@@ -19,6 +19,7 @@ class Status(Enum):
     UNCONFIRMED = "its end is not confirmed"
     STATIC_POD_EDITED = "its static pod has been edited since it ended"
     STATIC_POD_MAY_RUN = "its static pod ended before the kubelet started, and may run again"
+    STATIC_POD_RUNS_AGAIN = "its static pod has been given more since it ended"
     UNKNOWN = "its phase is not known"
     LISTED_TWICE = "its name is listed twice"
 

@@ -33,7 +33,7 @@ def correct(state: NodeState, mode: Mode) -> list[Outcome]:
 
 def to_look_up(outcomes: list[Outcome], state: NodeState) -> list[Entry]:
     """The entries for which the watch's word is not enough."""
-    pods, uids = state.pods or {}, state.checkpoints.uids if state.checkpoints else frozenset()
+    pods = state.pods or {}
 
     def is_in_doubt(outcome: Outcome) -> bool:
         if outcome.status is Status.UNCONFIRMED:
@@ -42,12 +42,22 @@ def to_look_up(outcomes: list[Outcome], state: NodeState) -> list[Entry]:
             return False
         if not outcome.pod or outcome.pod is not pods.get(outcome.key):
             return True
-        # If the checkpoints do not have it under this pod's UID, a namesake may hold it.
-        if not uids or outcome.pod.kubelet_uid in uids or not outcome.entry.holds_anything:
-            return False
-        return bool(outcome.entry.holdings._replace(claims=()))
+        return may_be_a_namesake(outcome.entry, outcome.pod, state)
 
     return [each.listed for each in outcomes if each.listed and is_in_doubt(each)]
+
+
+def may_be_a_namesake(entry: Entry, pod: Pod, state: NodeState) -> bool:
+    """Whether the checkpoints suggest that the entry is another pod's than the one we know."""
+    if not state.checkpoints or not state.checkpoints.uids:
+        return False
+    if entry.holds_anything:
+        return not entry.is_within(state.checkpoints.held_by(pod.kubelet_uid))
+    # A pod that holds only through init containers lists nothing, and has its predecessor's spec.
+    if not state.unclaimed_containers or pod.kubelet_uid in state.checkpoints.uids:
+        return False
+    unlisted = {each.name for each in pod.spec.containers if each.role != "app"}
+    return any(names <= unlisted for names in state.unclaimed_containers)
 
 
 def confirms(pod: Pod, found: Pod | None) -> bool:
@@ -64,7 +74,14 @@ def is_current(lookup: Lookup, key: PodKey, state: NodeState) -> bool:
         return True
     if lookup.live_pod:
         return lookup.live_pod.uid != pod.uid  # Else the watch has since seen it end.
-    return entry.holds_anything and _holds_no_more(entry, lookup, pod, state.checkpoints)
+    if pod.mirror and _has_grown(entry, lookup) and lookup.found:
+        # It runs again, and another GET would only repeat what the mirror says until its next end.
+        return lookup.found.finished_at == pod.finished_at
+    return _holds_no_more(entry, lookup, pod, state.checkpoints)
+
+
+def _has_grown(entry: Entry, lookup: Lookup) -> bool:
+    return not entry.holdings.is_within(lookup.holdings)
 
 
 def _holds_no_more(entry: Entry, lookup: Lookup, pod: Pod, saved: Checkpoints | None) -> bool:
@@ -91,14 +108,16 @@ def _status(entry: Entry, pod: Pod, state: NodeState) -> Status:
         return Status.STILL_RUNNING
     if pod.mirror and _may_run_again(entry, pod, state):
         return Status.STATIC_POD_MAY_RUN
-    if not entry.holds_anything:
+    if not entry.holds_anything and not may_be_a_namesake(entry, pod, state):
         return Status.TERMINATED
     if pod.mirror and _is_edited(entry, pod, state.checkpoints):
         return Status.STATIC_POD_EDITED
     lookup = state.lookups.get(entry.key)
-    if lookup and is_current(lookup, entry.key, state) and confirms(pod, lookup.found):
-        return Status.TERMINATED
-    return Status.UNCONFIRMED
+    if not (lookup and is_current(lookup, entry.key, state) and confirms(pod, lookup.found)):
+        return Status.UNCONFIRMED
+    if pod.mirror and _has_grown(entry, lookup):
+        return Status.STATIC_POD_RUNS_AGAIN
+    return Status.TERMINATED
 
 
 def _may_run_again(entry: Entry, mirror: Pod, state: NodeState) -> bool:

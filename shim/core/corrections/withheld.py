@@ -4,8 +4,9 @@ Exporters read allocatable once. So a device stays in theirs when it turns unhea
 to say that it is not free. The same goes for what the checkpoints have lost.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from shim.core.model import holdings
 from shim.core.model.checkpoints import Checkpoints
@@ -14,13 +15,22 @@ from shim.core.model.reply import Entry, listed_ids
 from shim.core.model.state import NodeState
 
 
-def find(state: NodeState, entries: Sequence[Entry], devices: Iterable[Device]) -> Holdings:
-    """`entries` are those of the true holders, and `devices` all that exporters were told of."""
+class OfferedDevices(NamedTuple):
+    """The devices of the exporters' allocatable."""
+
+    known: tuple[Device, ...]  # Every one with a zone that has been seen, healthy or not.
+    # A plugin may give its devices new ids, which NFD would ignore. So a new device goes by the id
+    # of an absent one of its kind and zone.
+    aliases: dict[Device, Device]
+
+
+def find(state: NodeState, entries: Sequence[Entry], devices: OfferedDevices) -> Holdings:
+    """`entries` are those of the true holders."""
     if state.allocatable is None:
         return NOTHING
     leaked = unowned(state.checkpoints, state.allocatable.cpus)
-    healthy = state.allocatable.ids()
-    unhealthy = [device for device in devices if device.key not in healthy]
+    usable = state.allocatable.ids() | {device.key for device in devices.aliases.values()}
+    unhealthy = [device for device in devices.known if device.key not in usable]
     if not leaked and not unhealthy:
         return NOTHING
     listed = set(listed_ids(entries))
@@ -31,25 +41,20 @@ def find(state: NodeState, entries: Sequence[Entry], devices: Iterable[Device]) 
     )
 
 
-def known_devices(state: NodeState, entries: Sequence[Entry]) -> tuple[Device, ...]:
-    """Every device with a zone that has been seen, healthy or not.
-
-    A plugin may give its devices new ids. So a new device takes the place of an absent one of its
-    kind and zone, or else the zone would seem to have both.
-    """
+def offered_devices(state: NodeState, entries: Sequence[Entry]) -> OfferedDevices:
     if state.allocatable is None:
-        return state.known_devices
+        return OfferedDevices(state.known_devices, {})
     present = {*state.allocatable.devices, *_held_and_unhealthy(entries, state.allocatable)}
-    present = {device for device in present if device.zones}
-    before = set(state.known_devices)
-    newcomers = Counter((device.resource, device.zones) for device in present - before)
-    absent = []
-    for device in sorted(before - present):
-        if newcomers[device.resource, device.zones]:
-            newcomers[device.resource, device.zones] -= 1
-        else:
-            absent.append(device)
-    return tuple(sorted([*present, *absent]))
+    known, aliases = set(state.known_devices), {}
+    absent = defaultdict(list)
+    for device in sorted(known - present, reverse=True):
+        absent[device.resource, device.zones].append(device)
+    for device in sorted(present - known):
+        if absent[device.resource, device.zones]:
+            aliases[device] = absent[device.resource, device.zones].pop()
+        elif device.zones:
+            known.add(device)
+    return OfferedDevices(tuple(sorted(known)), aliases)
 
 
 def _held_and_unhealthy(entries: Sequence[Entry], allocatable: Holdings) -> list[Device]:

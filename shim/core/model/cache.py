@@ -1,7 +1,7 @@
 """What is known of the node's pods. All changes to that knowledge happen here.
 
-A terminated pod is remembered after its deletion, because the kubelet may still list it. A mirror
-pod is not: its deletion says nothing about the static pod behind it.
+A terminated pod is remembered after its deletion, because the kubelet may still list it. The
+deletion of a mirror pod says nothing about its static pod, so a mirror is remembered only as live.
 """
 
 from collections.abc import Container
@@ -58,7 +58,8 @@ class PodCache:
 
     def delete(self, pod: Pod, now: float) -> None:
         self._forget(pod.key)
-        if pod.terminated and not pod.mirror:
+        remembered = not pod.terminated if pod.mirror else pod.terminated
+        if remembered:
             self.put(replace(pod, deleted=True))
             self._deleted_at[pod.key] = now
 

@@ -28,8 +28,15 @@ class Checkpoints:
         return frozenset((*self.containers, *self.pod_level))
 
     def held_by(self, uid: str) -> Holdings:
-        containers = holdings.combine(self.containers.get(uid, {}).values())
-        return holdings.with_pod_level(containers, self.pod_level.get(uid, NOTHING))
+        return self._by_uid.get(uid, NOTHING)
+
+    @cached_property
+    def _by_uid(self) -> dict[str, Holdings]:
+        held = {}
+        for uid in self.uids:
+            containers = holdings.combine(self.containers.get(uid, {}).values())
+            held[uid] = holdings.with_pod_level(containers, self.pod_level.get(uid, NOTHING))
+        return held
 
 
 def merge(parts: Iterable[Checkpoints], stale: frozenset[str] = frozenset()) -> Checkpoints:

@@ -128,7 +128,8 @@ class Pod:
     @property
     def admitted(self) -> bool:
         """Running, or still starting: only after admission has a Pending pod any statuses."""
-        return self.phase == "Running" or (self.phase == "Pending" and bool(self.statuses))
+        is_starting = self.phase == "Pending" and bool(self.statuses)
+        return not self.deleted and (self.phase == "Running" or is_starting)
 
     @property
     def rejected(self) -> bool:
@@ -142,7 +143,7 @@ class Pod:
     @property
     def pending_for_zones(self) -> bool:
         """Pending, and of a kind whose admission takes something from a zone."""
-        if self.phase != "Pending":
+        if self.phase != "Pending" or self.deleted:
             return False
         return self.guaranteed or any(map(is_extended, self.spec.resource_names))
 

@@ -23,6 +23,8 @@ T = TypeVar("T")
 class Entry:
     """One pod of a reply. What it holds is worked out only when someone asks."""
 
+    _within: Holdings | None = None
+
     def __init__(self, raw: bytes, key: PodKey | None = None) -> None:
         self.raw = raw
         if key is None:
@@ -90,6 +92,13 @@ class Entry:
         """Unlike `holds_anything`, False for memory blocks of size 0."""
         held = self.holdings
         return bool(held._replace(memory=())) or any(block.size for block in held.memory)
+
+    def is_within(self, saved: Holdings) -> bool:
+        """Most pods keep what they have, so the latest yes is remembered."""
+        if saved != self._within and not self.read_holdings().is_within(saved):
+            return False
+        self._within = saved
+        return True
 
     @cached_property
     def emptied(self) -> "Entry":

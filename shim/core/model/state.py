@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.holdings import Device, Holdings
-from shim.core.model.pods import Pod, PodKey, Pods
+from shim.core.model.pods import Pod, PodKey, Pods, by_kubelet_uid
 from shim.core.model.reply import Entry, Reply
 from shim.core.model.topology import Topology
 
@@ -27,7 +28,7 @@ class Lookup(NamedTuple):
         return None if not self.found or self.found.terminated else self.found
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class NodeState:
     """A node at one moment. The other inputs are newer than the reply, unless they say not."""
 
@@ -52,3 +53,11 @@ class NodeState:
     @property
     def knows_phases(self) -> bool:
         return self.pods is not None and not self.pods_expired and not self.is_another_node
+
+    @cached_property
+    def unclaimed_containers(self) -> set[frozenset[str]]:
+        """For each UID of the checkpoints that no known pod has, its containers with holdings."""
+        saved = self.checkpoints.containers if self.checkpoints else {}
+        unclaimed = saved.keys() - by_kubelet_uid((self.pods or {}).values()).keys()
+        names = (frozenset(name for name in saved[uid] if saved[uid][name]) for uid in unclaimed)
+        return set(filter(None, names))
