@@ -3,10 +3,9 @@
 import json
 import logging
 import os
-from contextlib import suppress
 from datetime import UTC, datetime
-from queue import Full, Queue
-from threading import Thread
+from logging.handlers import QueueHandler, QueueListener
+from queue import Queue
 
 from shim.base.text import printable
 
@@ -29,43 +28,42 @@ class _Formatter(logging.Formatter):
         return json.dumps({"time": time, "level": level.lower(), "message": message, **extra})
 
 
-class _QueuedHandler(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self.dropped = 0
-        self._lines: Queue[str | None] = Queue(_MAX_QUEUED_LINES)
-        self._writer = Thread(target=self._write, daemon=True)
-        self._writer.start()
+class _Writer(QueueListener):
+    dropped = 0
 
-    def emit(self, record: logging.LogRecord) -> None:
+    def handle(self, record: logging.LogRecord) -> None:
+        """Past sys.stderr and any handler, whose locks a blocked write would hold at exit."""
+        data = f"{record.getMessage()}\n".encode(errors="backslashreplace")
         try:
-            self._lines.put_nowait(self.format(record))
-        except Full:
+            while data:
+                data = data[os.write(_STANDARD_ERROR, data) :]
+        except OSError:
             self.dropped += 1
 
-    def close(self) -> None:
-        with suppress(Full):
-            self._lines.put(None, timeout=1)
-            self._writer.join(timeout=1)
-        super().close()
 
-    def _write(self) -> None:
-        """Past sys.stderr, whose lock a blocked write would hold while Python exits."""
-        while (line := self._lines.get()) is not None:
-            data = f"{line}\n".encode(errors="backslashreplace")
-            try:
-                while data:
-                    data = data[os.write(_STANDARD_ERROR, data) :]
-            except OSError:
-                self.dropped += 1
+class _DroppingHandler(QueueHandler):
+    def __init__(self) -> None:
+        self._lines: Queue[logging.LogRecord] = Queue(_MAX_QUEUED_LINES)
+        super().__init__(self._lines)
+        self.writer = _Writer(self._lines)
+        self.writer.start()
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        self.writer.dropped += 1
+
+    def flush(self) -> None:
+        with self._lines.all_tasks_done:
+            self._lines.all_tasks_done.wait_for(lambda: not self._lines.unfinished_tasks, timeout=1)
 
 
 def dropped_lines() -> int:
-    return sum(each.dropped for each in logging.root.handlers if isinstance(each, _QueuedHandler))
+    return sum(
+        each.writer.dropped for each in logging.root.handlers if isinstance(each, _DroppingHandler)
+    )
 
 
 def configure(level: str, style: str) -> None:
-    handler = _QueuedHandler()
+    handler = _DroppingHandler()
     handler.setFormatter(_Formatter(style))
     # Libraries speak only of errors: their debug output would show credentials.
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)

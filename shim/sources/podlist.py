@@ -48,8 +48,11 @@ class _Listing:
         size, token = _PAGE_PODS, ""
         for _ in range(2 * limits.PODS):
             try:
-                query = [("limit", str(size)), *[("continue", token)] * bool(token)]
-                if not (token := await self.add_page(query)):
+                query = [("limit", str(size))]
+                if token:
+                    query.append(("continue", token))
+                token = await self.add_page(query)
+                if not token:
                     return
             except ApiError as error:
                 if error.status != HTTPStatus.REQUEST_ENTITY_TOO_LARGE or size == 1:

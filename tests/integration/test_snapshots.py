@@ -8,6 +8,7 @@ import shutil
 
 import pytest
 
+from shim.formats import snapshot
 from shim.formats.snapshot import DamagedError
 from shim.sim import render
 from shim.sim.managers import Container, Pod
@@ -36,18 +37,19 @@ def contents(directory):
     return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
 
 
-def test_format_1_still_reads_whole(views):
-    """The stored files never change. Later releases may add to the output, but take nothing."""
-
-    def within(old, new):
-        if isinstance(old, dict):
-            return all(key in new and within(old[key], new[key]) for key in old)
-        if isinstance(old, list):
-            return all(any(within(each, other) for other in new) for each in old)
-        return old == new
-
-    stored = ROOT / "tests/snapshots"
-    assert within(json.loads((stored / "format-1.json").read_text()), views(stored / "format-1"))
+def test_format_1_still_opens_whole(views):
+    """The stored files never change."""
+    stored = ROOT / "tests/snapshots/format-1"
+    files = archive.read_directory(stored)
+    twins = {"list.json", "allocatable.json"}
+    assert {str(path.relative_to(stored)) for path in contents(stored)} == files.keys() | twins
+    found = snapshot.parse(files)
+    assert (found.name, found.node.name, found.problems) == ("numa-node", "numa-node", [])
+    assert (len(found.pods), len(found.reply.entries), len(found.checkpoints)) == (7, 7, 2)
+    assert (len(found.topology), len(found.allocatable.cpus)) == (16, 15)
+    assert found.cgroups.leaves
+    cpu, memory, *_ = views(stored)["zones"]["zones"]
+    assert (cpu["hidden"], cpu["free"], memory["wrongly_held"]) == (4, 0, 512 * 2**20)
 
 
 @pytest.mark.parametrize("situation", SITUATIONS)

@@ -60,7 +60,9 @@ def format_amount(resource: str, amount: int) -> str:
 
 def format_zones(zones: Iterable[int]) -> str:
     found = set(zones)
-    return f"zone{'s' * (len(found) > 1)} {format_cpus(found)}" if found else "no zone"
+    if not found:
+        return "no zone"
+    return f"{'zones' if len(found) > 1 else 'zone'} {format_cpus(found)}"
 
 
 def count(number: int, noun: str) -> str:

@@ -19,11 +19,13 @@ def checkpoint_consistency(node: Inspection) -> Iterator[Finding]:
     if lost := withheld.unowned(saved, node.need_allocatable().cpus):
         amounts = tally([lost], node.topology)
         files = [file.path for file, held in ((CPU, lost.cpus), (MEMORY, lost.memory)) if held]
-        cpus = [f"CPUs {format_cpus(lost.cpus)} are neither shared nor assigned"] * bool(lost.cpus)
+        evidence = describe(amounts)
+        if lost.cpus:
+            evidence.append(f"CPUs {format_cpus(lost.cpus)} are neither shared nor assigned")
         yield Finding(
             severity="critical",
             summary="The checkpoints withhold resources that no pod owns.",
-            evidence=[*describe(amounts), *cpus],
+            evidence=evidence,
             effect=f"No pod can have them, though exporters show them as free. {_REFUSAL}",
             remedy="Look once more, since a pod may have been under way. " + _rebuild(files),
             amounts=amounts,

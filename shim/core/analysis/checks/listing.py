@@ -10,6 +10,7 @@ from shim.core.corrections.outcome import Outcome, Status
 from shim.core.model.holdings import Holdings
 from shim.core.model.reply import Reply
 from shim.core.model.tally import describe, tally
+from shim.core.model.topology import Topology
 from shim.core.model.units import count
 
 _CORRECTED = "The shim's socket has this right, so see that the exporter reads that one."
@@ -43,7 +44,8 @@ def terminated_pods(node: Inspection) -> Iterator[Finding]:
 def hidden_resources(node: Inspection) -> Iterator[Finding]:
     node.need_pods()
     hiding = [outcome for outcome in node.decision.outcomes if outcome.added or outcome.pooled]
-    if hiding := sorted(hiding, key=lambda outcome: outcome.entry.key):
+    hiding.sort(key=lambda outcome: outcome.key)
+    if hiding:
         served = node.snapshot.served
         corrected = served is not None and all(_shows(served, outcome) for outcome in hiding)
         remedy = "Point the exporter at a shim that reads the checkpoints."
@@ -57,16 +59,8 @@ def hidden_resources(node: Inspection) -> Iterator[Finding]:
         yield Finding(
             severity="warning",
             summary=f"The kubelet's list of containers leaves out some of what {pods} "
-            f"hold{'s' * (len(hiding) == 1)}.",
-            evidence=[
-                f"{outcome.entry.key}, {holder}, {line}"
-                for outcome in hiding
-                for holder, held in (
-                    *((f"container {name}", held) for name, held in outcome.added),
-                    ("as a whole", outcome.pooled),
-                )
-                for line in describe(tally([held], node.topology))
-            ],
+            f"{'holds' if len(hiding) == 1 else 'hold'}.",
+            evidence=[line for each in hiding for line in _hidden_parts(each, node.topology)],
             effect="An exporter on the kubelet's socket counts it as free, so pods are sent to "
             "zones that reject them.",
             remedy=remedy,
@@ -74,6 +68,13 @@ def hidden_resources(node: Inspection) -> Iterator[Finding]:
             amounts=zones.added(node.decision, node.topology),
             corrected=corrected,
         )
+
+
+def _hidden_parts(outcome: Outcome, topology: Topology) -> Iterator[str]:
+    parts = [(f"container {name}", held) for name, held in outcome.added]
+    for holder, held in (*parts, ("as a whole", outcome.pooled)):
+        for line in describe(tally([held], topology)):
+            yield f"{outcome.key}, {holder}, {line}"
 
 
 def _shows(served: Reply, outcome: Outcome) -> bool:
