@@ -18,16 +18,14 @@ from shim.core.model.pods import (
     CONFIG_HASH,
     MIRROR,
     REJECTIONS,
-    Container,
     ContainerStatus,
     Pod,
     PodKey,
     Pods,
     PodSpec,
-    Role,
 )
-from shim.formats import documents
-from shim.formats.documents import EMPTY, Camel, Document, Quantities, Source, decode
+from shim.formats import specs
+from shim.formats.documents import EMPTY, Camel, Document, Source, decode
 
 _MAX_MESSAGE = 500
 _MAX_ITEMS = 4 * limits.PODS  # A list from kubectl has other nodes' pods too.
@@ -51,27 +49,8 @@ class _Metadata(_Name):
     annotations: _Annotations | None = None
 
 
-class _Requirements(Camel):
-    requests: Quantities | None = None
-    limits: Quantities | None = None
-
-
-class _Container(Camel):
-    name: str
-    restart_policy: str | None = None
-    resources: _Requirements | None = None
-
-
 class _Placement(Camel):
     node_name: str | None = None
-
-
-class _Spec(Camel):
-    containers: list[_Container] | None = None
-    init_containers: list[_Container] | None = None
-    overhead: Quantities | None = None
-    resources: _Requirements | None = None
-    resource_claims: list[Camel] | None = None
 
 
 class _Terminated(Camel):
@@ -169,13 +148,13 @@ def _pod(parts: _Pod) -> Pod:
         metadata = _decode(parts.metadata, _Metadata)
         uid = metadata.uid
         return _readable_pod(
-            key, metadata, _decode(parts.spec, _Spec), _decode(parts.status, _Status)
+            key, metadata, _decode(parts.spec, specs.Spec), _decode(parts.status, _Status)
         )
     except FormatError:
         return Pod(key, uid)
 
 
-def _readable_pod(key: PodKey, metadata: _Metadata, spec: _Spec, status: _Status) -> Pod:
+def _readable_pod(key: PodKey, metadata: _Metadata, spec: specs.Spec, status: _Status) -> Pod:
     annotations = metadata.annotations or _Annotations()
     rejected = (status.reason or "").startswith(REJECTIONS)
     statuses = [*(status.init_container_statuses or ()), *(status.container_statuses or ())]
@@ -214,24 +193,7 @@ def _end(status: _ContainerStatus) -> float:
 @lru_cache(maxsize=64)
 def _shared_spec(data: bytes) -> PodSpec:
     """The pods of one controller share one object."""
-    spec = _decode(data, _Spec)
-    inits = [
-        _container(each, "sidecar" if each.restart_policy == "Always" else "init")
-        for each in spec.init_containers or ()
-    ]
-    return PodSpec(
-        (*inits, *(_container(each, "app") for each in spec.containers or ())),
-        overhead=documents.resources(spec.overhead),
-        pod_requests=documents.resources(spec.resources.requests if spec.resources else None),
-        has_claims=bool(spec.resource_claims),
-    )
-
-
-def _container(found: _Container, role: Role) -> Container:
-    wanted = found.resources or _Requirements()
-    return Container(
-        found.name, role, documents.resources(wanted.requests), documents.resources(wanted.limits)
-    )
+    return specs.to_model(_decode(data, specs.Spec))
 
 
 def encode_list(pods: Pods) -> bytes:
@@ -258,23 +220,4 @@ def _as_document(pod: Pod) -> Document:
         status.setdefault(field, []).append(
             {"name": name, "containerID": container_id, "state": {"running": {}} if running else {}}
         )
-    return {"metadata": metadata, "spec": _spec_as_document(pod.spec), "status": status}
-
-
-def _spec_as_document(spec: PodSpec) -> Document:
-    document: Document = {"initContainers": [], "containers": []}
-    for name, role, requests, bounds in spec.containers:
-        wanted = {
-            "requests": documents.quantities(requests),
-            "limits": documents.quantities(bounds),
-        }
-        policy = {"restartPolicy": "Always"} if role == "sidecar" else {}
-        field = "containers" if role == "app" else "initContainers"
-        document[field].append({"name": name, "resources": wanted, **policy})
-    if spec.overhead:
-        document["overhead"] = documents.quantities(spec.overhead)
-    if spec.pod_requests:
-        document["resources"] = {"requests": documents.quantities(spec.pod_requests)}
-    if spec.has_claims:
-        document["resourceClaims"] = [{}]
-    return document
+    return {"metadata": metadata, "spec": specs.as_document(pod.spec), "status": status}

@@ -70,7 +70,7 @@ async def test_fit_agrees_with_the_kubelet(config, kubelet, tmp_path):
         for number in range(PROBES):
             manifest = random_pod(name := f"probe-{number}", chance)
             files = await read_node(kubelet, admin)
-            (pod,) = manifests.parse(json.dumps(manifest).encode())
+            (pod,) = manifests.parse(json.dumps(manifest).encode()).pods
             possible = [
                 (each.reason, {c.name: c.zones for c in each.containers if pod.spec.guaranteed})
                 for each in fit(Inspection(snapshot.parse(files)), pod, config).verdicts.possible

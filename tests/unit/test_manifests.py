@@ -28,6 +28,12 @@ SAME = {
     "list": json.dumps({"kind": "List", "items": [yaml.safe_load(POD)]}).encode(),
     "json-tabs": json.dumps(yaml.safe_load(POD), indent="\t").encode(),
     "documents": f"---\n# note\n---\nkind: Service\nspec: {{}}\n---\n{POD}...\n".encode(),
+    "json-stream": ('{"kind": "Service"}\n{}' + json.dumps(yaml.safe_load(POD), indent=2)).encode(),
+    "tabs": POD.replace("cpu: 2", "cpu:\t2\t").replace("1Gi", "1Gi\t# much").encode(),
+    "equals": (POD + "    args:\n    - =\n").encode(),
+    "date": POD.replace("name: p", "name: p\n  labels: {built: 2024-13-45}").encode(),
+    "anchors": ("a: &n 1\nb: &n 2\n" + POD.replace("cpu: 2", "cpu: *n")).encode(),
+    "merge": ("base: &base {cpu: 2}\n" + POD.replace("cpu: 2", "<<: *base")).encode(),
     "windows": POD.replace("\n", "\r\n").encode("utf-8-sig"),
     "powershell": POD.encode("utf-16"),
     **{
@@ -43,7 +49,7 @@ SAME = {
 
 @pytest.mark.parametrize("form", SAME)
 def test_every_form_gives_the_same_pod(form):
-    (pod,) = manifests.parse(SAME[form])
+    (pod,) = manifests.parse(SAME[form]).pods
     assert (str(pod.key), pod.spec.guaranteed) == ("default/p", True)
     assert pod.spec.containers == (Container("app", "app", AMOUNTS, AMOUNTS),)
 
@@ -51,7 +57,7 @@ def test_every_form_gives_the_same_pod(form):
 def test_roles_and_requests():
     inits = [{"name": "i"}, {"name": "s", "restartPolicy": "Always"}]
     app = {"name": 7, "resources": {"limits": {"cpu": 1}, "requests": {"cpu": "500m"}}}
-    (pod,) = manifests.parse(workload("Pod", {"containers": [app], "initContainers": inits}))
+    (pod,) = manifests.parse(workload("Pod", {"containers": [app], "initContainers": inits})).pods
     assert [each[:2] for each in pod.spec.containers] == [
         ("i", "init"),
         ("s", "sidecar"),
@@ -66,7 +72,31 @@ def test_roles_and_requests():
 def test_a_pod_level_limit_is_the_request_only_where_no_container_has_one():
     app = {"name": "app", "resources": {"requests": {"cpu": "1500m"}}}
     spec = {"containers": [app], "resources": {"limits": {"cpu": 64, "memory": 7}}}
-    assert manifests.parse(workload("Pod", spec))[0].spec.pod_requests == {"cpu": 1.5, "memory": 7}
+    assert manifests.parse(workload("Pod", spec)).pods[0].spec.pod_requests == {
+        "cpu": 1.5,
+        "memory": 7,
+    }
+
+
+def test_each_template_of_a_workload_has_a_name_of_its_own():
+    by_key = workload(
+        "PyTorchJob", {"pytorchReplicaSpecs": {"Master": TEMPLATE, "Worker": TEMPLATE}}
+    )
+    by_item = workload("Job", {"tasks": [{"name": "ps", **TEMPLATE}, TEMPLATE]})
+    pods = manifests.parse(by_key + b"---\n" + by_item).pods
+    assert [pod.key.name for pod in pods] == ["p[Master]", "p[Worker]", "p[ps]", "p[1]"]
+
+
+def test_only_another_projects_object_without_a_template_is_named():
+    others = "".join(
+        f"---\n{{apiVersion: {version}, kind: {kind}, metadata: {{name: x}}, spec: {{}}}}\n"
+        for version, kind in (
+            ("v1", "Service"),
+            ("networking.k8s.io/v1", "Ingress"),
+            ("kubevirt.io/v1", "VMI"),
+        )
+    )
+    assert manifests.parse((POD + others).encode()).unjudged == ["VMI x"]
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
@@ -107,8 +137,10 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
         (POD + "  - name: app\n", "containers[1].name is used twice", "rename"),
         (POD + "\tx: 1\n", "line 11 is not valid YAML", "spaces"),
         (f"{POD}---\n- 1\n", "document 2: the document is not an object", "manifest"),
-        ("", "it has no pod", "template"),
-        ("[" * 5000, "past the limit of 100 levels", "flatten"),
+        (BOMB + "metadata: {name: *a12}", "past the limit of 100000 fields", "fewer"),
+        ("&a [*a]", "past the limit of 100000 fields", "fewer"),
+        (POD + "    restartPolicy: [Always]\n", "has a field of the wrong kind", "correct"),
+        ("[" * 500, "past the limit of 100 levels", "flatten"),
         ("\0", "not YAML or JSON", "UTF-8"),
         (BOMB, "past the limit of 100000 fields", "fewer"),
         (f"{POD}---\n" * 101, "past the limit of 100 pods", "split"),

@@ -19,7 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("pod", nargs="?", metavar="POD", help="a Pending or rejected pod")
     parser.add_argument("-n", "--namespace", help="the namespace of POD")
     parser.add_argument(
-        "-f", "--filename", dest="file", metavar="FILE", help="a manifest; - for stdin"
+        "-f",
+        "--filename",
+        dest="files",
+        action="append",
+        metavar="FILE",
+        help="a manifest, a directory of them, or - for stdin; can be repeated",
     )
     parser.add_argument(
         "--topology-policy",
@@ -37,10 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     nodes, as_json = where.Where(arguments), arguments.output == "json"
-    if (arguments.file is None) == (arguments.pod is None):
+    if (arguments.files is None) == (arguments.pod is None):
         raise UsageError("give either a pod's name or -f FILE; see 'podresources-shim fit --help'")
     name = PodName(arguments.pod, arguments.namespace)
-    pods = [] if arguments.file is None else question.pods_in_file(arguments.file, nodes)
+    pods = question.read_manifests(arguments.files, nodes).pods if arguments.files else []
     given = Known(
         arguments.topology_policy and Policy(arguments.topology_policy),
         arguments.topology_scope and Scope(arguments.topology_scope),
