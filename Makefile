@@ -34,7 +34,7 @@ e2e: .venv/dev $(TOOLS)/helm
 bench: .venv/dev
 	$(BIN)/python -m tests.bench $(ARGS)
 
-# Changes the corrections a little at a time, and lists each change that no unit test notices.
+# Changes shim/core a little at a time, and lists each change that no test notices.
 mutants: .venv/dev
 	$(BIN)/pip install --quiet --require-hashes -r requirements/mutants.txt
 	rm -rf mutants && $(BIN)/mutmut run $(ARGS) >/dev/null && $(BIN)/mutmut results

@@ -44,7 +44,8 @@ class Cluster:
     def __init__(self):
         self.nodes, self.pods, self.answers, self.forbidden = [], [], {}, set()
         self.running = self.most_running = 0
-        self.delay = 0
+        self.delay = self.configz_requests = 0
+        self.configs = {}
 
     def add(self, name, answer=None, *, phase="Running", labels=None):
         """`answer` is a tar stream, an error's text, an HTTP status, or "hang"."""
@@ -72,6 +73,15 @@ class Cluster:
         end = start + int(query["limit"])
         metadata = {"continue": str(end)} if end < len(items) else {}
         return web.json_response({"metadata": metadata, "items": items[start:end]})
+
+    async def configz(self, request):
+        self.configz_requests += 1
+        if "proxy" in self.forbidden:
+            return refusal(403, "Forbidden")
+        config = self.configs.get(request.match_info["node"])
+        return (
+            web.json_response({"kubeletconfig": config}) if config else refusal(503, "Unavailable")
+        )
 
     async def exec(self, request):
         answer = 403 if "exec" in self.forbidden else self.answers[request.match_info["pod"]]
@@ -101,6 +111,7 @@ class Cluster:
 async def simulate_cluster(kubeconfig):
     cluster, app = Cluster(), web.Application()
     app.router.add_get("/api/v1/{kind}", cluster.list)
+    app.router.add_get("/api/v1/nodes/{node}/proxy/configz", cluster.configz)
     app.router.add_get("/api/v1/namespaces/infra/pods/{pod}/exec", cluster.exec)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
     await runner.setup()

@@ -14,18 +14,23 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from shim.base.errors import UsageError
-from shim.cli import flags, values
+from shim.cli import flags, kubelet_flags, values
 from shim.core.analysis.inspection import Inspection
+from shim.core.model.kubelet_config import KubeletConfig
 from shim.nodes import stored
 from shim.nodes.fleet import Fleet, T
-from shim.nodes.reading import Reading
+from shim.nodes.reading import Given, Reading
 
 if TYPE_CHECKING:
     from shim.nodes.cluster import Cluster
 
 
-def add_arguments(parser: argparse.ArgumentParser, *, many: bool = True) -> None:
+def add_arguments(
+    parser: argparse.ArgumentParser, *, many: bool = True, kubelet_settings: bool = False
+) -> None:
     parser.add_argument("-o", "--output", choices=["table", "json"], default="table")
+    if kubelet_settings:
+        kubelet_flags.add(parser)
     group = parser.add_argument_group("what to read, if not the node that this runs on")
     one_of = group.add_mutually_exclusive_group()
     one_of.add_argument(
@@ -62,19 +67,28 @@ class Where:
         self.is_many: bool = arguments.all_nodes or self.selector is not None
         self._timeout: float = arguments.timeout
         self._settings = flags.resolve(vars(arguments))
-        self._modes = flags.chosen_modes(vars(arguments))
+        self._wants_config = "kubelet_config" in arguments
+        readers = [
+            self.source,
+            vars(arguments).get("kubelet_config"),
+            *set(vars(arguments).get("files") or ()),
+        ]
+        if readers.count("-") > 1:
+            raise UsageError("each - needs standard input to itself; name a file for one of them")
+        config = kubelet_flags.resolve(arguments) if self._wants_config else KubeletConfig()
+        self._given = Given(flags.chosen_modes(vars(arguments)), config)
         if self.selector is not None and (self.node or self.source):
             raise UsageError("-l chooses among all nodes; drop it, or drop --node and --from")
         logging.basicConfig(handlers=[logging.NullHandler()])  # Failures are part of the result.
 
     def read(self, *, check_setup: bool = False) -> Reading:
         if self.source is not None:
-            return stored.read(self.source, self._modes)
+            return stored.read(self.source, self._given)
         if self.node is not None:
             return asyncio.run(self.cluster().read(self.node))
         from shim.nodes import local
 
-        return asyncio.run(local.read(self._settings, check_setup=check_setup))
+        return asyncio.run(local.read(self._settings, self._given, check_setup=check_setup))
 
     def examine_all(self, examine: Callable[[Inspection], T]) -> Fleet[T]:
         with _progress_bar() as bar:
@@ -89,7 +103,9 @@ class Where:
         from shim.nodes.cluster import Cluster
         from shim.sources.credentials import Credentials
 
-        return Cluster(Credentials.of(self._settings), self._modes, self._timeout)
+        return Cluster(
+            Credentials.of(self._settings), self._given, self._timeout, self._wants_config
+        )
 
 
 def _progress_bar() -> Progress:

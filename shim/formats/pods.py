@@ -17,6 +17,7 @@ from shim.base.errors import FormatError, TooLargeError
 from shim.core.model.pods import (
     CONFIG_HASH,
     MIRROR,
+    NO_RESOURCES,
     REJECTIONS,
     ContainerStatus,
     Pod,
@@ -24,8 +25,8 @@ from shim.core.model.pods import (
     Pods,
     PodSpec,
 )
-from shim.formats import specs
-from shim.formats.documents import EMPTY, Camel, Document, Source, decode
+from shim.formats import documents, specs
+from shim.formats.documents import EMPTY, Camel, Document, Quantities, Source, decode
 
 _MAX_MESSAGE = 500
 _MAX_ITEMS = 4 * limits.PODS  # A list from kubectl has other nodes' pods too.
@@ -43,8 +44,16 @@ class _Annotations(Camel, rename={"mirror": MIRROR, "config_hash": CONFIG_HASH})
     config_hash: str | None = None
 
 
+class _Owner(Camel):
+    kind: str | None = None
+
+
+_DAEMON_SET = _Owner("DaemonSet")
+
+
 class _Metadata(_Name):
     uid: str
+    owner_references: list[_Owner] | None = None
     deletion_timestamp: str | None = None
     annotations: _Annotations | None = None
 
@@ -62,10 +71,19 @@ class _State(Camel):
     terminated: _Terminated | None = None
 
 
-class _ContainerStatus(Camel, rename={"container_id": "containerID"}):
+class _ContainerStatus(Camel):
     name: str | None = None
-    container_id: str | None = None
+    container_id: str | None = msgspec.field(default=None, name="containerID")
     state: _State | None = None
+    allocated_resources: Quantities | None = None
+
+
+class _Mapping(Camel):
+    resource_name: str
+
+
+class _ExtendedClaim(Camel):
+    request_mappings: list[_Mapping] | None = None
 
 
 class _Status(Camel):
@@ -75,6 +93,7 @@ class _Status(Camel):
     message: str | None = None
     init_container_statuses: list[_ContainerStatus] | None = None
     container_statuses: list[_ContainerStatus] | None = None
+    extended_resource_claim_status: _ExtendedClaim | None = None
 
 
 class _Pod(Camel):
@@ -158,6 +177,8 @@ def _readable_pod(key: PodKey, metadata: _Metadata, spec: specs.Spec, status: _S
     annotations = metadata.annotations or _Annotations()
     rejected = (status.reason or "").startswith(REJECTIONS)
     statuses = [*(status.init_container_statuses or ()), *(status.container_statuses or ())]
+    model = _shared_spec(msgspec.json.encode(spec))
+    claim = status.extended_resource_claim_status
     pod = Pod(
         key,
         metadata.uid,
@@ -167,22 +188,28 @@ def _readable_pod(key: PodKey, metadata: _Metadata, spec: specs.Spec, status: _S
         config_hash=(
             None if annotations.mirror is None else annotations.config_hash or annotations.mirror
         ),
-        spec=_shared_spec(msgspec.json.encode(spec)),
+        spec=model,
         qos_class=sys.intern(status.qos_class or ""),
-        statuses=tuple(
-            ContainerStatus(
-                sys.intern(each.name or ""),
-                each.container_id or "",
-                running=each.state is not None and each.state.running is not None,
-            )
-            for each in statuses
-        ),
+        statuses=tuple(_container_status(each, model) for each in statuses),
         finished_at=0.0 if annotations.mirror is None else max(map(_end, statuses), default=0.0),
         rejection=sys.intern(status.reason or "") if rejected else "",
         rejection_message=sys.intern((status.message or "")[:_MAX_MESSAGE]) if rejected else "",
+        of_daemon_set=_DAEMON_SET in (metadata.owner_references or ()),
     )
+    if claim and claim.request_mappings:
+        pod = replace(pod, dra_backed=frozenset(m.resource_name for m in claim.request_mappings))
     # Terminated pods come by the thousand, and their containers are of no further interest.
     return replace(pod, statuses=()) if pod.statuses and pod.terminated else pod
+
+
+def _container_status(status: _ContainerStatus, spec: PodSpec) -> ContainerStatus:
+    name = sys.intern(status.name or "")
+    running = status.state is not None and status.state.running is not None
+    allocated = documents.resources(status.allocated_resources)
+    requests = next((each.requests for each in spec.containers if each.name == name), allocated)
+    if allocated.items() <= requests.items():
+        allocated = NO_RESOURCES
+    return ContainerStatus(name, status.container_id or "", running, allocated)
 
 
 def _end(status: _ContainerStatus) -> float:
@@ -209,15 +236,26 @@ def _as_document(pod: Pod) -> Document:
         metadata["deletionTimestamp"] = "1970-01-01T00:00:00Z"
     if pod.mirror:
         metadata["annotations"] = {MIRROR: pod.config_hash, CONFIG_HASH: pod.config_hash}
+    if pod.of_daemon_set:
+        metadata["ownerReferences"] = [_DAEMON_SET]
     status: Document = {"phase": pod.phase}
+    if pod.dra_backed:
+        status["extendedResourceClaimStatus"] = _ExtendedClaim(
+            [*map(_Mapping, sorted(pod.dra_backed))]
+        )
     if pod.qos_class:
         status["qosClass"] = pod.qos_class
     if pod.rejection:
         status |= {"reason": pod.rejection, "message": pod.rejection_message}
     inits = {container.name for container in pod.spec.containers if container.role != "app"}
-    for name, container_id, running in pod.statuses:
+    for name, container_id, running, allocated in pod.statuses:
+        each: Document = {
+            "name": name,
+            "containerID": container_id,
+            "state": {"running": {}} if running else {},
+        }
+        if allocated:
+            each["allocatedResources"] = documents.quantities(allocated)
         field = "initContainerStatuses" if name in inits else "containerStatuses"
-        status.setdefault(field, []).append(
-            {"name": name, "containerID": container_id, "state": {"running": {}} if running else {}}
-        )
+        status.setdefault(field, []).append(each)
     return {"metadata": metadata, "spec": specs.as_document(pod.spec), "status": status}

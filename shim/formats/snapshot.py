@@ -24,6 +24,8 @@ from shim.core.model.snapshot import (
     ALLOCATABLE,
     CGROUPS,
     CPU_LAYOUT,
+    DISTANCES,
+    KUBELET_CONFIG,
     LIST,
     NODE,
     PODS,
@@ -34,7 +36,7 @@ from shim.core.model.snapshot import (
     Snapshot,
     checkpoint_name,
 )
-from shim.formats import cgroups, checkpoints, documents, node, pods, topology
+from shim.formats import cgroups, checkpoints, documents, kubelet_config, node, pods, topology
 from shim.formats.documents import Document, decode
 from shim.formats.replies import parse_allocatable, parse_reply
 
@@ -52,7 +54,7 @@ _WIRE_FILES = (LIST, ALLOCATABLE, SERVED)
 FILE_NAMES = (
     *(MANIFEST, LIST, TWINS[LIST], ALLOCATABLE, TWINS[ALLOCATABLE], NODE, PODS, TOPOLOGY, CGROUPS),
     *map(checkpoint_name, CHECKPOINTS),
-    *(CPU_LAYOUT, PUBLISHED, SERVED),
+    *(CPU_LAYOUT, PUBLISHED, SERVED, DISTANCES, KUBELET_CONFIG),
 )
 
 Files = Mapping[str, bytes]
@@ -110,6 +112,10 @@ def parse(files: Files) -> Snapshot:
         published=_read(files, PUBLISHED, node.parse_published),
         topology=_read(files, TOPOLOGY, topology.parse_zones),
         cpu_layout=_read(files, CPU_LAYOUT, topology.parse_layout),
+        distances=_read(files, DISTANCES, topology.parse_distances),
+        kubelet_config=_read(
+            files, KUBELET_CONFIG, partial(kubelet_config.parse, source="the snapshot")
+        ),
         cgroups=_read(files, CGROUPS, lambda data: cgroups.parse(data.decode())),
         checkpoints={
             file: found
@@ -172,6 +178,8 @@ def for_sharing(files: Files, snapshot: Snapshot) -> dict[str, bytes]:
         result[PODS] = pods.encode_list(snapshot.pods)
     if snapshot.node:
         result[NODE] = node.encode_node(snapshot.node)
+    if snapshot.kubelet_config:
+        result[KUBELET_CONFIG] = kubelet_config.encode(snapshot.kubelet_config)
     if snapshot.published:
         result[PUBLISHED] = node.encode_published(snapshot.published)
     if devices := _read(files, checkpoint_name(DEVICES), checkpoints.without_allocation_responses):

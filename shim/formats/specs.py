@@ -1,8 +1,13 @@
 """A pod's spec, to and from the model. The API server's pods and manifests both come this way."""
 
-from shim.core.model.pods import Container, PodSpec, Role
+from shim.core.model.pods import CRITICAL_PRIORITY, Container, PodSpec, Role
 from shim.formats import documents
 from shim.formats.documents import Camel, Document, Quantities
+
+_BUILT_IN_PRIORITIES = {
+    "system-cluster-critical": CRITICAL_PRIORITY,
+    "system-node-critical": CRITICAL_PRIORITY + 1000,
+}
 
 
 class _Requirements(Camel):
@@ -22,6 +27,8 @@ class Spec(Camel):
     overhead: Quantities | None = None
     resources: _Requirements | None = None
     resource_claims: list[Camel] | None = None
+    priority: int | None = None
+    priority_class_name: str | None = None
 
 
 def to_model(spec: Spec) -> PodSpec:
@@ -34,6 +41,7 @@ def to_model(spec: Spec) -> PodSpec:
         overhead=documents.resources(spec.overhead),
         pod_requests=documents.resources(spec.resources.requests if spec.resources else None),
         has_claims=bool(spec.resource_claims),
+        priority=spec.priority or _BUILT_IN_PRIORITIES.get(spec.priority_class_name or "", 0),
     )
 
 
@@ -60,4 +68,6 @@ def as_document(spec: PodSpec) -> Document:
         document["resources"] = {"requests": documents.quantities(spec.pod_requests)}
     if spec.has_claims:
         document["resourceClaims"] = [{}]
+    if spec.priority:
+        document["priority"] = spec.priority
     return document

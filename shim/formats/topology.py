@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from shim.base.errors import FormatError
-from shim.core.model.topology import CpuLayout, Topology
+from shim.core.model.topology import CpuLayout, Distances, Topology
 from shim.core.model.units import parse_cpus
 from shim.formats.documents import Camel, decode
 
@@ -24,6 +24,13 @@ def parse_zones(data: bytes) -> Topology:
 def parse_layout(data: bytes) -> CpuLayout:
     found = decode(data, _Layout)
     return CpuLayout(_disjoint(found.cores, "cores"), _disjoint(found.sockets, "sockets"))
+
+
+def parse_distances(data: bytes) -> Distances:
+    rows = decode(data, dict[int, list[int]])
+    if any(len(row) != len(rows) for row in rows.values()):
+        raise FormatError('it does not give each zone a distance to each, as in {"0": [10]}')
+    return {zone: dict(zip(sorted(rows), row, strict=True)) for zone, row in rows.items()}
 
 
 def _disjoint(lists: Iterable[str], what: str) -> tuple[frozenset[int], ...]:

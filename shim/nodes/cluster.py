@@ -1,28 +1,33 @@
 """Reads nodes of the cluster through their shims, from wherever the caller's kubeconfig works."""
 
 import asyncio
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from http import HTTPStatus
 
-from shim.base.errors import MissingInputError, UsageError
+from shim.base.errors import FormatError, MissingInputError, UsageError, own_words
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Pod, PodKey
+from shim.formats import kubelet_config
 from shim.formats.snapshot import DamagedError
 from shim.nodes.fleet import Fleet, T
-from shim.nodes.reading import Reading
+from shim.nodes.reading import Given, Reading
 from shim.sources import shim_pods
-from shim.sources.apiserver import ApiError, Session, get_pod
+from shim.sources.apiserver import ApiError, Session, get_configz, get_pod
 from shim.sources.credentials import Credentials
 from shim.sources.shim_pods import NodeError, Target
 
 MAX_PARALLEL = 16
+_CONFIGZ_SECONDS = 10.0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Cluster:
     credentials: Credentials
-    chosen_modes: Mapping[str, str]
+    given: Given
     timeout: float  # For each node.
+    with_configz: bool = False
+    _may_proxy: bool = True
 
     async def read(self, name: str) -> Reading:
         try:
@@ -69,14 +74,32 @@ class Cluster:
 
     async def _read(self, api: Session, target: Target) -> Reading:
         files = await shim_pods.fetch_snapshot(api, target, timeout=self.timeout)
-        reading = Reading.of(files, self.chosen_modes)
+        reading = Reading.of(files, self.given)
         name = reading.node.snapshot.name
         if name != target.node:
             raise NodeError(
                 f"the shim on {target.node} sent a snapshot of {name or 'no named node'};"
                 " correct its --node-name"
             )
-        return reading
+        return await self._with_configz(api, reading) if self.with_configz else reading
+
+    async def _with_configz(self, api: Session, reading: Reading) -> Reading:
+        node, failure = reading.node, "you lack the permission to get nodes/proxy"
+        if node.given.knows_options and "policy" in node.given.sources:
+            return reading
+        try:
+            if self._may_proxy:  # A refusal costs a new login, so it is asked for only once.
+                data = await get_configz(
+                    api, node.snapshot.name, timeout=min(self.timeout, _CONFIGZ_SECONDS)
+                )
+                given = node.given.over(kubelet_config.parse(data, "/configz"))
+                return reading._replace(node=replace(node, given=given))
+        except (ApiError, FormatError) as error:
+            if isinstance(error, ApiError) and error.status == HTTPStatus.FORBIDDEN:
+                self._may_proxy = False
+            else:
+                failure = own_words(error)
+        return reading._replace(node=replace(node, configz_failure=failure))
 
 
 async def _find_targets(api: Session, selector: str | None) -> list[Target]:

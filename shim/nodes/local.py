@@ -24,6 +24,7 @@ from shim.core.model.snapshot import (
     ALLOCATABLE,
     CGROUPS,
     CPU_LAYOUT,
+    DISTANCES,
     LIST,
     NO_SUCH_KIND,
     NODE,
@@ -38,7 +39,7 @@ from shim.core.model.snapshot import (
 from shim.core.model.state import Lookup, NodeState
 from shim.formats import cgroups, checkpoints, documents, node, pods, snapshot, topology
 from shim.formats.replies import parse_allocatable, parse_reply
-from shim.nodes.reading import Reading
+from shim.nodes.reading import Given, Reading
 from shim.nodes.setup import TIMEOUT, SetupCheck
 from shim.sources import cgroupfs, sysfs
 from shim.sources.apiserver import AbsentError, ApiError, ApiServer, get_pod
@@ -52,12 +53,12 @@ _PARALLEL_GETS = 16
 _IN_DOUBT = Status.UNCONFIRMED, Status.STATIC_POD_MAY_RUN
 
 
-async def read(settings: Settings, *, check_setup: bool = False) -> Reading:
+async def read(settings: Settings, given: Given, *, check_setup: bool = False) -> Reading:
     guards.check_directories(settings)
     if settings.kubeconfig or settings.context:  # What was asked for by name has to work.
         await (await Credentials.of(settings).connect()).close()
     try:
-        return Reading.of(await _Collector(settings, check_setup).run(), {})
+        return Reading.of(await _Collector(settings, check_setup).run(), given)
     except snapshot.DamagedError as error:
         raise UsageError(f"cannot read this node: {error}") from None
 
@@ -141,7 +142,7 @@ class _Collector:
             try:
                 parse(data := get())
                 self.files[name] = data
-            except (OSError, FormatError, UnicodeError) as error:
+            except (OSError, ValueError) as error:
                 self.missing[name] = f"{error}; {fix}"
 
         fix = "pass --sysfs"
@@ -155,6 +156,12 @@ class _Collector:
             CPU_LAYOUT,
             lambda: documents.encode(sysfs.read_cpu_layout(root)),
             topology.parse_layout,
+            fix,
+        )
+        keep(
+            DISTANCES,
+            lambda: documents.encode(sysfs.read_distances(root)),
+            topology.parse_distances,
             fix,
         )
         keep(

@@ -1,13 +1,23 @@
 """One node as it was read. Wherever that was, it comes as the files of a snapshot."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shim.base import modes
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections.decision import Options
+from shim.core.model.kubelet_config import KubeletConfig
 from shim.formats import snapshot
 from shim.formats.snapshot import Files
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the user has said of a node. It comes before what the node says."""
+
+    modes: Mapping[str, str] = field(default_factory=dict)
+    kubelet_config: KubeletConfig = field(default_factory=KubeletConfig)
 
 
 class Reading(NamedTuple):
@@ -15,8 +25,9 @@ class Reading(NamedTuple):
     node: Inspection
 
     @classmethod
-    def of(cls, files: Files, chosen_modes: Mapping[str, str]) -> "Reading":
-        """Modes that the caller has not chosen are as the node's shim has them."""
+    def of(cls, files: Files, given: Given) -> "Reading":
         found = snapshot.parse(files)
-        names = {**modes.DEFAULTS, **found.settings, **chosen_modes}
-        return cls(files, Inspection(found, Options.named(**names, split_memory=True)))
+        options = Options.named(
+            **{**modes.DEFAULTS, **found.settings, **given.modes}, split_memory=True
+        )
+        return cls(files, Inspection(found, options, given.kubelet_config))

@@ -1,19 +1,18 @@
 """Reads a snapshot: a directory, a tar file, or - for a tar stream on standard input."""
 
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 
 from shim.base.errors import UsageError
 from shim.core.model.snapshot import LIST
 from shim.formats.snapshot import MANIFEST, DamagedError, Files
-from shim.nodes.reading import Reading
+from shim.nodes.reading import Given, Reading
 from shim.sources import archive
 
 
-def read(source: str, chosen_modes: Mapping[str, str]) -> Reading:
+def read(source: str, given: Given) -> Reading:
     try:
-        reading = Reading.of(_read_files(source), chosen_modes)
+        reading = Reading.of(_read_files(source), given)
     except DamagedError as error:
         raise UsageError(f"cannot read the snapshot {source}: {error}") from None
     if not reading.files.keys() - {

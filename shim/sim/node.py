@@ -107,6 +107,8 @@ async def simulate(managers: Managers | None = None) -> AsyncIterator[Node]:
         for zone, cpus in node.managers.cpus.items():
             cpulist = node.directory / f"sys/devices/system/node/node{zone}/cpulist"
             _replace(cpulist, f"{cpus[0]}-{cpus[-1]}\n".encode())
+            distances = " ".join("10" if other == zone else "21" for other in node.managers.cpus)
+            _replace(cpulist.with_name("distance"), f"{distances}\n".encode())
             (cpulist.parent / "hugepages/hugepages-2048kB").mkdir(parents=True)
             for cpu in cpus:
                 topology = node.directory / f"sys/devices/system/cpu/cpu{cpu}/topology"

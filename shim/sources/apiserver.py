@@ -156,6 +156,12 @@ async def get_pod(api: Session, key: PodKey, *, timeout: float, node: str = "") 
     return None
 
 
+async def get_configz(api: Session, node: str, *, timeout: float) -> bytes:
+    path = f"/api/v1/nodes/{segment(node)}/proxy/configz"
+    async with api.request("get nodes/proxy", path, (), timeout) as response:
+        return bytes(await read(response, limits.MIB))
+
+
 def pod_path(key: PodKey) -> str:
     return f"/api/v1/namespaces/{segment(key.namespace)}/pods/{segment(key.name)}"
 

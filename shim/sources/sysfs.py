@@ -30,6 +30,17 @@ def read_cpu_layout(sysfs: Path) -> dict[str, list[str]]:
     return layout
 
 
+def read_distances(sysfs: Path) -> dict[str, list[int]]:
+    nodes = sysfs / "devices/system/node"
+    rows = {
+        path.parent.name.removeprefix("node"): [*map(int, path.read_text().split())]
+        for path in sorted(nodes.glob("node[0-9]*/distance"))
+    }
+    if not rows:
+        raise FileNotFoundError(f"{nodes} gives no distances")
+    return rows
+
+
 def read_hugepage_resources(sysfs: Path) -> list[str]:
     """The sizes of huge page that the machine supports, as Kubernetes names them."""
     names = (path.name for path in sysfs.glob("devices/system/node/node*/hugepages/hugepages-*kB"))

@@ -37,10 +37,31 @@ async def as_json(*words, **options):
 @pytest.mark.parametrize(
     "words", [["zones"], ["pods"], ["doctor"], FIT], ids=lambda words: words[0]
 )
-async def test_one_node_reads_as_its_snapshot_does(cluster, words):
+async def test_one_node_reads_as_its_snapshot_does(cluster, words, tmp_path):
     cluster.add("numa-node", tar_of(RELEASED))
-    expected = await command(*words, "--from", RELEASED, stdin=POD)
-    assert await command(*words, "--node=numa-node", stdin=POD) == expected
+    cluster.configs["numa-node"] = {"topologyManagerPolicy": "single-numa-node"}
+    await command("snapshot", tmp_path / "saved", "--node=numa-node")
+    status, out, err = await command(*words, "--node=numa-node", stdin=POD)
+    expected = status, out.replace("/configz and a flag", "a flag and the snapshot"), err
+    assert await command(*words, "--from", tmp_path / "saved", stdin=POD) == expected
+
+
+async def test_each_node_is_judged_by_its_own_configz(cluster):
+    cluster.configs["a-right"] = {"topologyManagerPolicy": "none"}
+    cluster.configs["b-hiding"] = {"topologyManagerPolicy": "restricted"}
+    _, report = await as_json("fit", "-f-", "--all-nodes", stdin=POD)
+    found = [(each["topology_policy"], each["sources"]["policy"]) for each in report["nodes"]]
+    assert found == [("none", "/configz"), ("restricted", "/configz")]
+    assert [each["node"] for each in report["failed"]] == ["c-released"]
+
+
+async def test_a_refused_configz_is_one_line_and_is_not_asked_of_every_node(cluster):
+    cluster.forbidden.add("proxy")
+    for number in range(3 * MAX_PARALLEL):
+        cluster.add(f"n{number}", tar_of(ROOT / "tests/cases/pod-level-spare"))
+    status, out, _ = await command(*FIT, "--all-nodes", stdin=POD)
+    assert (status, " ".join(out.split()).count("permission to get nodes/proxy")) == (0, 1)
+    assert cluster.configz_requests <= MAX_PARALLEL
 
 
 async def test_a_pod_that_only_has_the_label_is_not_asked(cluster):

@@ -33,6 +33,14 @@ FINDINGS = {
     "pod-level-shared-pool": {"hidden-resources": "d/p, as a whole, zone 0: cpu 4, memory 2Gi"},
     "pod-level-spare": {"hidden-resources": "d/p, as a whole, zone 0: cpu 3, memory 1536Mi"},
     "pod-level-repeated": {},
+    "resize-infeasible": {},
+    "dra-replaces-plugin": {},
+    "eight-zones-slow-admission": {},
+    "init-ties-zone": {
+        "terminated-pods": "work/second",
+        "hidden-resources": "work/first",
+        "admission-rejections": "900m cpu in container prepare",
+    },
 }
 
 

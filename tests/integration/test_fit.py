@@ -4,12 +4,13 @@ import json
 import shutil
 
 import pytest
+import yaml
 
 from shim.api import v1_pb2 as v1
 from shim.sim import render
 from shim.sim.managers import MI, Container, Managers, Pod
 from shim.sim.node import NAME
-from tests.harness import RECORDINGS, ROOT, arguments, command, truth
+from tests.harness import CASES, RECORDINGS, ROOT, arguments, command, truth
 
 VERDICTS = sorted(
     str(path.parent.relative_to(RECORDINGS)) for path in RECORDINGS.glob("*/*/verdicts.json")
@@ -31,8 +32,7 @@ def fit(in_process, tmp_path):
             "fit", "-f", tmp_path / "pod.json", "--from", source, "-ojson", *flags
         )
         answer = json.loads(out or json.dumps(err))
-        assert status == (2 if err else int(not answer["admitted"]))
-        return answer
+        return answer if err else answer | {"status": status}
 
     return run
 
@@ -54,6 +54,7 @@ def test_it_agrees_with_each_verdict_of_a_real_kubelet(situation, fit, tmp_path)
         )
         if (situation, probe["pod"]["metadata"]["name"]) != ("1.30.3/shuffled-7", "probe-23"):
             assert (answer["certain"], gist(answer)) == (True, real), probe["pod"]["metadata"]
+            assert answer["status"] == (0 if probe["admitted"] else 1)
             continue
         # Kubelets from 1.32 on reject this pod. That one let it tie both zones into a group, which
         # outlived the pod: the later probes met another node than the recorded one.
@@ -62,6 +63,7 @@ def test_it_agrees_with_each_verdict_of_a_real_kubelet(situation, fit, tmp_path)
             (False, "UnexpectedAdmissionError", {}),
             real,
         ]
+        assert (answer["admitted"], answer["certain"], answer["status"]) == (False, False, 1)
         state = json.loads((source / "kubelet/memory_manager_state").read_text())
         for zone in state["machineState"].values():
             zone["cells"] = [0, 1]
@@ -130,20 +132,138 @@ def test_the_nodes_totals_are_checked_last_and_only_if_known(fit, tmp_path):
     ]
     answer = fit(ROOT / "tests/snapshots/format-1", pod, SINGLE)
     assert answer["admitted"]
-    assert any("totals are not checked" in caveat for caveat in answer["caveats"])
+    assert (answer["certain"], "totals, which are not checked" in answer["depends_on"][0]) == (
+        False,
+        True,
+    )
 
 
 def test_what_is_not_modelled_or_had_to_be_assumed_is_said(fit):
     pod = manifest({"cpu": 1, "memory": "1Mi"}, resourceClaims=[{"name": "gpu"}])
-    caveats = " ".join(fit(LEFTOVERS, pod, SINGLE, "--full-pcpus-only")["caveats"])
-    for words in (
-        "scope is taken",
-        "full-pcpus-only is not checked",
-        "DRA",
-        "policy options",
-    ):
-        assert words in caveats
+    answer = fit(LEFTOVERS, pod, SINGLE, "--full-pcpus-only")
+    for words in ("scope is taken", "claims (DRA) are not judged", "policy options are taken"):
+        assert words in " ".join(answer["caveats"])
+    assert "full-pcpus-only, which is not checked" in answer["depends_on"][0]
     assert "pass --topology-policy" in fit(LEFTOVERS, pod)
+
+
+def ask_about_case(fit, name, policy="restricted"):
+    pod = yaml.safe_load((CASES / name / "pod.yaml").read_text())
+    return fit(CASES / name, pod, f"--topology-policy={policy}")
+
+
+@pytest.mark.parametrize("case", ["resize-infeasible", "dra-replaces-plugin"])
+def test_a_case_that_the_kubelet_admits_is_admitted_from_a_saved_snapshot_too(
+    fit, in_process, tmp_path, case
+):
+    in_process("snapshot", tmp_path / "saved", "--from", CASES / case)
+    pod = yaml.safe_load((CASES / case / "pod.yaml").read_text())
+    for source in (CASES / case, tmp_path / "saved"):
+        answer = fit(source, pod, SINGLE)
+        assert (answer["status"], answer["certain"]) == (0, True)
+
+
+def test_a_pod_whose_own_status_names_a_claim_needs_no_neighbour(in_process, tmp_path):
+    source = shutil.copytree(CASES / "dra-replaces-plugin", tmp_path / "node")
+    pods = json.loads((source / "pods.json").read_text())
+    del pods["items"][0]["status"]["extendedResourceClaimStatus"]
+    (source / "pods.json").write_text(json.dumps(pods))
+    status, out, _ = in_process("fit", "starting", "--from", source, SINGLE)
+    assert (status, "nvidia.com/gpu is not judged" in out) == (0, True)
+
+
+def test_an_init_container_that_ties_the_pod_down_is_offered_a_fraction(fit):
+    change = ask_about_case(fit, "init-ties-zone", "single-numa-node")["changes"][0]
+    assert change["containers"] == {"prepare": {"cpu": "900m"}}
+
+
+def test_an_admission_that_takes_minutes_is_warned_of(fit):
+    answer = ask_about_case(fit, "eight-zones-slow-admission")
+    assert (answer["status"], f"{255**4:,} combinations" in answer["caveats"][-1]) == (0, True)
+    answer = ask_about_case(fit, "eight-zones-slow-admission", "single-numa-node")
+    assert "combinations" not in str(answer["caveats"])
+
+
+def test_what_the_checkpoints_have_lost_is_not_free(fit):
+    """By tests/cases/README.md, 1 CPU and 4Gi are."""
+    source = CASES / "leak-after-restart"
+    for cpus, memory, status in ((1, "4Gi", 0), (2, "4Gi", 1), (1, "5Gi", 1)):
+        answer = fit(source, manifest({"cpu": cpus, "memory": memory}), SINGLE)
+        assert (answer["status"], bool(answer["zones"])) == (status, bool(status))
+
+
+CONFIG = """apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+staticPodURLHeader: {Authorization: [s3cret]}
+topologyManagerPolicy: restricted
+topologyManagerScope: pod
+cpuManagerPolicyOptions: {distribute-cpus-across-numa: "true", align-by-socket: "false"}
+featureGates: {RotateKubeletServerCertificate: true, CPUManagerPolicyBetaOptions: true}
+"""
+SMALL = manifest({"cpu": 1, "memory": "1Mi"})
+
+
+def test_each_setting_comes_from_the_first_source_that_has_it(fit, in_process, tmp_path):
+    def settings(source, *flags):
+        answer = fit(source, SMALL, *flags)
+        assert (answer["caveats"], answer["policy_options"]) == (
+            [],
+            ["distribute-cpus-across-numa"],
+        )
+        return answer["topology_policy"], answer["topology_scope"], answer["sources"]["policy"]
+
+    given = f"--kubelet-config={tmp_path}/config"
+    configz = json.dumps({"kubeletconfig": yaml.safe_load(CONFIG)})
+    for text in (configz, f"kind: ClusterConfiguration\n---\n{CONFIG}"):
+        (tmp_path / "config").write_text(text)
+        assert settings(LEFTOVERS, given) == ("restricted", "pod", "--kubelet-config")
+    assert settings(LEFTOVERS, given, SINGLE) == ("single-numa-node", "pod", "a flag")
+
+    saved = tmp_path / "saved"
+    in_process("snapshot", saved, "--from", LEFTOVERS, given)
+    published = {"zones": [], "topologyPolicies": ["BestEffortContainerLevel"]}
+    (saved / "noderesourcetopology.json").write_text(json.dumps(published))
+    assert settings(saved) == ("restricted", "pod", "the snapshot")
+    kept = (saved / "kubelet-config.json").read_text()
+    assert ("s3cret" in kept, "Rotate" in kept) == (False, False)
+    (tmp_path / "config").write_text(CONFIG.replace("topologyManagerPolicy: restricted", ""))
+    (saved / "kubelet-config.json").unlink()
+    assert settings(saved, given) == ("best-effort", "pod", "the NodeResourceTopology")
+    assert fit(LEFTOVERS, SMALL, given)["topology_policy"] == "none"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("kind: Pod", "neither a KubeletConfiguration nor a reply of /configz"),
+        (CONFIG.replace("restricted", "strict"), "topologyManagerPolicy"),
+        (CONFIG.replace('"false"', "maybe"), "align-by-socket is neither true nor false"),
+        (CONFIG + "topologyManagerPolicyOptions: {max-allowable-numa-nodes: x}", "not a number"),
+    ],
+    ids=["kind", "policy", "option", "number"],
+)
+def test_a_configuration_that_no_kubelet_would_take_is_refused(fit, tmp_path, text, cause):
+    (tmp_path / "config").write_text(text)
+    assert cause in fit(LEFTOVERS, SMALL, f"--kubelet-config={tmp_path}/config")
+
+
+def test_every_file_counts_and_so_does_a_directory(in_process, tmp_path):
+    (tmp_path / "a.yaml").write_text(yaml.safe_dump(manifest({"cpu": 5, "memory": "1Mi"})))
+    (tmp_path / "b.json").write_text(json.dumps(SMALL))
+    (tmp_path / "c.yml").write_text(
+        "{apiVersion: kubevirt.io/v1, kind: VMI, metadata: {name: vm}, spec: {}}"
+    )
+    (tmp_path / "notes.txt").write_text("[")
+    for words in (
+        [f"-f{tmp_path}/{name}" for name in ("a.yaml", "b.json", "c.yml")],
+        [f"-f{tmp_path}"],
+    ):
+        status, out, _ = in_process("fit", *words, "--from", LEFTOVERS, SINGLE, "-ojson")
+        answer = json.loads(out)
+        assert (status, [each["admitted"] for each in answer["pods"]]) == (1, [False, True])
+        assert "VMI vm. If that starts a pod, ask about the pod" in " ".join(answer["caveats"])
+    status, _, err = in_process("fit", f"-f{tmp_path}/c.yml", "--from", LEFTOVERS, SINGLE)
+    assert (status, "VMI vm" in err) == (2, True)
 
 
 def test_of_several_pods_the_first_rejected_decides(fit):
@@ -235,9 +355,9 @@ def test_without_an_input_that_decides_it_no_answer_is_certain(fit, tmp_path, un
     answer = fit(source, manifest({"cpu": "4", "memory": "64Mi"}), SINGLE)
     assert (answer["certain"], answer["admitted"]) == (False, False)
     assert [each["admitted"] for each in answer["outcomes"]] == [True, False]
-    assert unread in answer["depends_on"][0]
+    assert unread in answer["depends_on"][-1]
     assert fit(source, pod, SINGLE)["certain"] is False
-    assert fit(source, manifest({"memory": "64Mi"}), SINGLE)["certain"] is True
+    assert fit(source, manifest({"memory": "64Mi"}), SINGLE)["admitted"] is True
 
 
 def test_a_pod_cannot_go_where_its_device_is_not(fit, tmp_path):

@@ -38,7 +38,10 @@ def replay(node, directory):
         (zones / f"node{zone}/cpulist").write_text(cpus)
         ends = [[*map(int, part.split("-"))] for part in cpus.split(",") if part]
         node.cpus[int(zone)] = [cpu for end in ends for cpu in range(end[0], end[-1] + 1)]
-    return {**node.flags, "node_name": node.objects[0]["spec"]["nodeName"]}
+    return {
+        **node.flags,
+        "node_name": node.objects[0]["spec"]["nodeName"] if node.objects else "empty",
+    }
 
 
 async def as_published(node, shim):

@@ -4,12 +4,13 @@ from functools import reduce
 from itertools import product
 from operator import and_
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shim.core.admission.config import Policy
-from shim.core.admission.hints import Affinities, Requirement, ResourceHints, TopologyHint
-from shim.core.admission.topology_manager import merge
+from shim.core.admission.hints import Affinities, Budget, Requirement, ResourceHints, TopologyHint
+from shim.core.admission.topology_manager import HintMerger, count_permutations
+from shim.core.model.kubelet_config import Policy
 
 ALL = 0b1111
 MASKS = range(1, ALL + 1)
@@ -31,33 +32,69 @@ def providers(draw):
         each for each in draw(st.lists(AFFINITIES, min_size=1, max_size=2)) if each.exist
     ]
     narrowest = min((mask.bit_count() for mask in listed(alternatives)), default=4)
-    return ResourceHints(alternatives, draw(st.integers(max(1, narrowest - 1), narrowest)))
+    size = draw(st.integers(max(1, narrowest - 1), narrowest))
+    return ResourceHints(alternatives, size, draw(st.sampled_from([(), (), (0b0011, 0b1100)])))
 
 
-def exhaustively(everyone, policy):
+def is_preferred(mask, hints):
+    in_a_socket = any(not mask & ~zones for zones in hints.also_preferred)
+    return in_a_socket or mask.bit_count() == hints.min_affinity_size
+
+
+def exhaustively(everyone, policy, distances):
+    def closeness(mask):
+        zones = [zone for zone in range(4) if mask >> zone & 1]
+        counts = distances and policy is not Policy.SINGLE_NUMA_NODE
+        return sum(distances[a][b] for a in zones for b in zones) if counts else 0, mask
+
     lists = [listed(each.alternatives) for each in everyone]
     preferred = [
         mask
         for mask in MASKS
         if all(
-            mask in masks and mask.bit_count() == each.min_affinity_size
+            mask in masks and is_preferred(mask, each)
             for masks, each in zip(lists, everyone, strict=True)
         )
         and (policy is not Policy.SINGLE_NUMA_NODE or mask.bit_count() == 1)
     ]
-    if preferred or policy is not Policy.BEST_EFFORT:
-        return TopologyHint(min(preferred), preferred=True) if preferred else None
+    if preferred:
+        return TopologyHint(
+            min(preferred, key=lambda m: (m.bit_count(), closeness(m))), preferred=True
+        )
+    if policy is not Policy.BEST_EFFORT:
+        return None
     lists = [masks for masks in lists if masks]
     goal = max((min(mask.bit_count() for mask in masks) for masks in lists), default=0)
     overlaps = {reduce(and_, masks, ALL) for masks in product(*lists)} - {0}
 
     def rank(mask):
-        return mask.bit_count() > goal, abs(mask.bit_count() - goal), mask
+        return mask.bit_count() > goal, abs(mask.bit_count() - goal), closeness(mask)
 
     return TopologyHint(min(overlaps, key=rank, default=ALL), preferred=False)
 
 
+DISTANCES = st.none() | st.lists(
+    st.lists(st.integers(10, 13), min_size=4, max_size=4), min_size=4, max_size=4
+)
+
+
 @settings(max_examples=600)
-@given(st.lists(providers(), min_size=1, max_size=3), st.sampled_from([*Policy][:3]))
-def test_the_search_finds_what_trying_everything_would(everyone, policy):
-    assert merge(everyone, policy, ALL) == exhaustively(everyone, policy)
+@given(st.lists(providers(), min_size=1, max_size=3), st.sampled_from([*Policy][:3]), DISTANCES)
+def test_the_search_finds_what_trying_everything_would(everyone, policy, distances):
+    found = HintMerger(policy, ALL, Budget(), distances).merge(everyone)
+    assert found == exhaustively(everyone, policy, distances)
+
+
+@pytest.mark.parametrize(
+    ("zones", "policy", "permutations"),
+    [
+        (8, Policy.RESTRICTED, 255**3),
+        (8, Policy.SINGLE_NUMA_NODE, 256),
+        (8, Policy.NONE, 0),
+        (34, Policy.SINGLE_NUMA_NODE, 2**34),
+        (34, Policy.BEST_EFFORT, 2 ** (3 * 33)),
+    ],
+)
+def test_the_kubelets_work_grows_with_the_hints_of_every_resource(zones, policy, permutations):
+    any_zone = Affinities(2**zones - 1, [Requirement(1, {1 << zone: 1 for zone in range(zones)})])
+    assert count_permutations([ResourceHints([any_zone], 1)] * 3, policy) == permutations

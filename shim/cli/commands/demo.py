@@ -17,15 +17,16 @@ from shim.cli import output, signals
 from shim.cli.commands.fit import view as fit
 from shim.cli.commands.zones import view as zones
 from shim.cli.flags import resolve
-from shim.core.admission.config import Config, Policy
-from shim.core.analysis.fit.answer import fit as would_fit
+from shim.core.analysis.fit.answer import ask
 from shim.core.analysis.zones import account
+from shim.core.model.kubelet_config import KubeletConfig, Policy
 from shim.core.model.pods import PodKey
 from shim.core.model.reply import Entry, Reply
 from shim.core.model.tally import describe, tally
 from shim.core.model.topology import Topology
 from shim.formats.replies import parse_reply
 from shim.nodes import local
+from shim.nodes.reading import Given
 from shim.server import logs
 from shim.server.process import serve
 from shim.sim.managers import MI, Container, Pod
@@ -33,6 +34,9 @@ from shim.sim.node import Node, simulate
 from shim.sources.kubelet import call_once
 
 EXAMPLES = ("--once",)
+_CONFIG = KubeletConfig.given_by(
+    "the demo", policy=Policy.SINGLE_NUMA_NODE, cpu_options=frozenset()
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -80,7 +84,7 @@ async def _compare(settings: Settings, *, finished: int) -> None:
         shim = parse_reply(await call_once(settings.holders_socket, api.LIST))
         if len(shim.entries) == len(kubelet.entries) - finished:
             break
-    node = (await local.read(settings)).node
+    node = (await local.read(settings, Given(kubelet_config=_CONFIG))).node
     greedy = node.need_pods()[PodKey("default", "greedy")]
     output.show(
         Text(
@@ -91,7 +95,7 @@ async def _compare(settings: Settings, *, finished: int) -> None:
         Text("\nWhat an exporter makes of that:\n"),
         zones.picture(account(node)),
         Text("\nWhy the kubelet rejected 'greedy', though it says that zone 1 has its six CPUs:\n"),
-        *fit.picture(would_fit(node, greedy, Config(Policy.SINGLE_NUMA_NODE))),
+        *fit.picture(ask(node, greedy, with_changes=True)),
     )
 
 

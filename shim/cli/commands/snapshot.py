@@ -9,7 +9,7 @@ from pathlib import Path
 from shim.base.errors import FaultError, UsageError
 from shim.base.text import printable
 from shim.cli import output, values, where
-from shim.core.model.snapshot import LIST, PODS
+from shim.core.model.snapshot import KUBELET_CONFIG, LIST, PODS
 from shim.formats import snapshot
 from shim.sources import archive
 
@@ -19,7 +19,7 @@ EXAMPLES = ("--node NODE - > node.tar",)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s DIR [FLAGS]"
     parser.add_argument("target", metavar="DIR", help="a new directory, or - for tar on stdout")
-    where.add_arguments(parser, many=False)
+    where.add_arguments(parser, many=False, kubelet_settings=True)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -29,15 +29,20 @@ def run(arguments: argparse.Namespace) -> int:
     if node.reply is None and node.pods is None:
         raise UsageError(f"nothing to save: {node.why_missing(LIST)}; {node.why_missing(PODS)}")
     settings = node.settings or inspection.options.names
-    files = snapshot.for_sharing(found, replace(node, settings=settings))
+    config = inspection.kubelet_config
+    kept = replace(node, settings=settings, kubelet_config=config if config.knows_options else None)
+    files = snapshot.for_sharing(found, kept)
+    missing = dict(node.missing)
+    if inspection.configz_failure:
+        missing[KUBELET_CONFIG] = inspection.configz_failure
     if target:
         _save(files, target)
     else:
         sys.stdout.buffer.write(archive.as_tar(files))
-    for name, why in node.missing.items():
+    for name, why in missing.items():
         print(printable(f"left out {name}: {why}"), file=sys.stderr)
     if target and arguments.output == "json":
-        output.show_json({"path": str(target), "files": list(files), "missing": node.missing})
+        output.show_json({"path": str(target), "files": list(files), "missing": missing})
     elif target:
         output.show(output.plain(f"Saved {len(files)} files in {target}"))
     return 0

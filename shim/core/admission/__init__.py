@@ -11,8 +11,8 @@ Admission takes each container in turn, init containers first, and gives nothing
 4. Last, the requests of all pods have to fit the Node's allocatable. (totals.py)
 
 `admit.admit` runs these steps on a `state.KubeletState`. Some of them depend on chance, or on what
-no input tells. There the provider branches, and the admission is run again for each other branch.
-So the result is every verdict that is possible, and what decides between them.
+no input tells. There the provider branches, and the admission is run again for each other branch
+(branches.py). So the result is every verdict that is possible, and what decides between them.
 
 Docstrings name the function of pkg/kubelet that a step stands for.
 """

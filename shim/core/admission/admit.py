@@ -2,90 +2,90 @@
 
 from collections import deque
 from dataclasses import replace
-from typing import NamedTuple
 
 from shim.core.admission import totals
 from shim.core.admission.bitmask import zones_of
-from shim.core.admission.config import Config, Policy, Scope
+from shim.core.admission.branches import Branches, Fork
 from shim.core.admission.cpu_manager import CpuManager
 from shim.core.admission.device_manager import DeviceManager
-from shim.core.admission.hints import ResourceHints, TopologyHint
+from shim.core.admission.hints import Budget, ResourceHints, SearchLimitError, TopologyHint
 from shim.core.admission.memory_manager import GroupError, MemoryManager
-from shim.core.admission.provider import Amounts, HintProvider, RejectedError
+from shim.core.admission.provider import Amounts, Attempt, HintProvider, RejectedError
 from shim.core.admission.state import KubeletState
-from shim.core.admission.topology_manager import merge
+from shim.core.admission.topology_manager import HintMerger
 from shim.core.admission.verdict import Failure, Placement, Verdict, Verdicts
+from shim.core.model.kubelet_config import PREFER_CLOSEST, KubeletConfig, Policy, Scope
 from shim.core.model.pods import Container, PodSpec
 from shim.core.model.units import count
-
-_MAX_RUNS = 24
 
 _Requests = dict[HintProvider, Amounts]
 
 
-class _Fork(NamedTuple):
-    """A run that is still to be made."""
-
-    branches: tuple[int, ...]  # To follow in turn. After them, it takes the first of each.
-    cause: str  # What the last of them depends on.
-
-
-def admit(state: KubeletState, spec: PodSpec, config: Config) -> Verdicts:
+def admit(state: KubeletState, spec: PodSpec, config: KubeletConfig, budget: Budget) -> Verdicts:
+    """Raises SearchLimitError if the budget does not last for even one run."""
     verdicts: dict[tuple[object, ...], Verdict] = {}
     causes: set[str] = set()
-    pending = deque[tuple[_Fork, Verdict | None]]([(_Fork((), ""), None)])
-    for _ in range(_MAX_RUNS):
-        fork, parent = pending.popleft()
-        admission = _Admission(state, spec, config, fork.branches)
-        verdict = admission.run()
-        if parent and verdict.result != parent.result:
+    hints: list[list[ResourceHints]] = []
+    pending = deque[tuple[Fork, Verdict | None]]([(Fork(), None)])
+    while pending:
+        fork, parent = pending[0]
+        branches = Branches(fork)
+        admission = _Admission(Attempt(state, spec, config, branches, budget))
+        try:
+            verdict = admission.run()
+        except SearchLimitError:
+            if not parent:
+                raise
+            break
+        if not parent:
+            hints = admission.merged
+        elif verdict.result != parent.result:
             causes.add(fork.cause)
         same = verdicts.get(verdict.result, verdict)
         containers = tuple(map(Placement.joined, same.containers, verdict.containers))
         verdicts[verdict.result] = replace(same, containers=containers)
-        pending += [(each, verdict) for each in admission.forks]
-        if not pending:
-            break
-    return Verdicts(list(verdicts.values()), sorted(causes))
+        pending.popleft()
+        pending += [(each, verdict) for each in branches.not_followed]
+    return Verdicts(list(verdicts.values()), sorted(causes), complete=not pending, hints=hints)
 
 
 class _Admission:
-    def __init__(
-        self, state: KubeletState, spec: PodSpec, config: Config, branches: tuple[int, ...]
-    ) -> None:
-        self.forks: list[_Fork] = []
-        self._state = state
-        self._spec = spec
-        self._config = config
-        self._to_follow = deque(branches)
-        self._followed: list[int] = []
+    def __init__(self, attempt: Attempt) -> None:
+        self.merged: list[list[ResourceHints]] = []
+        self._state, self._spec, self._config, _, self._budget = attempt
         self._init_zones = 0
         self._standing: Failure | None = None  # What to report if the current step rejects.
-        pinned = spec.guaranteed and not spec.pod_requests
-        self._devices = DeviceManager(state, self._branch)
-        self._cpus = CpuManager(
-            state, self._branch, pinned=pinned, whole_cores=config.full_pcpus_only
-        )
-        self._memory = MemoryManager(state, self._branch, pinned=pinned)
+        self._devices = DeviceManager(attempt)
+        self._cpus = CpuManager(attempt)
+        self._memory = MemoryManager(attempt)
         self._providers: tuple[HintProvider, ...] = (self._devices, self._cpus, self._memory)
+        distances = (
+            self._state.distances if PREFER_CLOSEST in self._config.topology_options else None
+        )
+        self._merger = HintMerger(
+            self._config.policy, self._state.all_zones, self._budget, distances
+        )
 
     def run(self) -> Verdict:
+        size = len(self._spec.containers) * self._state.all_zones.bit_count()
+        self._budget.spend(size + len(self._state.active_pods))
         try:
             placements = self._place_containers()
             self._standing = None
-            totals.check(self._state, self._spec)
+            lacking = totals.check(self._state, self._spec)
         except RejectedError as error:
             failure = self._standing
             if failure and isinstance(error, GroupError):
                 failure = failure._replace(breaks_a_group=True)
             return Verdict(error.reason, (), str(error), failure)
-        return Verdict(containers=placements)
+        evicts = f"it is critical, so the kubelet evicts other pods to free {' and '.join(lacking)}"
+        return Verdict(containers=placements, message=evicts if lacking else "")
 
     def _place_containers(self) -> tuple[Placement, ...]:
         """Scope.Admit"""
         pod_hint = None
         if self._config.scope is Scope.POD:
-            requests = {each: self._requested_by_pod(each) for each in self._providers}
+            requests = {each: each.requested_by_pod() for each in self._providers}
             self._note_standing(None, requests)
             pod_hint = self._best_hint(requests)
         placements = []
@@ -97,11 +97,13 @@ class _Admission:
 
     def _best_hint(self, requests: _Requests) -> TopologyHint:
         """calculateAffinity"""
-        hints: dict[str, ResourceHints] = {}
-        for provider, requested in requests.items():
-            hints |= provider.topology_hints(requested)
         policy = self._config.policy
-        best = merge(list(hints.values()), policy, self._state.all_zones)
+        hints: dict[str, ResourceHints] = {}
+        if policy is not Policy.NONE:
+            for provider, requested in requests.items():
+                hints |= provider.topology_hints(requested)
+        self.merged.append(list(hints.values()))
+        best = self._merger.merge(self.merged[-1])
         if not best:
             raise RejectedError("TopologyAffinityError", _why_no_hint(hints, policy))
         return best
@@ -116,18 +118,6 @@ class _Admission:
         zones = memory or cpus | devices
         return Placement(container.name, zones_of(zones), zones_of(cpus), zones_of(devices))
 
-    def _requested_by_pod(self, provider: HintProvider) -> Amounts:
-        names: list[str] = []
-        for container in self._spec.containers:
-            # The memory manager overlooks what only init containers and sidecars ask for.
-            if container.role == "app" or provider is not self._memory:
-                names += provider.requested(container)
-
-        def peak(name: str) -> int:
-            return self._spec.peak(lambda container: provider.requested(container).get(name, 0))
-
-        return {name: peak(name) for name in names}
-
     def _note_standing(self, container: str | None, requests: _Requests) -> None:
         requested: dict[str, int] = {}
         available: dict[tuple[int, str], int] = {}
@@ -137,15 +127,6 @@ class _Admission:
                 available |= {(zone, name): n for zone, n in provider.available(name).items()}
         groups, init_zones = dict(self._memory.groups), zones_of(self._init_zones)
         self._standing = Failure(container, requested, available, groups, init_zones)
-
-    def _branch(self, branches: int, cause: str) -> int:
-        if self._to_follow:
-            index = self._to_follow.popleft()
-        else:
-            index = 0
-            self.forks += [_Fork((*self._followed, other), cause) for other in range(1, branches)]
-        self._followed.append(index)
-        return index
 
 
 def _why_no_hint(hints: dict[str, ResourceHints], policy: Policy) -> str:

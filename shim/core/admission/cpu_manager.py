@@ -2,37 +2,45 @@
 
 from collections import Counter
 from collections.abc import Iterable, Set
+from functools import reduce
+from itertools import combinations
+from math import ceil, comb
+from operator import or_
 
-from shim.core.admission.bitmask import mask_of
-from shim.core.admission.cpu_assignment import CpuGroups, take_packed
+from shim.core.admission.bitmask import mask_of, zones_of
+from shim.core.admission.cpu_assignment import CpuGroups, take_distributed, take_packed
 from shim.core.admission.hints import (
     Affinities,
     Requirement,
     ResourceHints,
     TopologyHint,
+    min_affinity_size,
     must_include,
 )
-from shim.core.admission.provider import Amounts, Branch, RejectedError, unexpected
-from shim.core.admission.state import KubeletState
+from shim.core.admission.provider import Amounts, Attempt, RejectedError, peak, unexpected
+from shim.core.model.kubelet_config import ALIGN_BY_SOCKET, DISTRIBUTE_CPUS
 from shim.core.model.pods import Container
 from shim.core.model.topology import CpuLayout
 
 
 class CpuManager:
-    def __init__(
-        self, state: KubeletState, branch: Branch, *, pinned: bool, whole_cores: bool
-    ) -> None:
-        self._state = state
-        self._branch = branch
-        self._pinned = pinned and bool(state.allocatable.cpus)
-        self._whole_cores = whole_cores
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._state = state = attempt.state
+        self._options = attempt.config.cpu_options
+        self._pinned = attempt.spec.pinned and bool(state.allocatable.cpus)
+        self._whole_cores = attempt.config.full_pcpus_only and bool(state.cpu_layout)
         self._free = set(state.free_cpus)
         self._reusable: set[int] = set()
         self._layout = state.cpu_layout
+        self._sockets = [*map(self._zones_of, self._layout.sockets if self._layout else ())]
 
     def requested(self, container: Container) -> Amounts:
         """guaranteedCPUs"""
         return {"cpu": container.whole_cpus} if self._pinned and container.whole_cpus else {}
+
+    def requested_by_pod(self) -> Amounts:
+        return peak(self._attempt.spec, self.requested)
 
     def topology_hints(self, requested: Amounts) -> dict[str, ResourceHints]:
         """generateCPUTopologyHints"""
@@ -43,19 +51,21 @@ class CpuManager:
         enough = Requirement(requested["cpu"], self._count(self._free | self._reusable))
         now = Affinities(zones, [enough, *must_include(self._zones_of(self._reusable))])
         when_empty = Affinities(zones, [Requirement(requested["cpu"], self._count(every_cpu))])
-        return {"cpu": ResourceHints.of([now], when_empty=when_empty)}
+        size = min_affinity_size(when_empty, self._attempt.budget)
+        return {"cpu": ResourceHints([now] if now.exist else [], size, self._socket_aligned(size))}
 
     def allocate(self, container: Container, hint: TopologyHint) -> int:
         """allocateCPUs: what the affinity has, and the rest from anywhere."""
         number = self.requested(container).get("cpu")
         if not number:
             return 0
-        if self._whole_cores and self._state.cpu_layout:
-            self._check_whole_cores(number, self._state.cpu_layout.cores)
+        if self._whole_cores and self._layout:
+            self._check_whole_cores(number, self._layout.cores)
         usable = self._free | self._reusable
         if number > len(usable):
             raise unexpected(f"{number} exclusive CPUs are asked for, and {len(usable)} are free")
-        aligned = {cpu for cpu in usable if self._zones_of([cpu]) & (hint.affinity or 0)}
+        zones = zones_of(self._aligned_zones(hint.affinity or 0))
+        aligned = {cpu for cpu in usable if self._state.topology[cpu] in zones}
         cpus = self._take(aligned, min(number, len(aligned)))
         cpus |= self._take(usable - cpus, number - len(cpus))
         self._free -= cpus
@@ -68,9 +78,27 @@ class CpuManager:
     def available(self, resource: str) -> dict[int, int]:
         return Counter(self._state.topology[cpu] for cpu in self._free | self._reusable)
 
+    def _socket_aligned(self, min_affinity_size: int) -> list[int]:
+        """isHintSocketAligned: the zones of each set of as few sockets as will do."""
+        if ALIGN_BY_SOCKET not in self._options or not self._sockets:
+            return []
+        zones_in_a_socket = max(1, len(self._state.cpus_of_zones) // len(self._sockets))
+        needed = ceil(min_affinity_size / zones_in_a_socket)
+        self._attempt.budget.spend(comb(len(self._sockets), needed))
+        return [reduce(or_, sockets) for sockets in combinations(self._sockets, needed)]
+
+    def _aligned_zones(self, affinity: int) -> int:
+        """getAlignedCPUs"""
+        if ALIGN_BY_SOCKET not in self._options:
+            return affinity
+        return reduce(or_, (zones for zones in self._sockets if zones & affinity), affinity)
+
+    def _threads(self, cores: CpuGroups) -> int:
+        return max(1, len(self._state.topology) // max(1, len(cores)))
+
     def _check_whole_cores(self, number: int, cores: CpuGroups) -> None:
         """enforceSMTAlignment, which leaves out what could be reused."""
-        threads = max(1, len(self._state.topology) // max(1, len(cores)))
+        threads = self._threads(cores)
         if number % threads:
             message = f"{number} is not a multiple of the {threads} CPUs of a core"
             raise RejectedError("SMTAlignmentError", message)
@@ -87,11 +115,20 @@ class CpuManager:
         if number == len(available):
             return set(available)
         self._layout = self._layout or self._guess_layout()
-        return take_packed(available, number, self._state.cpus_of_zones, self._layout)
+        zones, budget = self._state.cpus_of_zones, self._attempt.budget
+        budget.spend(len(available) // 8)
+        step = self._threads(self._layout.cores) if self._whole_cores else 1
+        if DISTRIBUTE_CPUS in self._options and not number % step:
+            return take_distributed(
+                available, number, zones, self._layout, step=step, budget=budget
+            )
+        return take_packed(available, number, zones, self._layout)
 
     def _guess_layout(self) -> CpuLayout:
         """One of the usual three: no siblings, adjacent ones, or siblings in two halves."""
-        guess = self._branch(3, "which CPUs share a core, which the snapshot does not tell")
+        guess = self._attempt.branches.choose(
+            3, "which CPUs share a core, which the snapshot does not tell"
+        )
         cores: list[list[int]] = []
         for cpus in map(sorted, self._state.cpus_of_zones):
             half = (len(cpus) + 1) // 2
@@ -105,4 +142,5 @@ class CpuManager:
         return Counter(1 << self._state.topology[cpu] for cpu in cpus)
 
     def _zones_of(self, cpus: Iterable[int]) -> int:
-        return mask_of(self._state.topology[cpu] for cpu in cpus)
+        topology = self._state.topology
+        return mask_of(topology[cpu] for cpu in cpus if cpu in topology)

@@ -5,13 +5,11 @@ list has billions of items. So here a provider says what an affinity has to have
 the one that the kubelet would settle on.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from shim.core.admission.bitmask import highest_bit, single_bits
-
-_MAX_STEPS = 20_000
 
 
 class SearchLimitError(Exception):
@@ -19,14 +17,16 @@ class SearchLimitError(Exception):
         super().__init__("there are too many ways to spread the pod over this node's zones to try")
 
 
-class StepLimit:
-    def __init__(self) -> None:
-        self._left = _MAX_STEPS
+class Budget:
+    """Bounds a search by its steps, so that the same question always gets the same answer."""
 
-    def step(self) -> None:
-        if not self._left:
+    def __init__(self, steps: int = 20_000) -> None:
+        self.left = steps
+
+    def spend(self, steps: int = 1) -> None:
+        self.left -= steps
+        if self.left < 0:
             raise SearchLimitError
-        self._left -= 1
 
 
 class TopologyHint(NamedTuple):
@@ -45,11 +45,11 @@ class Requirement(NamedTuple):
 
     def could_be_met(self, affinity: int, candidates: int, more: int) -> bool:
         """Whether `more` zones among the candidates might add what the affinity lacks."""
-        gains = Counter[int]()
+        gains: dict[int, int] = {}
         for zones, size in self.attached.items():
             if not zones & affinity:
                 for zone in single_bits(zones & candidates):
-                    gains[zone] += size
+                    gains[zone] = gains.get(zone, 0) + size
         best_gain = sum(sorted(gains.values(), reverse=True)[:more])
         return self.supply(affinity) + best_gain >= self.amount
 
@@ -73,12 +73,15 @@ class Affinities(NamedTuple):
     def exist(self) -> bool:
         return self.is_met_by(self.within)
 
-    def lowest(self, size: int) -> int | None:
+    def has(self, affinity: int, budget: Budget) -> bool:
+        budget.spend()
+        return not affinity & ~self.within and self.is_met_by(affinity)
+
+    def lowest(self, size: int, budget: Budget) -> int | None:
         """Of two affinities with as many zones, the kubelet takes the lower number."""
-        limit = StepLimit()
 
         def complete(affinity: int, candidates: int, more: int) -> int | None:
-            limit.step()
+            budget.spend()
             if more > candidates.bit_count():
                 return None
             if not all(each.could_be_met(affinity, candidates, more) for each in self.requirements):
@@ -92,18 +95,19 @@ class Affinities(NamedTuple):
         return complete(0, self.within, size)
 
 
-def lowest_of(alternatives: Iterable[Affinities], size: int) -> int | None:
-    return min(filter(None, (each.lowest(size) for each in alternatives)), default=None)
-
-
-def narrowest(alternatives: Iterable[Affinities]) -> int | None:
+def narrowest(alternatives: Iterable[Affinities], budget: Budget) -> int | None:
     """topologymanager.narrowestHint"""
     alternatives = [each for each in alternatives if each.exist]
     widest = max((each.within.bit_count() for each in alternatives), default=0)
     for size in range(1, widest + 1):
-        if affinity := lowest_of(alternatives, size):
-            return affinity
+        found = [each.lowest(size, budget) for each in alternatives]
+        if any(found):
+            return min(filter(None, found))
     return None
+
+
+def min_affinity_size(when_empty: Affinities, budget: Budget) -> int:
+    return (narrowest([when_empty], budget) or when_empty.within).bit_count()
 
 
 class ResourceHints(NamedTuple):
@@ -111,8 +115,10 @@ class ResourceHints(NamedTuple):
 
     alternatives: Sequence[Affinities]
     min_affinity_size: int
+    also_preferred: Sequence[int] = ()  # So is any hint within one of these sets of zones.
 
-    @classmethod
-    def of(cls, alternatives: Iterable[Affinities], *, when_empty: Affinities) -> "ResourceHints":
-        least = narrowest([when_empty]) or when_empty.within
-        return cls([each for each in alternatives if each.exist], least.bit_count())
+    def preferred(self, size: int) -> list[Affinities]:
+        if size == self.min_affinity_size:
+            return list(self.alternatives)
+        pairs = product(self.alternatives, self.also_preferred)
+        return [each._replace(within=each.within & zones) for each, zones in pairs]

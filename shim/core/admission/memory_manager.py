@@ -5,27 +5,36 @@ block is gone, they serve no block that lies in other zones, be it more of them 
 """
 
 from collections import Counter
-from math import ceil
+from itertools import chain
 
 from shim.core.admission.bitmask import mask_of, zones_of
+from shim.core.admission.branches import Behaviour
 from shim.core.admission.hints import (
     Affinities,
     Requirement,
     ResourceHints,
     TopologyHint,
+    min_affinity_size,
     must_include,
     narrowest,
 )
-from shim.core.admission.provider import UNEXPECTED, Amounts, Branch, RejectedError, unexpected
-from shim.core.admission.state import KubeletState
+from shim.core.admission.provider import (
+    UNEXPECTED,
+    Amounts,
+    Attempt,
+    RejectedError,
+    peak,
+    unexpected,
+)
 from shim.core.model.holdings import take
 from shim.core.model.pods import Container
 from shim.core.model.tally import Tally
 from shim.core.model.units import is_memory
 
-_BY_RELEASE = (
-    "the kubelet's release: before 1.32, it lets a block break the memory manager's groups"
-)
+
+def fractional_memory(container: Container) -> list[str]:
+    """getRequestedResources refuses these. 0.1Gi is one."""
+    return [name for name, size in container.requests.items() if is_memory(name) and size % 1]
 
 
 class GroupError(RejectedError):
@@ -34,18 +43,28 @@ class GroupError(RejectedError):
 
 
 class MemoryManager:
-    def __init__(self, state: KubeletState, branch: Branch, *, pinned: bool) -> None:
-        self._state = state
-        self._branch = branch
-        self._pinned = pinned and bool(state.allocatable.memory)
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._state = state = attempt.state
+        self._pinned = attempt.spec.pinned and bool(state.allocatable.memory)
         self._zones = zones_of(state.all_zones)
         self._free = state.free_memory.copy()
         self._reusable: Counter[tuple[int, str]] = Counter()  # By affinity and resource.
         self.groups = dict(state.memory_groups)
 
     def requested(self, container: Container) -> Amounts:
-        requests = container.requests.items() if self._pinned else ()
-        return {name: ceil(size) for name, size in requests if is_memory(name)}
+        if not self._pinned or fractional_memory(container):
+            return {}
+        return {name: int(size) for name, size in container.requests.items() if is_memory(name)}
+
+    def requested_by_pod(self) -> Amounts:
+        """getPodRequestedResources, which overlooks a kind that no app container asks for."""
+        spec = self._attempt.spec
+        if any(map(fractional_memory, spec.containers)):
+            return {}
+        apps = [self.requested(each) for each in spec.containers if each.role == "app"]
+        everything = peak(spec, self.requested)
+        return {name: everything[name] for name in chain(*apps)}
 
     def topology_hints(self, requested: Amounts) -> dict[str, ResourceHints]:
         """With no hint at all the manager has no preference, and fails only when it allocates."""
@@ -53,13 +72,18 @@ class MemoryManager:
         return dict.fromkeys(requested, hints) if hints and hints.alternatives else {}
 
     def allocate(self, container: Container, hint: TopologyHint) -> int:
+        if self._pinned and (names := fractional_memory(container)):
+            amount = container.requests[names[0]].normalize()
+            raise unexpected(f"its {names[0]} of {amount:f} is not a whole number of bytes")
         requested = self.requested(container)
         if not requested:
             return 0
         affinity = hint.affinity or 0
         if not Affinities(affinity, self._enough(requested, self._free)).exist:
             affinity = self._extend(requested, affinity, hint.preferred)
-        if self._breaks_a_group(affinity) and self._branch(2, _BY_RELEASE) == 0:
+        if self._breaks_a_group(affinity) and self._attempt.branches.kubelet_has(
+            Behaviour.KEEPS_MEMORY_GROUPS
+        ):
             raise GroupError
         self.groups |= dict.fromkeys(zones_of(affinity), affinity)
         for resource, size in requested.items():
@@ -79,17 +103,17 @@ class MemoryManager:
                 requirements = [*self._enough(rest, self._free), *must_include(group)]
                 alternatives.append(Affinities(group, requirements))
         capacity = self._enough(requested, self._state.memory_capacity)
-        return ResourceHints.of(
-            alternatives, when_empty=Affinities(self._state.all_zones, capacity)
-        )
+        size = min_affinity_size(Affinities(self._state.all_zones, capacity), self._attempt.budget)
+        return ResourceHints([each for each in alternatives if each.exist], size)
 
     def _extend(self, requested: Amounts, affinity: int, must_be_preferred: bool) -> int:
         """extendTopologyManagerHint, and getDefaultHint where there is no affinity."""
         hints = self._hints(requested)
-        wider = narrowest(
+        including = [
             Affinities(each.within, [*each.requirements, *must_include(affinity)])
             for each in hints.alternatives
-        )
+        ]
+        wider = narrowest(including, self._attempt.budget)
         if not wider or (must_be_preferred and wider.bit_count() != hints.min_affinity_size):
             raise unexpected(
                 "the memory manager finds no set of zones with enough memory that it may use"

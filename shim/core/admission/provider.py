@@ -1,17 +1,27 @@
 """What the device, CPU and memory managers have in common."""
 
 from collections.abc import Callable, Mapping
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from shim.core.admission.hints import ResourceHints, TopologyHint
-from shim.core.model.pods import Container
+from shim.core.admission.branches import Branches
+from shim.core.admission.hints import Budget, ResourceHints, TopologyHint
+from shim.core.admission.state import KubeletState
+from shim.core.model.kubelet_config import KubeletConfig
+from shim.core.model.pods import Container, PodSpec
 
 UNEXPECTED = "UnexpectedAdmissionError"
 
 Amounts = Mapping[str, int]
-# Takes the number of things that the kubelet might do here, and what that depends on. Returns the
-# index of the one to follow in this run.
-Branch = Callable[[int, str], int]
+
+
+class Attempt(NamedTuple):
+    """All that one run of an admission works from."""
+
+    state: KubeletState
+    spec: PodSpec
+    config: KubeletConfig
+    branches: Branches
+    budget: Budget
 
 
 class RejectedError(Exception):
@@ -24,11 +34,23 @@ def unexpected(message: str) -> RejectedError:
     return RejectedError(UNEXPECTED, message)
 
 
+def peak(spec: PodSpec, requested: Callable[[Container], Amounts]) -> dict[str, int]:
+    """The most of each resource that the pod needs at once."""
+
+    def of(name: str) -> int:
+        return spec.peak(lambda container: requested(container).get(name, 0))
+
+    return {name: of(name) for container in spec.containers for name in requested(container)}
+
+
 class HintProvider(Protocol):
     """topologymanager.HintProvider, during the admission of one pod."""
 
     def requested(self, container: Container) -> Amounts:
         """What of the container's request is this provider's to grant."""
+
+    def requested_by_pod(self) -> Amounts:
+        """The same under the pod scope."""
 
     def topology_hints(self, requested: Amounts) -> Mapping[str, ResourceHints]:
         """For each resource that has a preference."""

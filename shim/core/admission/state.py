@@ -11,7 +11,7 @@ from shim.core.model import holdings
 from shim.core.model.holdings import NOTHING, ExclusiveId, Holdings, Zones
 from shim.core.model.pods import Pod, PodKey, Resources
 from shim.core.model.tally import Tally, tally
-from shim.core.model.topology import CpuLayout, Topology
+from shim.core.model.topology import CpuLayout, Distances, Topology
 
 
 class ActivePod(NamedTuple):
@@ -27,11 +27,13 @@ class KubeletState:
     topology: Topology
     allocatable: Holdings
     cpu_layout: CpuLayout | None = None
+    distances: Distances | None = None
     active_pods: tuple[ActivePod, ...] = ()
     unowned: Holdings = NOTHING  # What the checkpoints keep for no pod.
     registered_resources: frozenset[str] = frozenset()
     saved_cells: Mapping[int, Zones] = field(default_factory=dict)
     totals: Resources | None = None  # The Node's allocatable.
+    capacity: Resources | None = None  # The Node's, which has unhealthy devices too.
 
     @cached_property
     def all_zones(self) -> int:
@@ -64,12 +66,12 @@ class KubeletState:
 
     @cached_property
     def memory_groups(self) -> Mapping[int, int]:
-        """The group of each zone that has a block. It stays in a wide one until it is empty."""
+        """The group of each zone that has a block. The kubelet goes by the cells that it saved."""
         affinities = set[int]().union(*(each.memory_affinities for each in self.active_pods))
         groups = {}
         for affinity in sorted(affinities, key=int.bit_count):
             for zone in zones_of(affinity):
-                groups[zone] = affinity | mask_of(self.saved_cells.get(zone, ()))
+                groups[zone] = mask_of(self.saved_cells.get(zone, ())) or affinity
         return groups
 
     @cached_property
@@ -81,6 +83,15 @@ class KubeletState:
     @cached_property
     def free_devices(self) -> Mapping[str, Counter[int]]:
         return self._count_devices(self.allocatable, excluding=self.taken.ids())
+
+    def unseen_devices(self, resource: str) -> int:
+        """Those that are unhealthy and held by nobody, so that no input tells their zones."""
+        return max(
+            0, int((self.capacity or {}).get(resource, 0)) - self.all_devices[resource].total()
+        )
+
+    def has_healthy(self, resource: str) -> bool:
+        return any(device.resource == resource for device in self.allocatable.devices)
 
     def _count_devices(
         self, held: Holdings, *, excluding: Set[ExclusiveId]

@@ -5,118 +5,107 @@ The merged hint is preferred only if the permutation's hints are all preferred a
 """
 
 from collections.abc import Sequence
-from functools import reduce
-from itertools import product
-from operator import and_
+from itertools import combinations, product
+from math import comb, prod
 
-from shim.core.admission.bitmask import highest_bit, single_bits
-from shim.core.admission.config import Policy
-from shim.core.admission.hints import (
-    Affinities,
-    ResourceHints,
-    StepLimit,
-    TopologyHint,
-    lowest_of,
-    narrowest,
-)
+from shim.core.admission.bitmask import mask_of, zones_of
+from shim.core.admission.hints import Affinities, Budget, ResourceHints, TopologyHint, narrowest
+from shim.core.admission.intersections import Intersections
+from shim.core.model.kubelet_config import Policy
+from shim.core.model.topology import Distances
+
+_MOST_ZONES_COUNTED = 10
 
 
-def merge(
-    resources: Sequence[ResourceHints], policy: Policy, all_zones: int
-) -> TopologyHint | None:
-    """Policy.Merge. None if the policy rejects the pod."""
-    if policy is Policy.NONE:
-        return TopologyHint(None, preferred=False)
-    single = policy is Policy.SINGLE_NUMA_NODE
-    affinity = _best_preferred(resources, single=single) if resources else all_zones
-    if affinity:
-        return TopologyHint(None if single and affinity == all_zones else affinity, preferred=True)
-    if policy is not Policy.BEST_EFFORT:
-        return None
-    with_hints = [each for each in resources if each.alternatives]
-    return TopologyHint(_best_non_preferred(with_hints) or all_zones, preferred=False)
+class HintMerger:
+    def __init__(
+        self, policy: Policy, all_zones: int, budget: Budget, distances: Distances | None = None
+    ) -> None:
+        """`distances` are given under prefer-closest-numa-nodes."""
+        self._policy = policy
+        self._all_zones = all_zones
+        self._budget = budget
+        self._distances = None if policy is Policy.SINGLE_NUMA_NODE else distances
 
-
-def _best_preferred(resources: Sequence[ResourceHints], *, single: bool) -> int | None:
-    size = resources[0].min_affinity_size
-    if any(each.min_affinity_size != size for each in resources) or (single and size != 1):
-        return None
-    common = list(resources[0].alternatives)
-    for hints in resources[1:]:
-        common = [
-            Affinities(one.within & other.within, [*one.requirements, *other.requirements])
-            for one, other in product(common, hints.alternatives)
-            if one.within & other.within
-        ]
-    return lowest_of(common, size)
-
-
-def _best_non_preferred(resources: Sequence[ResourceHints]) -> int | None:
-    """HintMerger.compare: as many zones as the widest resource needs, else fewer, else more."""
-    if len(resources) < 2:
-        return narrowest(resources[0].alternatives) if resources else None
-    needed = max((narrowest(each.alternatives) or 0).bit_count() for each in resources)
-    permutations = [_Intersections(each) for each in product(*(r.alternatives for r in resources))]
-    widest = max(each.within.bit_count() for each in permutations)
-    for size in (*range(needed, 0, -1), *range(needed + 1, widest + 1)):
-        found = [each.lowest(size) for each in permutations]
-        if any(found):
-            return min(filter(None, found))
-    return None
-
-
-class _Intersections:
-    """mergePermutation: the affinities that one hint of each resource can have in common.
-
-    Start from each resource's widest hint. A zone stays out of the intersection if some resource
-    can do without it, so the search hands each such zone to one resource to give up.
-    """
-
-    def __init__(self, resources: Sequence[Affinities]) -> None:
-        self._resources = resources
-        self._limit = StepLimit()
-        self.within = reduce(and_, (each.within for each in resources))
-
-    def lowest(self, size: int) -> int | None:
-        """Decide the zones from the highest down, leaving out each that can be left out."""
-        inside = outside = 0
-        if not self._exists(size, inside, outside):
+    def merge(self, resources: Sequence[ResourceHints]) -> TopologyHint | None:
+        """Policy.Merge. None if the policy rejects the pod."""
+        if self._policy is Policy.NONE:
+            return TopologyHint(None, preferred=False)
+        affinity = self._best_preferred(resources) if resources else self._all_zones
+        if affinity == self._all_zones and self._policy is Policy.SINGLE_NUMA_NODE:
+            return TopologyHint(None, preferred=True)
+        if affinity:
+            return TopologyHint(affinity, preferred=True)
+        if self._policy is not Policy.BEST_EFFORT:
             return None
-        for zone in sorted(single_bits(self.within), reverse=True):
-            if self._exists(size, inside, outside | zone):
-                outside |= zone
-            else:
-                inside |= zone
-        return inside
+        affinity = self._best_non_preferred([each for each in resources if each.alternatives])
+        return TopologyHint(affinity or self._all_zones, preferred=False)
 
-    def _exists(self, size: int, inside: int, outside: int) -> bool:
-        dead_ends: set[tuple[object, ...]] = set()
+    def _best_preferred(self, resources: Sequence[ResourceHints]) -> int | None:
+        widest = 1 if self._policy is Policy.SINGLE_NUMA_NODE else self._all_zones.bit_count()
+        for size in range(1, widest + 1):
+            common = [Affinities(self._all_zones, [])]
+            for hints in resources:
+                common = [
+                    Affinities(one.within & other.within, [*one.requirements, *other.requirements])
+                    for one, other in product(common, hints.preferred(size))
+                    if one.within & other.within
+                ]
+            if best := self._best_of(common, size):
+                return best
+        return None
 
-        def search(hints: tuple[int, ...], undecided: int, more: int) -> bool:
-            if not 0 <= more <= (undecided & ~outside).bit_count():
-                return False
-            if not undecided:
-                return True
-            state = (undecided, more, *map(_what_matters, self._resources, hints))
-            if state in dead_ends:
-                return False
-            self._limit.step()
-            zone = highest_bit(undecided)
-            for index, resource in enumerate(self._resources):
-                narrower = (*hints[:index], hints[index] ^ zone, *hints[index + 1 :])
-                if resource.is_met_by(narrower[index]) and search(narrower, undecided ^ zone, more):
-                    return True
-            dead_ends.add(state)
-            return not zone & outside and search(hints, undecided ^ zone, more - 1)
+    def _best_non_preferred(self, resources: Sequence[ResourceHints]) -> int | None:
+        """HintMerger.compare: as many zones as the widest resource needs, else fewer, else more."""
+        if not resources:
+            return None
+        needed = max((narrowest(r.alternatives, self._budget) or 0).bit_count() for r in resources)
+        if len(resources) == 1:
+            return self._best_of(resources[0].alternatives, needed)
+        permutations = [*map(Intersections, product(*(each.alternatives for each in resources)))]
+        permutations = [each for each in permutations if each.within]
+        for size in (*range(needed, 0, -1), *range(needed + 1, self._all_zones.bit_count() + 1)):
+            if best := self._best_of(permutations, size):
+                return best
+        return None
 
-        widest = tuple(each.within for each in self._resources)
-        return search(widest, self.within & ~inside, size - inside.bit_count())
+    def _best_of(self, candidates: Sequence[Affinities | Intersections], size: int) -> int | None:
+        """CompareNUMAAffinityMasks, among those with this many zones."""
+        found = [each.lowest(size, self._budget) for each in candidates]
+        possible = [each for each, lowest in zip(candidates, found, strict=True) if lowest]
+        if not possible or not self._distances:
+            return min(filter(None, found), default=None)
+        for affinity in self._closest_first(size, self._distances):
+            if any(each.has(affinity, self._budget) for each in possible):
+                return affinity
+        return None
+
+    def _closest_first(self, size: int, distances: Distances) -> list[int]:
+        """NUMAInfo.Closest"""
+        zones = zones_of(self._all_zones)
+        self._budget.spend(comb(len(zones), size) * size // 8)
+        ranked = [
+            (sum(distances[one][other] for one, other in product(chosen, chosen)), mask_of(chosen))
+            for chosen in combinations(zones, size)
+        ]
+        return [affinity for _, affinity in sorted(ranked)]
 
 
-def _what_matters(resource: Affinities, affinity: int) -> tuple[int, ...]:
-    """Two affinities that agree in this can do without the same further zones."""
-    facts = []
-    for requirement in resource.requirements:
-        facts.append(requirement.supply(affinity))
-        facts += [zones & affinity for zones in requirement.attached if zones.bit_count() > 1]
-    return tuple(facts)
+def count_permutations(resources: Sequence[ResourceHints], policy: Policy) -> int:
+    """At least how many permutations, or else affinities, the kubelet would go through."""
+    if policy is Policy.NONE or not resources:
+        return 0
+    widths = [each.within.bit_count() for hints in resources for each in hints.alternatives]
+    affinities: int = 2 ** max(widths, default=0)
+    if policy is Policy.SINGLE_NUMA_NODE:
+        return affinities
+    counts = (sum(map(_count_hints, hints.alternatives)) or 1 for hints in resources)
+    return max(affinities, prod(counts))
+
+
+def _count_hints(affinities: Affinities) -> int:
+    zones = zones_of(affinities.within)
+    if len(zones) > _MOST_ZONES_COUNTED:  # Each that includes the narrowest is one.
+        return 1 << len(zones) - (narrowest([affinities], Budget()) or 0).bit_count()
+    subsets = (chosen for size in range(len(zones)) for chosen in combinations(zones, size + 1))
+    return sum(affinities.is_met_by(mask_of(chosen)) for chosen in subsets)

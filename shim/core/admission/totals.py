@@ -1,10 +1,12 @@
 """The last check, in lifecycle/predicate.go: the requests of all pods against the Node."""
 
+from collections.abc import Iterator, Sequence
 from math import ceil
+from typing import NamedTuple
 
-from shim.core.admission.provider import RejectedError
-from shim.core.admission.state import KubeletState
-from shim.core.model.pods import PodSpec, Resources
+from shim.core.admission.provider import RejectedError, unexpected
+from shim.core.admission.state import ActivePod, KubeletState
+from shim.core.model.pods import Pod, PodSpec, Resources
 from shim.core.model.units import format_amount, is_extended
 
 _CHECKED_FIRST = ("cpu", "memory", "ephemeral-storage")
@@ -15,25 +17,52 @@ def are_known(state: KubeletState) -> bool:
     return bool(state.totals) and specs_known
 
 
-def check(state: KubeletState, spec: PodSpec) -> None:
+def check(state: KubeletState, spec: PodSpec) -> list[str]:
+    """Return what a critical pod has other pods evicted for: HandleAdmissionFailure."""
+    shortages = list(_shortages(state, spec, state.active_pods))
+    if not shortages:
+        return []
+    if not spec.critical:
+        raise RejectedError(f"OutOf{shortages[0].resource}", shortages[0].message)
+    staying = [
+        each for each in state.active_pods if each.pod and not _is_preemptable(each.pod, spec)
+    ]
+    for shortage in _shortages(state, spec, staying):
+        raise unexpected(f"even without the pods that it may evict, {shortage.message}")
+    return [shortage.resource for shortage in shortages]
+
+
+class _Shortage(NamedTuple):
+    resource: str
+    message: str
+
+
+def _shortages(
+    state: KubeletState, spec: PodSpec, others: Sequence[ActivePod]
+) -> Iterator[_Shortage]:
     totals = state.totals
     if not totals:
         return
-    if "pods" in totals and len(state.active_pods) >= totals["pods"]:
-        raise RejectedError("OutOfpods", f"the node has all of its {totals['pods']} pods")
-    others = [each.pod.spec for each in state.active_pods if each.pod]
+    if "pods" in totals and len(others) >= totals["pods"]:
+        yield _Shortage("pods", f"the node has all of its {totals['pods']} pods")
+    specs = [each.pod.allocated_spec for each in others if each.pod]
     for name in _resources_of(spec):
         if is_extended(name) and name not in totals:
             continue  # The kubelet takes it for a resource of the cluster.
+        if name in state.all_devices:
+            continue  # sanitizeNodeAllocatable raises it to what the device manager has granted.
         requested = _request(spec, name)
-        used = sum(_request(other, name) for other in others)
-        left = max(0, _amount(totals, name) - used)
+        left = max(0, _amount(totals, name) - sum(_request(other, name) for other in specs))
         if requested > left:
-            raise RejectedError(
-                f"OutOf{name}",
+            yield _Shortage(
+                name,
                 f"it requests {_format(name, requested)} of {name}, and the whole node has"
                 f" {_format(name, left)} left",
             )
+
+
+def _is_preemptable(pod: Pod, by: PodSpec) -> bool:
+    return not pod.critical or pod.spec.priority < by.priority
 
 
 def _resources_of(spec: PodSpec) -> list[str]:

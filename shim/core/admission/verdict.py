@@ -1,9 +1,10 @@
 """What an admission comes to."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from shim.core.admission.hints import ResourceHints
 from shim.core.admission.provider import Amounts
 from shim.core.model.holdings import Zones
 
@@ -52,6 +53,8 @@ class Verdict:
 class Verdicts(NamedTuple):
     possible: list[Verdict]
     depends_on: list[str]  # What makes for more than one.
+    complete: bool = True  # False if there were too many branches to follow them all.
+    hints: Sequence[Sequence[ResourceHints]] = ()  # Of each merge in the first run.
 
     @property
     def worst(self) -> Verdict:

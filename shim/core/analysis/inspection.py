@@ -1,6 +1,6 @@
 """A snapshot with the decision for it, and what it lacks for a firm answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ from shim.core.corrections.decision import Decision, Options, decide
 from shim.core.model import checkpoints, holdings
 from shim.core.model.cgroups import Cgroups
 from shim.core.model.holdings import Holdings
+from shim.core.model.kubelet_config import KubeletConfig
 from shim.core.model.pods import PodKey, Pods
 from shim.core.model.reply import Reply
 from shim.core.model.snapshot import (
@@ -27,6 +28,7 @@ from shim.core.model.topology import Topology
 from shim.core.model.units import first_few, format_cpus
 
 EVERY_CORRECTION = Options(split_memory=True)
+INFERRED = "a pod's SMTAlignmentError"
 
 T = TypeVar("T")
 
@@ -35,6 +37,18 @@ T = TypeVar("T")
 class Inspection:
     snapshot: Snapshot
     options: Options = EVERY_CORRECTION  # Of the shim that is asked about.
+    given: KubeletConfig = field(default_factory=KubeletConfig)  # By the user, or by /configz.
+    configz_failure: str = ""
+
+    @cached_property
+    def kubelet_config(self) -> KubeletConfig:
+        snapshot = self.snapshot
+        config = self.given.over(snapshot.kubelet_config or KubeletConfig())
+        if snapshot.published:
+            config = config.over(snapshot.published.kubelet_config)
+        if any(pod.rejection == "SMTAlignmentError" for pod in (snapshot.pods or {}).values()):
+            config = config.over(KubeletConfig.given_by(INFERRED, full_pcpus_only=True))
+        return config
 
     @cached_property
     def state(self) -> NodeState:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from shim.core.model.kubelet_config import KubeletConfig, Policy, Scope
 from shim.core.model.pods import Resources
 
 # An exporter's two methods of choosing the pods of its fingerprint.
@@ -25,3 +26,9 @@ class PublishedTopology(NamedTuple):
     fingerprint_method: str
     topology_policy: str  # Both in the kubelet's words, or empty.
     topology_scope: str
+
+    @property
+    def kubelet_config(self) -> KubeletConfig:
+        policy = next((each for each in Policy if each == self.topology_policy), None)
+        scope = next((each for each in Scope if each == self.topology_scope), None)
+        return KubeletConfig.given_by("the NodeResourceTopology", policy=policy, scope=scope)

@@ -20,6 +20,7 @@ REJECTIONS = (
     *("TopologyAffinityError", "UnexpectedAdmissionError", "SMTAlignmentError"),
     *("EmptyPodSharedPoolError", "OutOfcpu", "OutOfmemory", "OutOfpods", "OutOf"),
 )
+CRITICAL_PRIORITY = 2_000_000_000
 
 Resources = Mapping[str, Decimal]
 Role = Literal["init", "sidecar", "app"]
@@ -61,12 +62,22 @@ class Container(NamedTuple):
         cpus = self.requests.get("cpu", 0)
         return 0 if cpus % 1 else int(cpus)
 
+    @property
+    def unguaranteed(self) -> list[str]:
+        """Those of cpu and memory for which it has no limit, or another request."""
+        limits, requests = self.limits, self.requests
+        return [n for n in ("cpu", "memory") if not limits.get(n) or limits[n] != requests.get(n)]
+
+    def with_amounts(self, change: Callable[[Resources], Resources]) -> "Container":
+        return self._replace(requests=change(self.requests), limits=change(self.limits))
+
 
 class PodSpec(NamedTuple):
     containers: tuple[Container, ...] = ()  # In the order of admission: init and sidecars first.
     overhead: Resources = NO_RESOURCES
     pod_requests: Resources = NO_RESOURCES  # Pod-level resources.
     has_claims: bool = False
+    priority: int = 0
 
     @property
     def complete(self) -> bool:
@@ -75,11 +86,16 @@ class PodSpec(NamedTuple):
 
     @property
     def guaranteed(self) -> bool:
-        return self.complete and all(
-            container.limits.get(name) and container.limits[name] == container.requests.get(name)
-            for container in self.containers
-            for name in ("cpu", "memory")
-        )
+        return self.complete and not any(each.unguaranteed for each in self.containers)
+
+    @property
+    def pinned(self) -> bool:
+        """Whether the CPU and memory managers look at it. They pass over pod-level resources."""
+        return self.guaranteed and not self.pod_requests
+
+    @property
+    def critical(self) -> bool:
+        return self.priority >= CRITICAL_PRIORITY
 
     @property
     def resource_names(self) -> set[str]:
@@ -100,6 +116,7 @@ class ContainerStatus(NamedTuple):
     name: str
     id: str
     running: bool
+    allocated: Resources = NO_RESOURCES  # Only while a resize has not been granted.
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +133,8 @@ class Pod:
     finished_at: float = 0.0  # When a mirror pod's last container ended, by the node's clock.
     rejection: str = ""
     rejection_message: str = ""
+    of_daemon_set: bool = False
+    dra_backed: frozenset[str] = frozenset()  # Extended resources that it gets through a claim.
 
     @property
     def terminal_phase(self) -> bool:
@@ -146,6 +165,22 @@ class Pod:
         if self.phase != "Pending" or self.deleted:
             return False
         return self.guaranteed or any(map(is_extended, self.spec.resource_names))
+
+    @property
+    def allocated_spec(self) -> PodSpec:
+        """With the requests that the kubelet has granted, where a resize asks for others."""
+        allocated = {status.name: status.allocated for status in self.statuses if status.allocated}
+        if not allocated:
+            return self.spec
+        containers = tuple(
+            each._replace(requests={**each.requests, **allocated.get(each.name, {})})
+            for each in self.spec.containers
+        )
+        return self.spec._replace(containers=containers)
+
+    @property
+    def critical(self) -> bool:
+        return self.mirror or self.spec.critical
 
     @property
     def mirror(self) -> bool:

@@ -11,15 +11,17 @@ from shim.base.kubelet_files import CheckpointFile
 from shim.core.model.cgroups import Cgroups
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.holdings import Holdings
+from shim.core.model.kubelet_config import KubeletConfig
 from shim.core.model.node import Node, PublishedTopology
 from shim.core.model.pods import Pods
 from shim.core.model.reply import Reply
-from shim.core.model.topology import CpuLayout, Topology
+from shim.core.model.topology import CpuLayout, Distances, Topology
 
 # Inputs go by the names of their files in a snapshot.
 LIST, ALLOCATABLE, SERVED = "list.pb", "allocatable.pb", "served.pb"
 PODS, NODE, PUBLISHED = "pods.json", "node.json", "noderesourcetopology.json"
 TOPOLOGY, CPU_LAYOUT, CGROUPS = "topology.json", "cpus.json", "cgroups.txt"
+DISTANCES, KUBELET_CONFIG = "distances.json", "kubelet-config.json"
 # Why a healthy node may have no NodeResourceTopology.
 NOT_PUBLISHED = "no exporter has published a NodeResourceTopology of this node"
 NO_SUCH_KIND = "the cluster has no NodeResourceTopology CRD of version v1alpha2"
@@ -48,6 +50,8 @@ class Snapshot:
     published: PublishedTopology | None = None
     topology: Topology | None = None
     cpu_layout: CpuLayout | None = None
+    distances: Distances | None = None
+    kubelet_config: KubeletConfig | None = None
     cgroups: Cgroups | None = None
     checkpoints: Mapping[CheckpointFile, Checkpoints] = field(default_factory=dict)
     unconfirmed: frozenset[str] = frozenset()  # Terminated pods for which no GET vouched.

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 Topology = Mapping[int, int]  # From CPU to zone.
+Distances = Mapping[int, Mapping[int, int]]  # From each zone to each, as the firmware gives them.
 
 
 class CpuLayout(NamedTuple):

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=get_args(Severity),
         help="exit 1 only for findings this severe that the shim does not correct",
     )
-    where.add_arguments(parser)
+    where.add_arguments(parser, kubelet_settings=True)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -6,9 +6,8 @@ from dataclasses import replace
 from shim.base.errors import UsageError
 from shim.cli import output, where
 from shim.cli.commands.fit import fleet_view, question, view
-from shim.core.admission.config import Policy, Scope
-from shim.core.analysis.fit.answer import fit_each
-from shim.core.analysis.fit.settings import Known
+from shim.core.analysis.fit.answer import Answer, ask
+from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Pod, PodName
 
 EXAMPLES = ("-f solver.yaml --node NODE", "NAMESPACE/POD --all-nodes")
@@ -26,18 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a manifest, a directory of them, or - for stdin; can be repeated",
     )
-    parser.add_argument(
-        "--topology-policy",
-        choices=[each.value for each in Policy],
-        help="the kubelet's topologyManagerPolicy (default: as the exporter has published it)",
-    )
-    parser.add_argument(
-        "--topology-scope", choices=[each.value for each in Scope], help="likewise, its scope"
-    )
-    parser.add_argument(
-        "--full-pcpus-only", action="store_true", help="the CPU manager has this policy option"
-    )
-    where.add_arguments(parser)
+    where.add_arguments(parser, kubelet_settings=True)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -45,26 +33,31 @@ def run(arguments: argparse.Namespace) -> int:
     if (arguments.files is None) == (arguments.pod is None):
         raise UsageError("give either a pod's name or -f FILE; see 'podresources-shim fit --help'")
     name = PodName(arguments.pod, arguments.namespace)
-    pods = question.read_manifests(arguments.files, nodes).pods if arguments.files else []
-    given = Known(
-        arguments.topology_policy and Policy(arguments.topology_policy),
-        arguments.topology_scope and Scope(arguments.topology_scope),
-        arguments.full_pcpus_only,
-    )
-    if nodes.is_many:
-        return _run_on_many(nodes, pods or [question.named_pod(name, nodes, None)], given, as_json)
-    node = nodes.read().node
-    node.need_reply()
-    answers = fit_each(node, pods or [question.named_pod(name, nodes, node)], given)
-    view.show(node.snapshot.name, answers, as_json=as_json)
-    return int(not all(answer.verdict.admitted for answer in answers))
+    pods, unjudged = question.read_manifests(arguments.files) if arguments.files else ([], [])
+    remarks = [question.unjudged_line(unjudged)] if unjudged else []
+    if len(pods) > 1:
+        remarks.append("Each pod is looked at alone, not beside the others.")
 
+    def answer(node: Inspection, pod: Pod, *, with_changes: bool) -> Answer:
+        found = ask(node, pod, with_changes=with_changes)
+        return replace(found, caveats=[*found.caveats, *remarks])
 
-def _run_on_many(nodes: where.Where, pods: list[Pod], given: Known, as_json: bool) -> int:
+    if not nodes.is_many:
+        node = nodes.read().node
+        node.need_reply()
+        pods = pods or [question.named_pod(name, nodes, node)]
+        answers = [answer(node, pod, with_changes=True) for pod in pods]
+        view.show(node.snapshot.name, answers, as_json=as_json)
+        return int(not all(each.verdict.admitted for each in answers))
+
     if len(pods) > 1:
         raise UsageError("for many nodes, give a file with one pod")
-    fleet = nodes.examine_all(lambda node: replace(fit_each(node, pods, given)[0], zones=[]))
-    fleet_view.show(pods[0], fleet, as_json=as_json)
-    if any(answer.verdict.admitted for answer in fleet.done.values()):
+    pod = pods[0] if pods else question.named_pod(name, nodes, None)
+    # The table has no changes, and neither form has shortfalls.
+    fleet = nodes.examine_all(
+        lambda node: replace(answer(node, pod, with_changes=as_json), zones=[])
+    )
+    fleet_view.show(pod, fleet, as_json=as_json)
+    if any(each.verdict.admitted for each in fleet.done.values()):
         return 0
     return output.status_of(fleet) or 1

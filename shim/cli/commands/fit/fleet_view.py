@@ -65,7 +65,7 @@ def _placements(admitted: dict[str, Answer]) -> RenderableType:
     table = output.table(Column(max_width=44), Column(), header=False)
     for name, answer in admitted.items():
         lines = view.placement(answer.verdict)
-        if len(answer.verdicts.possible) > 1:
+        if len(answer.outcomes) > 1:
             lines.append("or other zones")
         table.add_row(output.plain(name), output.lines(lines))
     return table

@@ -2,32 +2,26 @@
 
 import asyncio
 import os
-import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
-from shim.base.errors import FormatError, UsageError
+from shim.base.errors import UsageError
+from shim.cli import files
 from shim.cli.where import Where
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Pod, PodName
 from shim.core.model.snapshot import PODS
 from shim.core.model.units import first_few
-from shim.formats import manifests, yaml_stream
+from shim.formats import manifests
 from shim.formats.manifests import Manifest
-
-T = TypeVar("T")
 
 _PIPE_IT = "pipe in its manifest: kubectl get pod NAME -o yaml | podresources-shim fit -f - ..."
 
 
-def read_manifests(names: list[str], nodes: Where) -> Manifest:
-    if "-" in names and (nodes.source == "-" or not sys.stdin or sys.stdin.isatty()):
-        raise UsageError("-f - needs standard input to itself; pipe a manifest in, or name a file")
-    files = [file for name in dict.fromkeys(names) for file in _files_in(name)]
+def read_manifests(names: list[str]) -> Manifest:
+    paths = [file for name in dict.fromkeys(names) for file in _files_in(name)]
     everything = Manifest([], [])
-    for file in files:
-        manifest = read_file(file, "-f", manifests.parse)
+    for file in paths:
+        manifest = files.read(file, "-f", manifests.parse)
         everything.pods.extend(manifest.pods)
         everything.unjudged.extend(manifest.unjudged)
         if len(everything.pods) > manifests.MAX_PODS:
@@ -37,7 +31,9 @@ def read_manifests(names: list[str], nodes: Where) -> Manifest:
     if everything.unjudged and not everything.pods:
         raise UsageError(unjudged_line(everything.unjudged))
     if not everything.pods:
-        raise UsageError(f"cannot use {_shown(names[0])}: it has no pod; give a Pod or a workload")
+        raise UsageError(
+            f"cannot use {files.shown(names[0])}: it has no pod; give a Pod or a workload"
+        )
     return everything
 
 
@@ -48,30 +44,12 @@ def unjudged_line(objects: list[str]) -> str:
     )
 
 
-def read_file(name: str, flag: str, parse: Callable[[bytes], T]) -> T:
-    try:
-        with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
-            return parse(file.read(yaml_stream.MAX_BYTES + 1))
-    except OSError as error:
-        raise UsageError(
-            f"cannot read {name}: {error.strerror}; {flag} takes a YAML or JSON file"
-        ) from None
-    except FormatError as error:
-        raise UsageError(
-            f"cannot use {_shown(name)}: {error}; {error.fix or 'give a smaller one'}"
-        ) from None
-
-
 def _files_in(name: str) -> list[str]:
     """A directory is read as kubectl reads it: these kinds of file, and no folder within."""
     if name in ("", "-") or not os.path.isdir(name):  # noqa: PTH112
         return [name]
-    files = [path for suffix in ("json", "yaml", "yml") for path in Path(name).glob(f"*.{suffix}")]
-    return sorted(str(path) for path in files if path.is_file())
-
-
-def _shown(name: str) -> str:
-    return "standard input" if name == "-" else name
+    found = [path for suffix in ("json", "yaml", "yml") for path in Path(name).glob(f"*.{suffix}")]
+    return sorted(str(path) for path in found if path.is_file())
 
 
 def named_pod(name: PodName, nodes: Where, node: Inspection | None) -> Pod:

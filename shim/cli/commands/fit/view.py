@@ -9,11 +9,13 @@ from rich.text import Text
 from shim.cli import output
 from shim.core.admission.verdict import Verdict
 from shim.core.analysis.fit.answer import LACKS, Answer
+from shim.core.analysis.fit.grants import Grant
 from shim.core.analysis.fit.shortfalls import Share, ZoneReport
-from shim.core.model.units import format_amount, format_zones
+from shim.core.model.kubelet_config import KubeletConfig
+from shim.core.model.units import count, format_amount, format_zones
 from shim.formats.documents import Document
 
-_MAX_ZONES_SHOWN, _MAX_HOLDERS_SHOWN = 8, 3
+_MAX_ZONES_SHOWN, _MAX_HOLDERS_SHOWN, _MAX_OUTCOMES_SHOWN = 8, 3, 4
 
 
 def show(node: str, answers: list[Answer], *, as_json: bool) -> None:
@@ -28,31 +30,35 @@ def show(node: str, answers: list[Answer], *, as_json: bool) -> None:
 
 
 def document(answer: Answer) -> Document:
-    config, verdicts = answer.config, answer.verdicts
+    config, verdict = answer.config, answer.verdict
     return {
         "pod": str(answer.pod.key),
-        **_verdict_document(answer.verdict),
+        **_verdict_document(verdict, answer),
         "certain": answer.certain,
-        "outcomes": [*map(_verdict_document, verdicts.possible)],
-        "depends_on": verdicts.depends_on,
+        "outcomes": [_verdict_document(each, answer) for each in answer.outcomes],
+        "depends_on": answer.depends_on,
         "topology_policy": config.policy,
         "topology_scope": config.scope,
-        "container": answer.verdict.failure and answer.verdict.failure.container,
+        "policy_options": config.options,
+        "sources": config.sources,
+        "container": verdict.failure and verdict.failure.container,
         "zones": [*map(_zone_document, answer.zones)],
         "changes": [
-            {"text": change.text, "limits": change.limits, "remove": [*map(str, change.remove)]}
-            for change in answer.changes
+            {**each._asdict(), "remove": [*map(str, each.remove)]} for each in answer.changes
         ],
         "caveats": answer.caveats,
     }
 
 
-def _verdict_document(verdict: Verdict) -> Document:
+def _verdict_document(verdict: Verdict, answer: Answer) -> Document:
+    containers = [
+        each._asdict() | answer.grants[each.name]._asdict() for each in verdict.containers
+    ]
     return {
         "admitted": verdict.admitted,
         "reason": verdict.reason,
         "message": verdict.message,
-        "containers": [container._asdict() for container in verdict.containers],
+        "containers": containers,
     }
 
 
@@ -85,33 +91,24 @@ def placement(verdict: Verdict) -> list[str]:
 
 
 def picture(answer: Answer) -> Iterator[RenderableType]:
-    verdict, (possible, depends_on) = answer.verdict, answer.verdicts
-    if verdict.admitted:
-        word = Text("would be admitted", "bold green")
-    elif verdict.reason.startswith(LACKS):
-        may = "cannot" if answer.certain else "probably cannot"
-        word = output.plain(f"{may} go on this node, which has {verdict.reason}", "bold red")
-    elif any(each.admitted for each in possible):
-        word = output.plain(f"may be admitted, or rejected with {verdict.reason}", "bold yellow")
-    else:
-        word = output.plain(f"would be rejected with {verdict.reason}", "bold red")
-    yield Text.assemble(output.plain(answer.pod.key), " ", word, ".")
+    verdict = answer.verdict
+    yield Text.assemble(output.plain(answer.pod.key), " ", _headline(answer), ".")
     table = output.table(Column(width=8, style="dim"), Column(), header=False)
-    table.add_row("Policy", Text(f"{answer.config.policy}, {answer.config.scope} scope"))
-    for number, each in enumerate(each for each in possible if each.admitted):
+    table.add_row("Policy", output.plain(_settings(answer.config)))
+    admitted = [each for each in answer.outcomes if each.admitted]
+    for number, each in enumerate(admitted[:_MAX_OUTCOMES_SHOWN]):
         table.add_row("Or" if number else "Zones", output.lines(placement(each)))
-    if depends_on:
-        table.add_row("Depends", output.lines(f"on {cause}" for cause in depends_on))
-    if not verdict.admitted:
-        container = verdict.failure and verdict.failure.container
-        table.add_row(
-            "Why",
-            output.plain(
-                f"container {container}: {verdict.message}" if container else verdict.message
-            ),
-        )
-    first = answer.pod.spec.containers[0].name
-    if verdict.failure and verdict.failure.container not in (None, first):
+    if len(admitted) > _MAX_OUTCOMES_SHOWN:
+        table.add_row("", Text("-o json has the other outcomes"))
+    if admitted:
+        table.add_row("Gets", output.lines(map(_grant, answer.grants, answer.grants.values())))
+    if answer.depends_on:
+        table.add_row("Depends", output.lines(f"on {cause}" for cause in answer.depends_on))
+    container = verdict.failure and verdict.failure.container
+    if verdict.message:
+        why = f"container {container}: {verdict.message}" if container else verdict.message
+        table.add_row("Why", output.plain(why))
+    if container and container != answer.pod.spec.containers[0].name:
         table.add_row("", Text("Below, the pod's earlier containers have had their share."))
     for zone in answer.zones[:_MAX_ZONES_SHOWN]:
         table.add_row(f"Zone {zone.zone}", output.lines(_zone_lines(zone)))
@@ -120,12 +117,35 @@ def picture(answer: Answer) -> Iterator[RenderableType]:
     if answer.changes:
         changes = ", or if you ".join(change.text for change in answer.changes)
         table.add_row("Change", output.plain(f"It would fit if you {changes}."))
-    elif not (verdict.admitted or answer.blind or verdict.reason.startswith(LACKS)):
-        table.add_row(
-            "Change", Text("No cut of its requests and no removal of pods was found to help.")
-        )
     yield table
     yield from (output.plain(note, "yellow") for note in answer.caveats)
+
+
+def _headline(answer: Answer) -> Text:
+    reason = answer.verdict.reason
+    would = "would probably" if answer.doubts else "would"
+    if not reason:
+        return Text(f"{would} be admitted", "bold yellow" if answer.doubts else "bold green")
+    if reason.startswith(LACKS):
+        cannot = "cannot" if answer.certain else "probably cannot"
+        return output.plain(f"{cannot} go on this node, which has {reason}", "bold red")
+    if any(each.admitted for each in answer.outcomes):
+        return output.plain(f"may be admitted, or rejected with {reason}", "bold yellow")
+    return output.plain(f"{would} be rejected with {reason}", "bold red")
+
+
+def _settings(config: KubeletConfig) -> str:
+    settings = ", ".join([config.policy, f"{config.scope} scope", *config.options])
+    return f"{settings} (from {' and '.join(sorted(set(config.sources.values())))})"
+
+
+def _grant(container: str, grant: Grant) -> str:
+    cpus, memory = grant.why_cpus_are_shared, grant.why_memory_is_not_pinned
+    if cpus and cpus == memory:
+        return f"container {container}: shared CPUs and unpinned memory ({cpus})"
+    cpus = f"shared CPUs ({cpus})" if cpus else count(grant.exclusive_cpus, "exclusive CPU")
+    memory = f"unpinned memory ({memory})" if memory else "pinned memory"
+    return f"container {container}: {cpus} and {memory}"
 
 
 def _zone_lines(zone: ZoneReport) -> Iterator[str]:

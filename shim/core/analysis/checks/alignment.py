@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from shim.base.errors import MissingInputError
 from shim.core.admission.bitmask import mask_of
-from shim.core.admission.hints import Affinities, Requirement, SearchLimitError, narrowest
+from shim.core.admission.hints import Affinities, Budget, Requirement, SearchLimitError, narrowest
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.holdings import Holdings
@@ -51,7 +51,9 @@ def _spanned(held: Holdings, topology: Topology) -> int:
     """A device or a memory block that is in several zones is near any one of them."""
     masks = {mask for units in _units(held, topology).values() for mask in units if mask}
     requirements = [Requirement(1, {mask: 1}) for mask in masks]
-    return (narrowest([Affinities(mask_of(held.zones(topology)), requirements)]) or 0).bit_count()
+    return (
+        narrowest([Affinities(mask_of(held.zones(topology)), requirements)], Budget()) or 0
+    ).bit_count()
 
 
 def _needed(held: Holdings, capacity: _Units, topology: Topology) -> int:
@@ -65,7 +67,7 @@ def _needed(held: Holdings, capacity: _Units, topology: Topology) -> int:
     for requirement in requirements:
         for mask in requirement.attached:
             everywhere |= mask
-    return (narrowest([Affinities(everywhere, requirements)]) or 0).bit_count()
+    return (narrowest([Affinities(everywhere, requirements)], Budget()) or 0).bit_count()
 
 
 def _units(held: Holdings, topology: Topology) -> _Units:

@@ -8,13 +8,13 @@ from itertools import product
 from typing import NamedTuple
 
 from shim.base.errors import MissingInputError
-from shim.core.admission.config import Policy, Scope
 from shim.core.admission.hints import SearchLimitError
 from shim.core.analysis import zones
-from shim.core.analysis.checks.finding import Finding
-from shim.core.analysis.fit import answer as fit
-from shim.core.analysis.fit import settings
+from shim.core.analysis.checks.finding import Finding, Note
+from shim.core.analysis.fit.answer import Answer, add_changes, fit, fits_without_hidden
+from shim.core.analysis.fit.question import Question
 from shim.core.analysis.inspection import Inspection
+from shim.core.model.kubelet_config import KubeletConfig, Policy, Scope
 from shim.core.model.pods import Pod
 from shim.core.model.units import count, first_few, format_zones, is_extended
 
@@ -47,11 +47,13 @@ class _Cause(NamedTuple):
     evidence: tuple[str, ...] = ()
 
 
-def admission_rejections(node: Inspection) -> Iterator[Finding]:
+def admission_rejections(node: Inspection) -> Iterator[Finding | Note]:
     alike: defaultdict[tuple[str, str, str], list[Pod]] = defaultdict(list)
     for _, pod in sorted(node.need_pods().items()):
         if pod.rejected:
             alike[pod.rejection, pod.rejection_message, repr(pod.spec)].append(pod)
+    if alike and node.configz_failure:
+        yield Note(f"The kubelet's /configz was not read: {node.configz_failure}.")
     by_cause: defaultdict[tuple[str, _Cause], list[Pod]] = defaultdict(list)
     for rank, pods in enumerate(sorted(alike.values(), key=len, reverse=True)):
         remedy, evidence = _cause(node, pods[0], replay=rank < _MAX_REPLAYS)
@@ -104,29 +106,34 @@ def _unmodelled_by_scheduler(pod: Pod) -> Iterator[str]:
 
 
 def _replayed(node: Inspection, pod: Pod) -> _Cause:
-    """Without a published policy, each one that could have given this reason is tried."""
-    known = settings.find(node, settings.Known())
-    guesses = [(known.policy, Scope.CONTAINER)] if known.policy else product(Policy, Scope)
-    for config in (known.config(*guess) for guess in guesses):
-        answer = fit.fit(node, pod, config)
+    """Where the policy is not known, each one that could have given this reason is tried."""
+    known = node.kubelet_config
+    guesses = [KubeletConfig()]
+    if not known.knows_policy:
+        guesses = [KubeletConfig(policy, scope) for policy, scope in product(Policy, Scope)]
+    for guess in guesses:
+        question = Question(node, pod, config := known.over(guess))
+        answer = fit(question)
         if answer.blind:
-            raise MissingInputError(answer.verdicts.depends_on[-1])
-        if answer.verdict.reason != pod.rejection:
-            continue
-        assumed = (
-            "" if known.policy else f", if the policy is {config.policy} with {config.scope} scope"
-        )
-        evidence = tuple(f"now{assumed}: {line}" for line in answer.obstacles())
-        if fit.fits_without_hidden(node, pod, config):
-            return _Cause(
-                "It fits by the kubelet's List, and not once hidden holdings count. Point the "
-                "exporter at the shim, and use the NUMA-aware scheduler.",
-                evidence,
-            )
-        rule = [_GROUP_RULE] if any(zone.group for zone in answer.zones) else []
-        changes = [f"It would fit if you {change.text}." for change in answer.changes[:1]]
-        return _Cause(" ".join([*rule, *changes, "'fit POD' has the details."]), evidence)
+            raise MissingInputError(answer.depends_on[-1])
+        if answer.verdict.reason == pod.rejection:
+            assumed = f", if the policy is {config.policy} with {config.scope} scope"
+            when = "now" if known.knows_policy else f"now{assumed}"
+            evidence = tuple(f"{when}: {line}" for line in answer.obstacles())
+            return _Cause(_remedy(question, answer), evidence)
     return _Cause("'fit' does not get that reason on the node as it is now. Try the pod again.")
+
+
+def _remedy(question: Question, answer: Answer) -> str:
+    if fits_without_hidden(question):
+        return (
+            "It fits by the kubelet's List, and not once hidden holdings count. Point the "
+            "exporter at the shim, and use the NUMA-aware scheduler."
+        )
+    sentences = [_GROUP_RULE] if any(zone.group for zone in answer.zones) else []
+    for change in add_changes(answer, question).changes[:1]:
+        sentences.append(f"It would fit if you {change.text}.")
+    return " ".join([*sentences, "'fit POD' has the details."])
 
 
 def _memory_groups(node: Inspection) -> tuple[str, ...]:

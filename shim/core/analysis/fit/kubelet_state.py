@@ -16,15 +16,18 @@ def before_admitting(pod: Pod, node: Inspection) -> KubeletState:
     present = (snapshot.pods or {}).get(pod.key)
     is_itself = present is not None and (present.uid, present.phase) == (pod.uid, "Pending")
     others = [each for each in node.decision.holders if not (is_itself and each.key == pod.key)]
+    zones = {*node.topology.values(), *allocatable.zones({}), *saved.groups}
     return KubeletState(
         topology=node.need_topology() if allocatable.cpus else node.topology,
         allocatable=allocatable,
         cpu_layout=snapshot.cpu_layout,
+        distances=snapshot.distances if zones <= (snapshot.distances or {}).keys() else None,
         active_pods=tuple(map(_active_pod, others)),
         unowned=withheld.unowned(saved, allocatable.cpus),
         registered_resources=saved.registered_resources,
         saved_cells=saved.groups,
         totals=snapshot.node.allocatable if snapshot.node else None,
+        capacity=snapshot.node.capacity if snapshot.node else None,
     )
 
 

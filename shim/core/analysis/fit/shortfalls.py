@@ -28,7 +28,8 @@ class Shortfall(NamedTuple):
         return self.wanted - self.free
 
     def describe(self) -> str:
-        wanted, free, short = (format_amount(self.resource, n) for n in (*self[1:3], self.short))
+        amounts = self.wanted, self.free, self.short
+        wanted, free, short = (format_amount(self.resource, each) for each in amounts)
         return f"{self.resource} is short by {short}: {wanted} wanted, {free} free"
 
 
@@ -79,32 +80,34 @@ def by_zone(state: KubeletState, failure: Failure) -> list[ZoneReport]:
         )
 
     def report(zone: int) -> ZoneReport:
-        short = [
-            shortfall(zone, resource)
-            for _, resource in in_order((zone, name) for name in failure.requested)
-            if failure.available.get((zone, resource), 0) < failure.requested[resource]
-        ]
+        short = []
+        for _, resource in in_order((zone, name) for name in failure.requested):
+            if failure.available.get((zone, resource), 0) < failure.requested[resource]:
+                short.append(shortfall(zone, resource))
         group = _group_conflict(state, failure, zone)
-        elsewhere = not (short or group) and set(failure.init_zones) - {zone}
-        return ZoneReport(zone, short, group, failure.init_zones if elsewhere else ())
+        is_tied_elsewhere = not short and not group and set(failure.init_zones) - {zone}
+        return ZoneReport(zone, short, group, failure.init_zones if is_tied_elsewhere else ())
 
     return [report(zone) for zone in zones_of(state.all_zones)]
 
 
 def _group_conflict(state: KubeletState, failure: Failure, zone: int) -> GroupConflict | None:
+    """A single-zone group is in the way of a wide block, and a wide one of a single-zone block."""
     memory = {name: size for name, size in failure.requested.items() if is_memory(name)}
-    if not memory or not (mask := failure.memory_groups.get(zone)):
+    group = failure.memory_groups.get(zone)
+    if not memory or not group:
         return None
 
-    def could_hold(where: Zones) -> bool:
+    def could_hold(zones: Zones) -> bool:
         capacity = state.memory_capacity
-        return all(sum(capacity[z, name] for z in where) >= size for name, size in memory.items())
+        return all(sum(capacity[z, name] for z in zones) >= size for name, size in memory.items())
 
     everywhere = zones_of(state.all_zones)
-    wide = failure.breaks_a_group or not any(could_hold((each,)) for each in everywhere)
-    if wide != (mask.bit_count() == 1) or not could_hold(everywhere):
+    needs_wide_block = failure.breaks_a_group or not any(could_hold((z,)) for z in everywhere)
+    group_is_wide = group.bit_count() > 1
+    if needs_wide_block == group_is_wide or not could_hold(everywhere):
         return None
-    return GroupConflict(
-        zones_of(mask),
-        sorted(h.key for h in state.active_pods if any(g & mask for g in h.memory_affinities)),
-    )
+    owners = [
+        each.key for each in state.active_pods if any(group & a for a in each.memory_affinities)
+    ]
+    return GroupConflict(zones_of(group), sorted(owners))

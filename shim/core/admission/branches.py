@@ -1,0 +1,50 @@
+"""Where the kubelet might go several ways, a run follows one branch and notes the others."""
+
+from collections import deque
+from enum import Enum
+from typing import NamedTuple
+
+
+class Behaviour(Enum):
+    """What kubelets have done only since some release, the oldest first. No input tells which."""
+
+    KEEPS_MEMORY_GROUPS = "before 1.32, it lets a block break the memory manager's groups"
+    NARROWS_DEVICE_HINTS = "from 1.35.6 on, a device's hints have only zones with such a device"
+
+
+class Fork(NamedTuple):
+    """A run that is still to be made."""
+
+    branches: tuple[int, ...] = ()  # To follow in turn. After them, it takes the first of each.
+    cause: str = ""  # What the last of them depends on.
+
+
+class Branches:
+    def __init__(self, fork: Fork) -> None:
+        self.not_followed: list[Fork] = []
+        self._to_follow = deque(fork.branches)
+        self._followed: list[int] = []
+        self._release: dict[Behaviour, bool] = {}
+
+    def choose(self, branches: int, cause: str) -> int:
+        """Which of so many to follow in this run."""
+        if branches < 2:
+            return 0
+        if self._to_follow:
+            index = self._to_follow.popleft()
+        else:
+            index = 0
+            self.not_followed += [Fork((*self._followed, n), cause) for n in range(1, branches)]
+        self._followed.append(index)
+        return index
+
+    def kubelet_has(self, behaviour: Behaviour) -> bool:
+        """One run is of one release, which has every older behaviour too."""
+        if behaviour not in self._release:
+            history = list(Behaviour)
+            at = history.index(behaviour)
+            if self.choose(2, f"the kubelet's release: {behaviour.value}") == 0:
+                self._release |= dict.fromkeys(history[: at + 1], True)
+            else:
+                self._release |= dict.fromkeys(history[at:], False)
+        return self._release[behaviour]

@@ -1,0 +1,95 @@
+"""What could decide an admission, and was not read or is not modelled."""
+
+from collections.abc import Iterator
+
+from shim.base.kubelet_files import CPU, DEVICES, MEMORY
+from shim.core.admission import totals
+from shim.core.admission.verdict import Verdicts
+from shim.core.analysis.fit.question import Question
+from shim.core.model.kubelet_config import (
+    ALIGN_BY_SOCKET,
+    DISTRIBUTE_CPUS,
+    FULL_PCPUS_ONLY,
+    MAX_ZONES,
+    PREFER_CLOSEST,
+    STRICT_RESERVATION,
+    Policy,
+)
+from shim.core.model.snapshot import CPU_LAYOUT, DISTANCES, NODE, PODS, checkpoint_name
+from shim.core.model.units import is_extended
+
+_MODELLED_OPTIONS = {ALIGN_BY_SOCKET, DISTRIBUTE_CPUS, STRICT_RESERVATION, PREFER_CLOSEST}
+_POD_LEVEL_GATE = "PodLevelResourceManagers"
+_GATES_THAT_SHOW = {"CPUManager", "MemoryManager", "TopologyManager", _POD_LEVEL_GATE}
+
+
+def unread_inputs(question: Question) -> list[str]:
+    """Those that could show holdings in this pod's way."""
+    node, spec = question.node, question.spec
+    files = [CPU, MEMORY] if spec.guaranteed else []
+    if any(map(is_extended, spec.resource_names)):
+        files.append(DEVICES)
+    lacking = node.lacking_checkpoints()
+    unread = [name for name in map(checkpoint_name, files) if name in lacking]
+    return [*unread, PODS] if files and node.snapshot.pods is None else unread
+
+
+def find(question: Question, verdicts: Verdicts) -> Iterator[str]:
+    """Each completes "It depends on ..."."""
+    if not verdicts.complete:
+        yield "more of the kubelet's choices than were tried"
+    if question.takes_from_zones:
+        yield from _unmodelled_settings(question)
+        yield from _settings_without_input(question)
+    if question.spec.pod_requests and question.config.gates.get(_POD_LEVEL_GATE) is not False:
+        yield f"the gate {_POD_LEVEL_GATE}, under which pod-level resources are pinned too"
+    if any(each.admitted for each in verdicts.possible):
+        yield from _unknown_totals(question)
+    for name in sorted(filter(is_extended, question.spec.resource_names)):
+        has_none = (question.state.totals or {}).get(name) == 0
+        if has_none and verdicts.worst.reason == f"OutOf{name}":
+            yield f"whether a DeviceClass backs {name}, in which case the kubelet skips it"
+
+
+def _unmodelled_settings(question: Question) -> Iterator[str]:
+    config = question.config
+    options = config.topology_options
+    if question.has_exclusive_cpus:
+        options |= config.cpu_options
+    for option in sorted(options - _MODELLED_OPTIONS):
+        yield f"the policy option {option}, which is on and not modelled"
+    for gate, is_on in sorted(config.gates.items()):
+        # Those that end so only let an option be set.
+        if is_on and gate not in _GATES_THAT_SHOW and not gate.endswith("Options"):
+            yield f"the gate {gate}, which is on and not modelled"
+
+
+def _settings_without_input(question: Question) -> Iterator[str]:
+    config, state, snapshot = question.config, question.state, question.node.snapshot
+    if question.has_exclusive_cpus and not state.cpu_layout:
+        why = snapshot.why_missing(CPU_LAYOUT)
+        if config.full_pcpus_only:
+            yield f"{FULL_PCPUS_ONLY}, which is not checked: {why}"
+        if ALIGN_BY_SOCKET in config.cpu_options:
+            yield f"{ALIGN_BY_SOCKET}, which is not checked: {why}"
+    if (
+        PREFER_CLOSEST in config.topology_options
+        and not state.distances
+        and config.policy in (Policy.RESTRICTED, Policy.BEST_EFFORT)
+    ):
+        yield f"{PREFER_CLOSEST}, which is not checked: {snapshot.why_missing(DISTANCES)}"
+    zones = state.all_zones.bit_count()
+    if config.knows_options and config.policy is not Policy.NONE and zones > config.max_zones:
+        yield (
+            f"the kubelet's real settings: with {MAX_ZONES} at {config.max_zones}, it would not"
+            f" start on these {zones} zones"
+        )
+
+
+def _unknown_totals(question: Question) -> Iterator[str]:
+    snapshot = question.node.snapshot
+    if not question.state.totals:
+        why = f"{NODE} has no allocatable" if snapshot.node else snapshot.why_missing(NODE)
+        yield f"the node's totals, which are not checked: {why}"
+    elif not totals.are_known(question.state):
+        yield "the requests of some pods, which are not known"

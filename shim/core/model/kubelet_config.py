@@ -1,0 +1,64 @@
+"""The kubelet's settings that admission depends on. No reply of the kubelet tells them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any
+
+FULL_PCPUS_ONLY = "full-pcpus-only"
+DISTRIBUTE_CPUS = "distribute-cpus-across-numa"
+ALIGN_BY_SOCKET = "align-by-socket"
+STRICT_RESERVATION = "strict-cpu-reservation"
+PREFER_CLOSEST = "prefer-closest-numa-nodes"
+MAX_ZONES = "max-allowable-numa-nodes"
+
+
+class Policy(StrEnum):
+    SINGLE_NUMA_NODE = "single-numa-node"
+    RESTRICTED = "restricted"
+    BEST_EFFORT = "best-effort"
+    NONE = "none"
+
+
+class Scope(StrEnum):
+    CONTAINER = "container"
+    POD = "pod"
+
+
+@dataclass(frozen=True)
+class KubeletConfig:
+    policy: Policy = Policy.NONE
+    scope: Scope = Scope.CONTAINER
+    full_pcpus_only: bool = False
+    cpu_options: frozenset[str] = frozenset()  # The other ones that are on.
+    topology_options: frozenset[str] = frozenset()
+    max_zones: int = 8
+    gates: Mapping[str, bool] = field(default_factory=dict)  # Those of the managers that are set.
+    # Where each field came from. One that came from nowhere has the kubelet's default.
+    sources: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def given_by(cls, source: str, **settings: Any) -> "KubeletConfig":
+        """A setting that is None is not given."""
+        given = {name: value for name, value in settings.items() if value is not None}
+        return cls(**given, sources=dict.fromkeys(given, source))
+
+    def over(self, other: "KubeletConfig") -> "KubeletConfig":
+        """These settings, and the other's where these have none."""
+        ours = {name: getattr(self, name) for name in self.sources}
+        return replace(other, **ours, sources={**other.sources, **self.sources})
+
+    @property
+    def options(self) -> list[str]:
+        """Each that is on."""
+        options = self.cpu_options | self.topology_options
+        return sorted(options | {FULL_PCPUS_ONLY} if self.full_pcpus_only else options)
+
+    @property
+    def knows_options(self) -> bool:
+        return "cpu_options" in self.sources
+
+    @property
+    def knows_policy(self) -> bool:
+        """A whole configuration that names none has the default."""
+        return "policy" in self.sources or self.knows_options
