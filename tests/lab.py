@@ -18,6 +18,7 @@ DIRECTORY = Path(os.environ.get("LAB", "/tmp/numa-lab"))
 KUBECONFIG = DIRECTORY / "kubeconfig"
 VERSION = os.environ.get("LAB_VERSION", "1.31.4")
 MINOR = int(VERSION.split(".")[1])
+ZONES = int(os.environ.get("LAB_ZONES", "2"))
 NODE = "numa-node"
 NAMESPACE = "podresources-shim"
 CHART = ROOT / "deploy/helm"

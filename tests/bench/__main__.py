@@ -26,7 +26,7 @@ PARTS = {
     "gets": worst.gets,
     "reader": footprint.reader,
     "cluster": cluster.many_nodes,
-    "fit": cluster.fit_on_34_zones,
+    "fit": cluster.fit_on_big_nodes,
     "soak": soak.run,
 }
 

@@ -6,6 +6,7 @@ import shutil
 import sys
 import time
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 
 from shim.api import v1_pb2 as v1
@@ -22,9 +23,8 @@ async def side_by_side(cases=_CASES):
             subjects = {
                 name: await stack.enter_async_context(subject) for name, subject in _subjects(node)
             }
-            for name, client in subjects.items():
-                live = count - len(range(3, count, 10)) * name.startswith("shim")
-                await eventually(lambda client=client: _length(client), live)
+            live = count - len(range(3, count, 10))
+            await eventually(partial(_length, subjects["shim"].holders), live)
             if changing:
                 _list_a_new_pod_each_time(node.kubelet)
             await _take_turns(subjects, 60)
@@ -61,7 +61,6 @@ def _subjects(node):
     script = Path(__file__).with_name("bare.py")
     yield "bare", rig.server(bare, sys.executable, script, upstream, bare)
     yield "shim", rig.shim(node)
-    yield "shim --kubelet-dir", rig.shim(node, "exact", kubelet_dir=node.root)
 
 
 async def _length(client):
@@ -81,7 +80,7 @@ async def _take_turns(subjects, rounds):
 
 
 async def crowd(seconds=10):
-    async with rig.full_node(250) as node, rig.shim(node, kubelet_dir=node.root) as shim:
+    async with rig.full_node(250) as node, rig.shim(node) as shim:
         node.kubelet.rate_limited = True
         for name, path in (("direct", node.kubelet.socket), ("shim", shim.path)):
             await asyncio.sleep(1)

@@ -1,13 +1,24 @@
 """The commands for a workstation, on many nodes and on a large one."""
 
+import itertools
 import json
+import random
 import tempfile
+import time
+from collections import Counter
 from pathlib import Path
 
 from shim.api import v1_pb2 as v1
+from shim.core.analysis.fit.answer import ask
+from shim.core.model.kubelet_config import KubeletConfig, Policy
+from shim.formats import manifests
+from shim.nodes.reading import Given, Reading
+from shim.sources import archive
 from tests.bench import rig
 from tests.cluster import simulate_cluster, tar_of
 from tests.harness import COMMAND, arguments, command
+
+GI, GPU = 2**30, "a.io/gpu"
 
 
 def _manifest(path, **limits):
@@ -35,47 +46,93 @@ async def many_nodes():
                     )
 
 
-async def fit_on_34_zones():
-    """Each zone has 4 CPUs, 4Gi and a GPU, and a pod that takes some of each."""
-    where = [{"nodes": [{"ID": zone}]} for zone in range(34)]
+def _half_full_node(directory, zones, chance):
+    """Each zone has 16 CPUs, about 64Gi, 4Gi of huge pages and 2 GPUs."""
+    allocatable, reply = v1.AllocatableResourcesResponse(), v1.ListPodResourcesResponse()
+    pods, assigned = [], {}
 
-    def held(zone, cpus, size, gpus):
+    def held(zone, cpus, memory, pages, gpus):
+        where = {"nodes": [{"ID": zone}]}
+        sizes = {"memory": memory, "hugepages-2Mi": pages}
         return {
-            "cpu_ids": range(4 * zone, 4 * zone + cpus),
-            "memory": [{"memory_type": "memory", "size": size, "topology": where[zone]}]
-            * bool(size),
+            "cpu_ids": range(16 * zone, 16 * zone + cpus),
+            "memory": [
+                {"memory_type": n, "size": size, "topology": where}
+                for n, size in sizes.items()
+                if size
+            ],
             "devices": [
-                {"resource_name": "a.io/gpu", "device_ids": [str(zone)], "topology": where[zone]}
-            ]
-            * gpus,
+                {"resource_name": GPU, "device_ids": [f"{zone}-{n}"], "topology": where}
+                for n in range(gpus)
+            ],
         }
 
-    allocatable, reply = v1.AllocatableResourcesResponse(), v1.ListPodResourcesResponse()
-    for zone in range(34):
-        allocatable.MergeFrom(v1.AllocatableResourcesResponse(**held(zone, 4, 2**32 - zone, 1)))
-        share = held(zone, 1 + zone % 3, 2**30 * (zone % 2), zone % 4 == 0)
-        reply.pod_resources.add(name=f"p{zone}", namespace="x", containers=[share])
-    with tempfile.TemporaryDirectory() as name:
-        directory = Path(name)
-        (directory / "allocatable.pb").write_bytes(allocatable.SerializeToString())
-        (directory / "list.pb").write_bytes(reply.SerializeToString())
-        (directory / "topology.json").write_text(
-            json.dumps({z: f"{4 * z}-{4 * z + 3}" for z in range(34)})
-        )
-        for policy in ("single-numa-node", "restricted", "best-effort", "none"):
-            results = []
-            for cpus, size, gpus in (
-                (2, 1, 1),
-                (4, 1, 1),
-                (14, 14, 4),
-                (40, 20, 3),
-                (60, 60, 16),
-                (200, 1, 0),
-            ):
-                manifest = _manifest(
-                    directory / "pod", cpu=cpus, memory=f"{size}Gi", **{"a.io/gpu": gpus}
-                )
+    for zone in range(zones):
+        whole = held(zone, 16, 64 * GI - chance.randrange(GI), 4 * GI, 2)
+        allocatable.MergeFrom(v1.AllocatableResourcesResponse(**whole))
+        cpus, gpus = chance.randint(4, 12), chance.randint(0, 2)
+        memory = chance.randint(16, 48) * GI if zone % 4 == 3 else 0  # Such a zone joins no group.
+        container = {"name": "app", **held(zone, cpus, memory, 0, gpus)}
+        reply.pod_resources.add(name=f"p{zone}", namespace="x", containers=[container])
+        requests = {"cpu": cpus, "memory": memory, GPU: gpus}
+        spec = {"containers": [{"name": "app", "resources": {"requests": requests}}]}
+        metadata = {"name": f"p{zone}", "namespace": "x", "uid": str(zone)}
+        pods.append({"metadata": metadata, "spec": spec, "status": {"phase": "Running"}})
+        assigned[zone] = {"app": f"{16 * zone}-{16 * zone + cpus - 1}"}
+    totals = {
+        "cpu": 16 * zones,
+        "memory": 63 * GI * zones,
+        "hugepages-2Mi": 4 * GI * zones,
+        GPU: 2 * zones,
+    }
+    documents = {
+        "pods.json": {"items": pods},
+        "node.json": {"metadata": {"name": "big"}, "status": {"allocatable": totals}},
+        "topology.json": {zone: f"{16 * zone}-{16 * zone + 15}" for zone in range(zones)},
+        "cpus.json": {
+            "cores": [f"{cpu}-{cpu + 1}" for cpu in range(0, 16 * zones, 2)],
+            "sockets": [f"0-{8 * zones - 1}", f"{8 * zones}-{16 * zones - 1}"],
+        },
+        "kubelet/cpu_manager_state": {"policyName": "static", "entries": assigned},
+        "kubelet/memory_manager_state": {"policyName": "Static"},
+        "kubelet/device-plugins/kubelet_internal_checkpoint": {"Data": {"PodDeviceEntries": None}},
+    }
+    files = {name: json.dumps(document).encode() for name, document in documents.items()}
+    files |= {
+        "list.pb": reply.SerializeToString(),
+        "allocatable.pb": allocatable.SerializeToString(),
+    }
+    archive.write_directory(files, directory)
+    return files
+
+
+def _wide_pods(zones):
+    yield {"cpu": 32, "memory": "128Gi", GPU: 8}
+    yield {"cpu": 32, "memory": "128Gi", GPU: 8, "hugepages-2Mi": "8Gi"}
+    for share in (0.2, 0.4, 0.6):
+        width = round(share * zones)
+        yield {"cpu": 16 * width, "memory": f"{60 * width}Gi", GPU: 2 * width}
+        yield {"cpu": 12 * width, "memory": f"{20 * width}Gi", GPU: width, "hugepages-2Mi": "2Gi"}
+
+
+async def fit_on_big_nodes():
+    """The verdict in this process, and the whole answer as a command."""
+    for zones in (8, 16, 34):
+        with tempfile.TemporaryDirectory() as name:
+            directory, verdicts, wholes, statuses = Path(name, "node"), [], [], Counter()
+            files = _half_full_node(directory, zones, random.Random(zones))
+            for policy, limits in itertools.product(Policy, _wide_pods(zones)):
+                manifest = _manifest(Path(name, "pod"), **limits)
                 words = ("fit", "-f", manifest, "--from", directory, f"--topology-policy={policy}")
                 status, _, seconds = await rig.run_measured(*COMMAND, *words)
-                results.append(f"exit {status} in {seconds:.2f} s")
-            print(f"{policy}: {'; '.join(results)}")
+                wholes.append(seconds)
+                statuses[status] += 1
+                if status != 2:
+                    began, (pod,) = time.perf_counter(), manifests.parse(manifest.read_bytes()).pods
+                    given = Given(kubelet_config=KubeletConfig.given_by("a flag", policy=policy))
+                    ask(Reading.of(files, given).node, pod, with_changes=False)
+                    verdicts.append(time.perf_counter() - began)
+        print(
+            f"{zones} zones, {len(wholes)} questions, exits {dict(statuses)}: the verdict within",
+            f"{max(verdicts):.2f} s, the whole command within {max(wholes):.2f} s",
+        )

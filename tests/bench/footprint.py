@@ -14,13 +14,13 @@ async def start(times=15):
     async with rig.full_node(250) as node:
         costs = []
         for number in range(times):
-            async with rig.shim(node, f"shim-{number}", kubelet_dir=node.root) as shim:
+            async with rig.shim(node, f"shim-{number}") as shim:
                 costs.append(rig.cpu_seconds(shim))
     print(f"from start to serving: median {median(costs):.2f} s of CPU, most {max(costs):.2f} s")
 
 
 async def measure():
-    async with rig.full_node(250) as node, rig.shim(node, kubelet_dir=node.root) as shim:
+    async with rig.full_node(250) as node, rig.shim(node) as shim:
         print(f"250 pods of {len(json.dumps(rig.real_sized(node.managers.pods[0])))} bytes")
         for lists in range(2, 12):
             await asyncio.sleep(1.1)  # A watch that ends sooner lengthens the back-off.

@@ -21,7 +21,7 @@ async def phase_change():
             await admin.delete(pods, params={"gracePeriodSeconds": 0})
             for each in node.managers.pods:
                 await admin.post(pods, json=lab.pod(each.name))
-            flags = {"node_name": lab.NODE, "kubeconfig": lab.KUBECONFIG, "kubelet_dir": node.root}
+            flags = {"node_name": lab.NODE, "kubeconfig": lab.KUBECONFIG}
             delays = []
             async with rig.shim(node, **flags) as shim:
                 for each in node.managers.pods:
@@ -32,7 +32,7 @@ async def phase_change():
                         headers={"Content-Type": "application/merge-patch+json"},
                     )
                     written = time.perf_counter()
-                    while each.name.encode() in await shim.call():
+                    while each.name.encode() in await shim.holders.call():
                         assert time.perf_counter() < written + 10, "the pod is never dropped"
                     delays.append(time.perf_counter() - written)
     print(f"from the API server's write to a corrected reply: {rig.percentiles(delays)}")
@@ -42,7 +42,7 @@ async def restart_and_wake(times=40):
     async with simulate() as node:
         node.run(pod("web"))
         file = node.directory / "notify"
-        async with rig.shim(node, kubelet_dir=node.root, notify_file=file) as shim:
+        async with rig.shim(node, notify_file=file) as shim:
             returns, wakes = [], []
             for number in range(times):
                 job = node.run(pod(f"job-{number}"))

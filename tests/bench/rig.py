@@ -17,7 +17,16 @@ from shim.api.envelope_pb2 import Envelope
 from shim.sim import render
 from shim.sim.managers import MI, Container, Managers, Pod
 from shim.sim.node import NAME, simulate
-from tests.harness import COMMAND, RECORDINGS, Client, arguments, eventually, free_port, process
+from tests.harness import (
+    COMMAND,
+    RECORDINGS,
+    Client,
+    arguments,
+    eventually,
+    free_port,
+    holders_socket,
+    process,
+)
 
 GAUGED = (sys.executable, "-m", "tests.bench.gauged")
 _CPUS = (8, 4, 4, 2, 2, 2, 1, 1, 1, 1, *[0] * 15)  # About one exclusive CPU for each pod.
@@ -76,11 +85,19 @@ async def server(listen, *command, port=None):
         yield client
 
 
-def shim(node, name="shim", *, command=COMMAND, **more):
-    """In its own process, with probes and metrics on, as the chart runs it."""
+@asynccontextmanager
+async def shim(node, name="shim", *, command=COMMAND, **more):
+    """In its own process, with probes and metrics on, as the chart runs it.
+
+    Yields a client of the exporters' socket, with one of the other as `holders`.
+    """
     port, listen = free_port(), node.directory / f"{name}.sock"
     flags = {**node.flags, "listen": listen, "http": f"127.0.0.1:{port}", **more}
-    return server(listen, *command, "serve", *arguments(flags), port=port)
+    async with (
+        server(listen, *command, "serve", *arguments(flags), port=port) as client,
+        Client(holders_socket(listen)) as client.holders,
+    ):
+        yield client
 
 
 async def run_measured(*command):

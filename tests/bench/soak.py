@@ -26,7 +26,7 @@ class Checker:
     async def names(self):
         live = [each for each in self.node.listed.values() if not each.ended]
         try:
-            listed = await self.shim.names()
+            listed = await self.shim.holders.names()
         except grpc.aio.AioRpcError:
             self.tally["errors"] += 1
             raise
@@ -45,7 +45,7 @@ async def run():
     started = time.monotonic()
     async with simulate(Managers(cpus_per_zone=64, memory_per_zone=2**14 * MI)) as node:
         steady = sorted(node.run(pod(f"steady-{n}", cpus=1)).name for n in range(20))
-        options = {"kubelet_dir": node.root, "notify_file": node.directory / "notify"}
+        options = {"notify_file": node.directory / "notify"}
         async with rig.shim(node, command=rig.GAUGED, **options) as shim:
             checker = Checker(node, shim)
             for first in range(0, LIVES, 10_000):

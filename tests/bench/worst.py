@@ -87,17 +87,13 @@ async def exercise(shim, calls=5):
 
 async def rejection_loop():
     most = limits.PODS - 2  # "web" and "new" count too.
-    for (count, size), match in itertools.product(
-        ((12_500, 9000), (most, 1000)), ("off", "dedicated")
-    ):
+    for count, size in ((12_500, 9000), (most, 1000)):
         async with simulate() as node:
             node.run(pod("web"))
             reply = node.listing() + reject(node, count, size)
             node.kubelet.listing = lambda reply=reply: reply
-            async with rig.shim(
-                node, kubelet_dir=node.root, sync_timeout="2m", match_scheduler=match
-            ) as shim:
-                assert len(await shim.names()) == 1 + count * (match == "dedicated")
+            async with rig.shim(node, sync_timeout="2m") as shim:
+                assert len(await shim.names()) == 1 + count
                 node.kubelet.listing = lambda reply=reply: reply + listing({"name": "new"})
                 began = rig.cpu_seconds(shim)
                 await shim.call()
@@ -113,7 +109,7 @@ async def rejection_loop():
                 assert await shim.names() == ["web"]
                 print(
                     f"{count} rejected pods of {size} bytes in {lists} requests, a relist,",
-                    f"and all deleted: {peak(shim)}; matching {match}; {cost:.2f} s a new List",
+                    f"and all deleted: {peak(shim)}; {cost:.2f} s a new List",
                 )
 
 
@@ -128,7 +124,7 @@ async def large_inputs():
         async with simulate() as node:
             replies = large_replies(size, pods)[:orders] if size <= limit else [bytes(size)]
             node.kubelet.listing = itertools.cycle(replies).__next__
-            async with rig.shim(node, kubelet_dir=node.root) as shim:
+            async with rig.shim(node) as shim:
                 result = "refused"
                 with suppress(grpc.aio.AioRpcError):
                     await exercise(shim)
@@ -137,7 +133,7 @@ async def large_inputs():
                     f"replies of {len(replies[0]) / MI:.1f} MiB with {pods} pods",
                     f"in {orders} orders, {result}: {peak(shim)}",
                 )
-    async with simulate() as node, rig.shim(node, kubelet_dir=node.root) as shim:
+    async with simulate() as node, rig.shim(node) as shim:
         for _ in range(2):
             write_large_checkpoints(node)
             calls, longest = asyncio.ensure_future(exercise(shim, 1)), 0
@@ -200,25 +196,25 @@ async def bad_clients():
                 f"10 clients that never read 100 replies of 5 MiB: {peak(shim)};",
                 f"another got {served} of 10",
             )
-    async with rig.full_node(250) as node, rig.shim(node, kubelet_dir=node.root) as shim:
+    async with rig.full_node(250) as node, rig.shim(node) as shim:
         before, name = len(node.kubelet.calls), node.managers.pods[0].name
         await asyncio.gather(*(shim.get(name) for _ in range(2000)))
         print(f"2,000 Gets at once: {len(node.kubelet.calls) - before} Lists, {peak(shim)}")
 
 
 async def gets():
-    async with simulate() as node, rig.shim(node, kubelet_dir=node.root) as shim:
+    async with simulate() as node, rig.shim(node) as shim:
         node.managers.collect = lambda: None  # As with claims, which no admission releases.
         for number in range(200):
             ended = node.finish(node.run(pod(f"done-{number}", cpus=1, memory=MI)))
-            await eventually(shim.names, [])
+            await eventually(shim.holders.names, [])
             ended.grants["app"].cpus = []
             node.write_checkpoints()
         await shim.names()
         before = node.api.requests["get"]
         for number in range(10):
             node.run(pod(f"new-{number}", memory=MI))
-            assert len(await shim.names()) == number + 1
+            assert len(await shim.holders.names()) == number + 1
         print(f"GETs for each pod that ends: {before / 200:.2f}")
         print(
             f"GETs for 10 admissions beside 200 finished pods: {node.api.requests['get'] - before}"

@@ -1,7 +1,7 @@
-"""The lab's device plugin: `device_plugin.py REGISTRATION_PORT OWN_PORT DIRECTORY`.
+"""The lab's device plugin: `device_plugin.py REGISTRATION_PORT OWN_PORT DIRECTORY ZONES`.
 
-It runs outside the emulated guest, which relays both sockets. It offers example.com/vf: vf0 to vf3
-in zone 0, and vf4 to vf7 in zone 1. A device is unhealthy while DIRECTORY has a file of its name.
+It runs outside the emulated guest, which relays both sockets. It offers example.com/vf: vf0 to vf7,
+shared out in order among the zones. A device is unhealthy while DIRECTORY has a file of its name.
 The few messages of the v1beta1 API are put together by hand.
 """
 
@@ -22,7 +22,7 @@ def field(number, payload):
 
 
 def device(number):
-    topology = v1.TopologyInfo(nodes=[{"ID": number // 4}]).SerializeToString()
+    topology = v1.TopologyInfo(nodes=[{"ID": number * int(sys.argv[4]) // 8}]).SerializeToString()
     health = b"Unhealthy" if Path(sys.argv[3], f"vf{number}").exists() else b"Healthy"
     return field(1, b"vf%d" % number) + field(2, health) + field(3, topology)
 

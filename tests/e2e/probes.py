@@ -3,6 +3,7 @@
 import json
 
 from shim.base.kubelet_files import CHECKPOINTS
+from shim.core.model.units import parse_cpus
 from tests import lab
 from tests.e2e.steps import VF, wait
 
@@ -47,6 +48,7 @@ async def checkpoint_files():
 
 
 async def verdict_of_kubelet(admin, pod):
+    """Its reason, and the zones of each container's pinned memory and exclusive CPUs."""
     created = await (await admin.post(PODS, json=pod)).json()
 
     async def decided():
@@ -55,9 +57,16 @@ async def verdict_of_kubelet(admin, pod):
 
     if (status := await wait(decided, interval=0.05))["phase"] == "Failed":
         return status["reason"], {}
-    state = json.loads((await checkpoint_files())["kubelet/memory_manager_state"])
-    blocks = state.get("entries", {}).get(created["metadata"]["uid"], {})
-    return "", {name: tuple(blocks[name][0]["numaAffinity"]) for name in blocks}
+    files, uid = await checkpoint_files(), created["metadata"]["uid"]
+    blocks, cpus = (
+        json.loads(files[f"kubelet/{manager}_manager_state"]).get("entries", {}).get(uid, {})
+        for manager in ("memory", "cpu")
+    )
+
+    def cpu_zones(name):
+        return tuple(sorted({cpu * lab.ZONES // 16 for cpu in parse_cpus(cpus.get(name, ""))}))
+
+    return "", {name: (tuple(blocks[name][0]["numaAffinity"]), cpu_zones(name)) for name in blocks}
 
 
 async def remove(admin, kubelet, name):

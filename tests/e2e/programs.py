@@ -36,7 +36,7 @@ def rte(*, direct=False, wakeups=True):
     )
     if wakeups and not direct:
         flags += f" --notify-file={SHIM_DIRECTORY}/notify"
-    return _exporting("EXPORTER", flags)
+    return _exporting("EXPORTER", flags, is_published)
 
 
 def nfd():
@@ -44,11 +44,16 @@ def nfd():
     recipe = yaml.safe_load((ROOT / "deploy/recipes/nfd-values.yaml").read_text())
     flags = " ".join(recipe["topologyUpdater"]["extraArgs"])
     flags += " -sleep-interval=24h -kubelet-config-uri=file:///etc/lab/kubelet.yaml"
-    return _exporting("NFD", flags)
+    started = "grep 'http server starting' /var/log/nfd"
+    return _exporting("NFD", flags, lambda: lab.lab("exec", started, status=None))
+
+
+def is_published():
+    return lab.kubectl("get", "noderesourcetopologies", "-oname")
 
 
 @asynccontextmanager
-async def _exporting(name, flags):
+async def _exporting(name, flags, is_ready):
     program = f"/usr/local/bin/{name.lower()}"
     if not await lab.lab("exec", f"ls {program} 2>/dev/null", status=None):
         await lab.lab("put", path_of(name), program)
@@ -59,7 +64,7 @@ async def _exporting(name, flags):
     log = f"/var/log/{name.lower()}"
     pid = await lab.lab("exec", f"{command} --kubeconfig=/etc/lab/kubeconfig >{log} 2>&1 & echo $!")
     try:
-        await wait(lambda: lab.kubectl("get", "noderesourcetopologies", "-oname"), timeout=180)
+        await wait(is_ready, timeout=180)
         yield
     finally:
         await lab.lab("exec", f"kill {pid.strip()} || tail {log}")

@@ -6,11 +6,11 @@ import os
 import random
 from collections import Counter
 
+import aiohttp
 import pytest
 
 from shim import api
-from shim.core.admission.config import Config, Policy, Scope
-from shim.core.analysis.fit.answer import fit
+from shim.core.analysis.fit.answer import ask
 from shim.core.analysis.inspection import Inspection
 from shim.formats import manifests, snapshot
 from tests import lab
@@ -18,67 +18,123 @@ from tests.e2e.probes import PODS, checkpoint_files, random_pod, remove, verdict
 from tests.e2e.steps import install, restart_kubelet, uninstall
 
 PROBES = int(os.environ.get("LAB_PROBES", "8"))
-CONFIGS = [
-    *(Config(policy, scope) for policy in Policy if policy is not Policy.NONE for scope in Scope),
-    Config(Policy.NONE),
-    Config(Policy.RESTRICTED, full_pcpus_only=True),
+WHOLE, SPREAD, SOCKET = "full-pcpus-only", "distribute-cpus-across-numa", "align-by-socket"
+STRICT, CLOSEST = "strict-cpu-reservation", "prefer-closest-numa-nodes"
+SETTINGS = [
+    *(
+        f"{policy} {scope}"
+        for policy in ("single-numa-node", "restricted", "best-effort")
+        for scope in ("container", "pod")
+    ),
+    "none container",
+    f"restricted container {WHOLE}",
 ]
-HARDWARE = {
-    "topology.json": {"0": "0-7", "1": "8-15"},
-    "cpus.json": {"cores": [f"{n}-{n + 1}" for n in range(0, 16, 2)], "sockets": ["0-7", "8-15"]},
-}
+if lab.ZONES > 2 and lab.MINOR >= 32:
+    SETTINGS += [
+        f"best-effort container {SPREAD}",
+        f"none container {SPREAD} {WHOLE}",
+        f"restricted container {SOCKET}",
+        f"best-effort pod {SOCKET} {CLOSEST}",
+        f"restricted pod {CLOSEST} {STRICT}",
+        f"best-effort container {CLOSEST} {SPREAD}",
+    ]
 
 
-async def configure(config):
+async def configure(settings):
     """The checkpoints go too: random pods can lose CPUs, and then the kubelet would not start."""
-    edits = (
-        f"s/^topologyManagerPolicy.*/topologyManagerPolicy: {config.policy}/;"
-        f"s/^topologyManagerScope.*/topologyManagerScope: {config.scope}/;"
-        "/^cpuManagerPolicyOptions/d"
-    )
-    option = """; echo 'cpuManagerPolicyOptions: {full-pcpus-only: "true"}' >>kubelet.yaml"""
-    await restart_kubelet(
-        f"rm /var/lib/kubelet/*_manager_state; cd /etc/lab; sed -i '{edits}' kubelet.yaml"
-        + option * config.full_pcpus_only
-    )
+    policy, scope, *options = settings.split()
+    fields = {
+        "topologyManagerPolicy": policy,
+        "topologyManagerScope": scope,
+        "cpuManagerPolicyOptions": {name: "true" for name in options if name != CLOSEST},
+        "topologyManagerPolicyOptions": {name: "true" for name in options if name == CLOSEST},
+        "featureGates": {"CPUManagerPolicyAlphaOptions": True}
+        if {SPREAD, SOCKET, STRICT} & {*options}
+        else {},
+    }
+    script = ["rm /var/lib/kubelet/*_manager_state", "cd /etc/lab"]
+    for name, value in fields.items():
+        script.append(f"sed -i '/^{name}:/d' kubelet.yaml")
+        if value:
+            script.append(f"echo '{name}: {json.dumps(value)}' >>kubelet.yaml")
+    await restart_kubelet("; ".join(script))
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _kubelet_alone():
     asyncio.run(uninstall())
     yield
-    asyncio.run(configure(Config(Policy.SINGLE_NUMA_NODE)))
+    asyncio.run(configure("single-numa-node container"))
     asyncio.run(install())
 
 
+async def read_hardware():
+    async def lines(pattern):
+        return (await lab.lab("exec", f"cat /sys/devices/system/{pattern}")).splitlines()
+
+    distances = [[*map(int, row.split())] for row in await lines("node/node?/distance")]
+    documents = {
+        "topology.json": dict(enumerate(await lines("node/node?/cpulist"))),
+        "distances.json": dict(enumerate(distances)),
+        "cpus.json": {
+            "cores": sorted(set(await lines("cpu/cpu*/topology/thread_siblings_list"))),
+            "sockets": sorted(set(await lines("cpu/cpu*/topology/core_siblings_list"))),
+        },
+    }
+    assert (len(distances), len(documents["cpus.json"]["sockets"])) == (lab.ZONES, 2)
+    return {name: json.dumps(document).encode() for name, document in documents.items()}
+
+
+async def read_configz():
+    """From the kubelet itself: the API server will not proxy to a loopback address."""
+    port = (await lab.get("node", lab.NODE))["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"]
+    async with aiohttp.ClientSession() as session:
+        reply = await session.get(f"https://127.0.0.1:{port}/configz", ssl=False)
+        return await reply.read()
+
+
 async def read_node(kubelet, admin):
-    files = {name: json.dumps(content).encode() for name, content in HARDWARE.items()}
-    files["list.pb"], files["allocatable.pb"] = (
-        await kubelet.call(),
-        await kubelet.call(api.ALLOCATABLE),
-    )
+    files = {"list.pb": await kubelet.call(), "allocatable.pb": await kubelet.call(api.ALLOCATABLE)}
     for name, path in (("pods.json", PODS), ("node.json", f"/api/v1/nodes/{lab.NODE}")):
         files[name] = await (await admin.get(path)).read()
     return files | await checkpoint_files()
 
 
-@pytest.mark.parametrize("config", CONFIGS, ids=lambda config: "-".join(map(str, config)))
-async def test_fit_agrees_with_the_kubelet(config, kubelet, tmp_path):
-    await configure(config)
-    chance, residents, score, wrong = random.Random(repr(config)), [], Counter(), []
+def predict(files, manifest):
+    """Each outcome, in the form of `verdict_of_kubelet`."""
+    (pod,) = manifests.parse(json.dumps(manifest).encode()).pods
+    answer = ask(Inspection(snapshot.parse(files)), pod, with_changes=False)
+    return answer, [
+        (
+            each.reason,
+            {c.name: (c.zones, c.cpu_zones) for c in each.containers if pod.spec.guaranteed},
+        )
+        for each in answer.outcomes
+    ]
+
+
+def agrees(real, predicted, *, exactly):
+    """Where branches come to the same outcome, it has the CPUs' zones of them all."""
+    if exactly or real[0] != predicted[0] or real[1].keys() != predicted[1].keys():
+        return real == predicted
+    pairs = ((real[1][name], predicted[1][name]) for name in real[1])
+    return all(one[0] == other[0] and {*one[1]} <= {*other[1]} for one, other in pairs)
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+async def test_fit_agrees_with_the_kubelet(settings, kubelet, tmp_path):
+    await configure(settings)
+    fixed = await read_hardware() | {"kubelet-config.json": await read_configz()}
+    chance, residents, score, wrong = random.Random(settings), [], Counter(), []
     async with lab.admin() as admin:
         for number in range(PROBES):
             manifest = random_pod(name := f"probe-{number}", chance)
-            files = await read_node(kubelet, admin)
-            (pod,) = manifests.parse(json.dumps(manifest).encode()).pods
-            possible = [
-                (each.reason, {c.name: c.zones for c in each.containers if pod.spec.guaranteed})
-                for each in fit(Inspection(snapshot.parse(files)), pod, config).verdicts.possible
-            ]
+            files = fixed | await read_node(kubelet, admin)
+            answer, possible = predict(files, manifest)
             real = await verdict_of_kubelet(admin, manifest)
             score[real[0] or "admitted"] += 1
-            score["left open"] += len(possible) > 1
-            if real not in possible:
+            score["left open"] += not answer.certain
+            if not any(agrees(real, each, exactly=answer.certain) for each in possible):
                 wrong.append((name, real, possible))
                 for file, data in (files | {"pod.json": json.dumps(manifest).encode()}).items():
                     (tmp_path / name / file).parent.mkdir(parents=True, exist_ok=True)

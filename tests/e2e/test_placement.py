@@ -204,6 +204,8 @@ async def test_nfd_is_woken_and_publishes_the_true_figures_and_the_schedulers_po
         return [] if (found, matches) == (await free(shim), True) else [found, matches]
 
     async with programs.nfd():
+        await start("first")
+        await wait(programs.is_published, timeout=60)
         await wait(differences, [], timeout=60)
         mixed = [
             container(cpu="2", memory="64Mi"),
