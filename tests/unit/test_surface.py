@@ -43,7 +43,9 @@ def documents(capsys, tmp_path):
     for words in (["zones"], ["pods"], ["doctor"], ["snapshot", str(tmp_path / "new")], fit):
         main([*words, "--from", str(STORED), "-ojson"])
         for path in paths(json.loads(capsys.readouterr().out), ""):
-            if not re.search(r"^missing\.|^pods\.(changes|outcomes|zones)|limits\.|sources\.", path):
+            if not re.search(
+                r"^missing\.|^pods\.(changes|outcomes|zones)|limits\.|sources\.", path
+            ):
                 yield f"json {words[0]} {path}"
 
 

@@ -9,8 +9,8 @@ from rich.text import Text
 from shim.cli import output
 from shim.core.admission.verdict import Verdict
 from shim.core.analysis.fit.answer import LACKS, Answer
-from shim.core.analysis.fit.grants import Grant
 from shim.core.analysis.fit.shortfalls import Share, ZoneReport
+from shim.core.analysis.grants import Grant
 from shim.core.model.kubelet_config import KubeletConfig
 from shim.core.model.units import count, format_amount, format_zones
 from shim.formats.documents import Document

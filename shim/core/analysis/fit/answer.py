@@ -8,11 +8,12 @@ from shim.core.admission.admit import admit
 from shim.core.admission.hints import Budget, SearchLimitError
 from shim.core.admission.provider import UNEXPECTED
 from shim.core.admission.verdict import Verdict
-from shim.core.analysis.fit import caveats, changes, doubts, grants, removals, shortfalls
-from shim.core.analysis.fit.grants import Grant
+from shim.core.analysis import grants
+from shim.core.analysis.fit import caveats, changes, doubts, removals, shortfalls
 from shim.core.analysis.fit.question import Question
 from shim.core.analysis.fit.shortfalls import ZoneReport
 from shim.core.analysis.fit.trials import Change, Trials
+from shim.core.analysis.grants import Grant
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.holdings import NOTHING
 from shim.core.model.kubelet_config import KubeletConfig, Policy
