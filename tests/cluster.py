@@ -45,7 +45,7 @@ class Cluster:
         self.nodes, self.pods, self.answers, self.forbidden = [], [], {}, set()
         self.running = self.most_running = 0
         self.delay = self.configz_requests = 0
-        self.configs = {}
+        self.configs, self.workloads = {}, {}
 
     def add(self, name, answer=None, *, phase="Running", labels=None):
         """`answer` is a tar stream, an error's text, an HTTP status, or "hang"."""
@@ -73,6 +73,10 @@ class Cluster:
         end = start + int(query["limit"])
         metadata = {"continue": str(end)} if end < len(items) else {}
         return web.json_response({"metadata": metadata, "items": items[start:end]})
+
+    async def get(self, request):
+        pod = self.workloads.get(request.match_info["pod"])
+        return web.json_response(pod) if pod else refusal(404, "NotFound")
 
     async def configz(self, request):
         self.configz_requests += 1
@@ -111,6 +115,7 @@ class Cluster:
 async def simulate_cluster(kubeconfig):
     cluster, app = Cluster(), web.Application()
     app.router.add_get("/api/v1/{kind}", cluster.list)
+    app.router.add_get("/api/v1/namespaces/default/pods/{pod}", cluster.get)
     app.router.add_get("/api/v1/nodes/{node}/proxy/configz", cluster.configz)
     app.router.add_get("/api/v1/namespaces/infra/pods/{pod}/exec", cluster.exec)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)

@@ -3,7 +3,7 @@
 import argparse
 
 from shim.cli import files
-from shim.core.model.kubelet_config import KubeletConfig, Policy, Scope
+from shim.core.model.kubelet_config import USERS_FILE, KubeletConfig, Policy, Scope
 from shim.formats import kubelet_config
 
 
@@ -38,7 +38,7 @@ def resolve(arguments: argparse.Namespace) -> KubeletConfig:
     )
     if arguments.kubelet_config is None:
         return config
-    flag = "--kubelet-config"
+    flag = USERS_FILE
     return config.over(
         files.read(arguments.kubelet_config, flag, lambda data: kubelet_config.parse(data, flag))
     )

@@ -21,7 +21,7 @@ COMMANDS = {
     "demo": "run the shim on a simulated node; needs no cluster and no root",
     "zones": "show what each NUMA zone really has free",
     "pods": "show what each pod holds, and what the shim does with it",
-    "doctor": "find what is wrong with the node; exits 1 if anything is",
+    "doctor": "find what is wrong with the node; exits 1 if it needs you",
     "fit": "say whether the kubelet would admit a pod; exits 1 if not",
     "snapshot": "save what the other commands read, for a bug report",
 }

@@ -6,6 +6,7 @@ Reading a snapshot should not wait for grpc or the API client, so those are impo
 import argparse
 import asyncio
 import logging
+import os
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ from shim.base.errors import UsageError
 from shim.cli import flags, kubelet_flags, values
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.kubelet_config import KubeletConfig
+from shim.core.model.pods import Binding, PodName
 from shim.nodes import stored
 from shim.nodes.fleet import Fleet, T
 from shim.nodes.reading import Given, Reading
@@ -81,11 +83,32 @@ class Where:
             raise UsageError("-l chooses among all nodes; drop it, or drop --node and --from")
         logging.basicConfig(handlers=[logging.NullHandler()])  # Failures are part of the result.
 
+    @property
+    def is_open(self) -> bool:
+        """No node is named, and this machine is none."""
+        if self.source is not None or self.node or self.is_many or self._settings.node_name:
+            return False
+        return not os.path.exists(self._settings.kubelet_socket)  # noqa: PTH110 - never raises.
+
+    def find(self, pod: PodName) -> Binding | None:
+        """Ask the API server. If no node is named, go to the pod's, or to all if it has none."""
+        binding = asyncio.run(self.cluster().get_binding(pod.key))
+        if self.is_open and binding and binding.node:
+            self.node = binding.node
+        elif self.is_open:
+            self.is_many = True
+        return binding
+
     def read(self, *, check_setup: bool = False) -> Reading:
         if self.source is not None:
             return stored.read(self.source, self._given)
         if self.node is not None:
             return asyncio.run(self.cluster().read(self.node))
+        if self.is_open:
+            raise UsageError(
+                f"no kubelet's socket is in sight at {self._settings.kubelet_socket}; from a"
+                " workstation, pass --node NODE or --all-nodes, and on a node, run as root"
+            )
         from shim.nodes import local
 
         return asyncio.run(local.read(self._settings, self._given, check_setup=check_setup))

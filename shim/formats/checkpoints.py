@@ -3,8 +3,9 @@
 Checksums are not verified: they are hashes of Go's in-memory structures, and differ by release.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -13,7 +14,7 @@ from msgspec import Meta, Raw
 from shim.base import limits
 from shim.base.errors import FormatError, TooLargeError
 from shim.base.kubelet_files import CPU, DEVICES, MEMORY, CheckpointFile
-from shim.core.model.checkpoints import Checkpoints
+from shim.core.model.checkpoints import Checkpoints, MemoryTable
 from shim.core.model.holdings import Block, Device, Holdings, Zones
 from shim.core.model.units import parse_cpus
 from shim.formats import documents
@@ -57,11 +58,14 @@ class _PodMemory(Camel):
 
 class _MemoryTable(Camel):
     reserved: _Size
+    total: _Size | None = None
+    system_reserved: _Size = 0
 
 
 class _ZoneState(Camel):
     memory_map: dict[str, _MemoryTable] | None = None
     cells: list[_Zone] | None = None
+    number_of_assignments: int | None = None
 
 
 class _MemoryState(Camel):
@@ -123,25 +127,47 @@ def _parse_cpu(data: bytes) -> Checkpoints:
         pod_level={uid: cpus(pod.cpu_set) for uid, pod in (state.pod_entries or {}).items()},
         shared_cpus=frozenset(shared) if state.default_cpu_set else None,
         aligns={"cpu": state.policy_name != "none"},
+        empty_pools=frozenset(["cpu"] if state.default_cpu_set == "" else []),
     )
 
 
 def _parse_memory(data: bytes) -> Checkpoints:
     state = _manager_state(data, _MemoryState)
     zones = state.machine_state or {}
+    tables = {
+        (zone, name): table
+        for zone, found in zones.items()
+        for name, table in (found.memory_map or {}).items()
+    }
     return Checkpoints(
         containers={
             uid: {name: _memory(blocks) for name, blocks in containers.items()}
             for uid, containers in (state.entries or {}).items()
         },
         pod_level={uid: _memory(p.memory_blocks) for uid, p in (state.pod_entries or {}).items()},
-        reserved={
-            (zone, resource): table.reserved
-            for zone, found in zones.items()
-            for resource, table in (found.memory_map or {}).items()
+        reserved={slot: table.reserved for slot, table in tables.items()},
+        memory_tables={
+            slot: MemoryTable(table.total, table.system_reserved)
+            for slot, table in tables.items()
+            if table.total is not None
         },
+        miscounted_zones=_miscounted_zones(state),
         groups={zone: _zones(found.cells) for zone, found in zones.items() if found.cells},
         aligns={"memory": state.policy_name != "None"},
+        empty_pools=frozenset(["memory"] if state.machine_state == {} else []),
+    )
+
+
+def _miscounted_zones(state: _MemoryState) -> tuple[int, ...]:
+    if state.pod_entries:  # Those are counted in another way.
+        return ()
+    blocks = Counter[int]()
+    for containers in (state.entries or {}).values():
+        for block in chain.from_iterable(filter(None, containers.values())):
+            blocks.update(block.numa_affinity or ())
+    zones = (state.machine_state or {}).items()
+    return tuple(
+        zone for zone, each in zones if each.number_of_assignments not in (None, blocks[zone])
     )
 
 

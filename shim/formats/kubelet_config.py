@@ -1,18 +1,32 @@
-"""A KubeletConfiguration, or the reply of /configz. Only what admission needs is kept."""
+"""A KubeletConfiguration, or the reply of /configz. Only what admission needs is saved."""
 
 import re
+from math import ceil
 from typing import Any
 
 import msgspec
 
 from shim.base.errors import FormatError
-from shim.core.model.kubelet_config import FULL_PCPUS_ONLY, MAX_ZONES, KubeletConfig, Policy, Scope
+from shim.core.model.kubelet_config import (
+    FULL_PCPUS_ONLY,
+    MAX_ZONES,
+    KubeletConfig,
+    Policy,
+    Reservations,
+    Scope,
+)
+from shim.core.model.units import parse_cpus
 from shim.formats import documents, yaml_stream
-from shim.formats.documents import Camel
+from shim.formats.documents import Camel, Quantities
 
 _KIND = "KubeletConfiguration"
 _GATES_OF_MANAGERS = re.compile("(CPU|Memory|Topology|Resource)Manager|NUMA")
 _Switches = dict[str, str | bool]
+
+
+class _ReservedMemory(Camel):
+    numa_node: int
+    limits: Quantities
 
 
 class _Configuration(Camel, omit_defaults=True):
@@ -22,12 +36,18 @@ class _Configuration(Camel, omit_defaults=True):
     cpu_manager_policy_options: _Switches | None = None
     topology_manager_policy_options: _Switches | None = None
     feature_gates: _Switches | None = None
+    cpu_manager_policy: str = ""
+    memory_manager_policy: str = ""
+    reserved_cpus: str | int = msgspec.field(default="", name="reservedSystemCPUs")
+    kube_reserved: Quantities | None = None
+    system_reserved: Quantities | None = None
+    reserved_memory: list[_ReservedMemory] | None = None
 
 
 def parse(data: bytes, source: str) -> KubeletConfig:
     """The policy and the scope are often set by flags, so without them the file has no say."""
     try:
-        found = msgspec.convert(_find(yaml_stream.load(data)), _Configuration)
+        found = msgspec.convert(_find(yaml_stream.load(data)), _Configuration, strict=False)
     except msgspec.ValidationError as error:
         raise FormatError(f"no kubelet would take it: {error}", fix="correct that field") from None
     cpu_options = _turned_on(found.cpu_manager_policy_options or {})
@@ -44,6 +64,7 @@ def parse(data: bytes, source: str) -> KubeletConfig:
         cpu_options=cpu_options - {FULL_PCPUS_ONLY},
         topology_options=_turned_on(topology_options),
         max_zones=int(max_zones),
+        reservations=_reservations(found),
         gates={name: _is_on(name, value) for name, value in gates.items()},
     )
 
@@ -58,6 +79,22 @@ def encode(config: KubeletConfig) -> bytes:
     scope = config.scope if "scope" in config.sources else None
     return documents.encode(
         _Configuration(_KIND, policy, scope, cpu_options, topology_options, dict(config.gates))
+    )
+
+
+def _reservations(found: _Configuration) -> Reservations:
+    amounts = found.kube_reserved or {}, found.system_reserved or {}
+    memory = {
+        (zone.numa_node, name): int(size)
+        for zone in found.reserved_memory or ()
+        for name, size in documents.resources(zone.limits).items()
+    }
+    return Reservations(
+        found.cpu_manager_policy,
+        found.memory_manager_policy,
+        cpus=frozenset(parse_cpus(str(found.reserved_cpus))),
+        cpu_count=ceil(sum(documents.quantity(each.get("cpu", 0)) for each in amounts)),
+        memory=memory,
     )
 
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import count
 from typing import NamedTuple, TypeVar
@@ -19,6 +19,7 @@ from shim.core.model.pods import (
     MIRROR,
     NO_RESOURCES,
     REJECTIONS,
+    Binding,
     ContainerStatus,
     Pod,
     PodKey,
@@ -53,6 +54,7 @@ _DAEMON_SET = _Owner("DaemonSet")
 
 class _Metadata(_Name):
     uid: str
+    creation_timestamp: datetime | None = None
     owner_references: list[_Owner] | None = None
     deletion_timestamp: str | None = None
     annotations: _Annotations | None = None
@@ -86,6 +88,15 @@ class _ExtendedClaim(Camel):
     request_mappings: list[_Mapping] | None = None
 
 
+class _Condition(Camel):
+    type: str
+    message: str | None = None
+
+
+class _Conditions(Camel):
+    conditions: list[_Condition] | None = None
+
+
 class _Status(Camel):
     phase: str | None = None
     qos_class: str | None = None
@@ -116,6 +127,14 @@ class PodList(NamedTuple):
 
 def parse_pod(data: Source) -> Pod:
     return _pod(_decode(data, _Pod))
+
+
+def parse_binding(data: Source) -> Binding:
+    parts = _decode(data, _Pod)
+    node = _decode(parts.spec, _Placement).node_name or ""
+    conditions = _decode(parts.status, _Conditions).conditions or ()
+    message = next((each.message for each in conditions if each.type == "PodScheduled"), None)
+    return Binding(_pod(parts), node, (message or "")[: 4 * _MAX_MESSAGE])
 
 
 def is_elsewhere(data: Source, node: str) -> bool:
@@ -194,6 +213,7 @@ def _readable_pod(key: PodKey, metadata: _Metadata, spec: specs.Spec, status: _S
         finished_at=0.0 if annotations.mirror is None else max(map(_end, statuses), default=0.0),
         rejection=sys.intern(status.reason or "") if rejected else "",
         rejection_message=sys.intern((status.message or "")[:_MAX_MESSAGE]) if rejected else "",
+        created_at=metadata.creation_timestamp.timestamp() if metadata.creation_timestamp else 0.0,
         of_daemon_set=_DAEMON_SET in (metadata.owner_references or ()),
     )
     if claim and claim.request_mappings:
@@ -225,8 +245,12 @@ def _shared_spec(data: bytes) -> PodSpec:
 
 def encode_list(pods: Pods) -> bytes:
     """One pod on each line, since there may be tens of thousands."""
-    items = b",\n".join(msgspec.json.encode(_as_document(pod)) for pod in pods.values())
+    items = b",\n".join(map(encode_pod, pods.values()))
     return b'{"kind": "PodList", "items": [\n%b\n]}\n' % items
+
+
+def encode_pod(pod: Pod) -> bytes:
+    return msgspec.json.encode(_as_document(pod))
 
 
 def _as_document(pod: Pod) -> Document:
@@ -236,6 +260,8 @@ def _as_document(pod: Pod) -> Document:
         metadata["deletionTimestamp"] = "1970-01-01T00:00:00Z"
     if pod.mirror:
         metadata["annotations"] = {MIRROR: pod.config_hash, CONFIG_HASH: pod.config_hash}
+    if pod.created_at:
+        metadata["creationTimestamp"] = datetime.fromtimestamp(pod.created_at, UTC)
     if pod.of_daemon_set:
         metadata["ownerReferences"] = [_DAEMON_SET]
     status: Document = {"phase": pod.phase}

@@ -27,16 +27,27 @@ from shim.core.model.snapshot import (
     DISTANCES,
     KUBELET_CONFIG,
     LIST,
+    MEMORY_SIZES,
     NODE,
     PODS,
     PUBLISHED,
+    REJECTIONS,
     SERVED,
     TOPOLOGY,
     Problem,
     Snapshot,
     checkpoint_name,
 )
-from shim.formats import cgroups, checkpoints, documents, kubelet_config, node, pods, topology
+from shim.formats import (
+    cgroups,
+    checkpoints,
+    documents,
+    kubelet_config,
+    node,
+    pods,
+    rejections,
+    topology,
+)
 from shim.formats.documents import Document, decode
 from shim.formats.replies import parse_allocatable, parse_reply
 
@@ -54,7 +65,7 @@ _WIRE_FILES = (LIST, ALLOCATABLE, SERVED)
 FILE_NAMES = (
     *(MANIFEST, LIST, TWINS[LIST], ALLOCATABLE, TWINS[ALLOCATABLE], NODE, PODS, TOPOLOGY, CGROUPS),
     *map(checkpoint_name, CHECKPOINTS),
-    *(CPU_LAYOUT, PUBLISHED, SERVED, DISTANCES, KUBELET_CONFIG),
+    *(CPU_LAYOUT, PUBLISHED, SERVED, DISTANCES, MEMORY_SIZES, KUBELET_CONFIG, REJECTIONS),
 )
 
 Files = Mapping[str, bytes]
@@ -112,6 +123,8 @@ def parse(files: Files) -> Snapshot:
         published=_read(files, PUBLISHED, node.parse_published),
         topology=_read(files, TOPOLOGY, topology.parse_zones),
         cpu_layout=_read(files, CPU_LAYOUT, topology.parse_layout),
+        memory_sizes=_read(files, MEMORY_SIZES, topology.parse_memory_sizes),
+        rejections=_read(files, REJECTIONS, rejections.parse) or (),
         distances=_read(files, DISTANCES, topology.parse_distances),
         kubelet_config=_read(
             files, KUBELET_CONFIG, partial(kubelet_config.parse, source="the snapshot")

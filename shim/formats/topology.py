@@ -33,6 +33,11 @@ def parse_distances(data: bytes) -> Distances:
     return {zone: dict(zip(sorted(rows), row, strict=True)) for zone, row in rows.items()}
 
 
+def parse_memory_sizes(data: bytes) -> dict[tuple[int, str], int]:
+    zones = decode(data, dict[int, dict[str, int]])
+    return {(zone, name): size for zone in zones for name, size in zones[zone].items()}
+
+
 def _disjoint(lists: Iterable[str], what: str) -> tuple[frozenset[int], ...]:
     sets: list[frozenset[int]] = []
     seen: set[int] = set()

@@ -7,13 +7,13 @@ from http import HTTPStatus
 
 from shim.base.errors import FormatError, MissingInputError, UsageError, own_words
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.pods import Pod, PodKey
+from shim.core.model.pods import Binding, PodKey
 from shim.formats import kubelet_config
 from shim.formats.snapshot import DamagedError
 from shim.nodes.fleet import Fleet, T
 from shim.nodes.reading import Given, Reading
 from shim.sources import shim_pods
-from shim.sources.apiserver import ApiError, Session, get_configz, get_pod
+from shim.sources.apiserver import ApiError, Session, get_binding, get_configz
 from shim.sources.credentials import Credentials
 from shim.sources.shim_pods import NodeError, Target
 
@@ -65,10 +65,10 @@ class Cluster:
             await asyncio.gather(*(work() for _ in range(MAX_PARALLEL)))
         return Fleet(dict(sorted(done.items())), dict(sorted(failed.items())))
 
-    async def get_pod(self, key: PodKey) -> Pod | None:
+    async def get_binding(self, key: PodKey) -> Binding | None:
         try:
             async with Session(self.credentials) as api:
-                return await get_pod(api, key, timeout=self.timeout)
+                return await get_binding(api, key, timeout=self.timeout)
         except ApiError as error:
             raise UsageError(f"cannot get the pod {key}: {error}") from None
 

@@ -5,10 +5,11 @@ What cannot be read is noted with the mount or permission that it needs, and the
 
 import asyncio
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from http import HTTPStatus
+from pathlib import Path
 
 from shim import api
 from shim.base import guards, modes
@@ -26,18 +27,20 @@ from shim.core.model.snapshot import (
     CPU_LAYOUT,
     DISTANCES,
     LIST,
+    MEMORY_SIZES,
     NO_SUCH_KIND,
     NODE,
     NOT_PUBLISHED,
     PODS,
     PUBLISHED,
+    REJECTIONS,
     SERVED,
     TOPOLOGY,
     Snapshot,
     checkpoint_name,
 )
 from shim.core.model.state import Lookup, NodeState
-from shim.formats import cgroups, checkpoints, documents, node, pods, snapshot, topology
+from shim.formats import cgroups, checkpoints, documents, node, pods, rejections, snapshot, topology
 from shim.formats.replies import parse_allocatable, parse_reply
 from shim.nodes.reading import Given, Reading
 from shim.nodes.setup import TIMEOUT, SetupCheck
@@ -49,6 +52,12 @@ from shim.sources.credentials import Credentials
 from shim.sources.kubelet import CallError, call_once
 from shim.sources.podlist import list_pods
 
+_FROM_SYSFS: dict[str, tuple[Callable[[Path], object], Callable[[bytes], object]]] = {
+    TOPOLOGY: (sysfs.read_cpu_lists, topology.parse_zones),
+    CPU_LAYOUT: (sysfs.read_cpu_layout, topology.parse_layout),
+    DISTANCES: (sysfs.read_distances, topology.parse_distances),
+    MEMORY_SIZES: (sysfs.read_memory_sizes, topology.parse_memory_sizes),
+}
 _PARALLEL_GETS = 16
 _IN_DOUBT = Status.UNCONFIRMED, Status.STATIC_POD_MAY_RUN
 
@@ -79,6 +88,7 @@ class _Collector:
             self.state = NodeState(reply, None, saved, kubelet_started=self._kubelet_started())
         self._read_host()
         await self._read_api()
+        await self._read_rejections()
         decision = decide(self.state, Options()) if self.state else None
         if self.check_setup:
             if served := await self.setup.try_shim(self.settings, decision):
@@ -110,6 +120,12 @@ class _Collector:
             )
         return reply
 
+    async def _read_rejections(self) -> None:
+        with suppress(CallError, FormatError):  # The `setup` check tells if the shim is not there.
+            data = await call_once(self.settings.listen, api.REJECTIONS)
+            if rejections.parse(data):
+                self.files[REJECTIONS] = data
+
     def _kubelet_started(self) -> float:
         with suppress(OSError):
             return self.settings.kubelet_socket.stat().st_mtime
@@ -134,42 +150,22 @@ class _Collector:
         return merge(parts) if parts else None
 
     def _read_host(self) -> None:
-        root = self.settings.sysfs
-
-        def keep(
-            name: str, get: Callable[[], bytes], parse: Callable[[bytes], object], fix: str
-        ) -> None:
-            try:
-                parse(data := get())
+        for name, (read_sysfs, parse) in _FROM_SYSFS.items():
+            with self._noting(name, "pass --sysfs"):
+                data = documents.encode(read_sysfs(self.settings.sysfs))
+                parse(data)
                 self.files[name] = data
-            except (OSError, ValueError) as error:
-                self.missing[name] = f"{error}; {fix}"
+        with self._noting(CGROUPS, "mount the host's cgroups, and pass --cgroup-root"):
+            text = cgroupfs.read_cgroups(self.settings.cgroup_root)
+            cgroups.parse(text)
+            self.files[CGROUPS] = text.encode()
 
-        fix = "pass --sysfs"
-        keep(
-            TOPOLOGY,
-            lambda: documents.encode(sysfs.read_cpu_lists(root)),
-            topology.parse_zones,
-            fix,
-        )
-        keep(
-            CPU_LAYOUT,
-            lambda: documents.encode(sysfs.read_cpu_layout(root)),
-            topology.parse_layout,
-            fix,
-        )
-        keep(
-            DISTANCES,
-            lambda: documents.encode(sysfs.read_distances(root)),
-            topology.parse_distances,
-            fix,
-        )
-        keep(
-            CGROUPS,
-            lambda: cgroupfs.read_cgroups(self.settings.cgroup_root).encode(),
-            lambda data: cgroups.parse(data.decode()),
-            "mount the host's cgroups, and pass --cgroup-root",
-        )
+    @contextmanager
+    def _noting(self, name: str, fix: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            self.missing[name] = f"{error}; {fix}"
 
     async def _read_api(self) -> None:
         try:

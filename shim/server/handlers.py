@@ -58,6 +58,7 @@ class Handlers:
             api.GET: ("Get", service.get),
             api.ALLOCATABLE: ("GetAllocatableResources", service.allocatable),
             api.LIST_V1ALPHA1: ("v1alpha1.List", service.list_v1alpha1),
+            api.REJECTIONS: ("Rejections", service.rejections),
         }
 
     def new_server(self, audience: Audience) -> grpc.aio.Server:

@@ -22,6 +22,7 @@ from shim.server.handlers import Handlers
 from shim.server.listener import Address, Listener, keep_all
 from shim.server.lookups import Lookups
 from shim.server.notifier import Notifier, notify_files
+from shim.server.rejections import Rejections
 from shim.server.service import PodResourcesService
 from shim.server.standby import is_listening
 from shim.server.startup import StartupGate
@@ -67,6 +68,8 @@ class _Process:
             )
         self.lookups = Lookups(api, self.watch, timing)
         self.decisions = DecisionLog(node=api.node, patience=timing.unmatched)
+        rejections = Rejections(self.watch, self.decisions)
+        self.watch.cache.on_rejection = rejections.note
         self.upstream = Upstream(kubelet, timing)
         allocatable = AllocatableCache(self.upstream, timing)
         corrector = Corrector(
@@ -86,6 +89,7 @@ class _Process:
         self.service = PodResourcesService(
             upstream=self.upstream,
             gate=gate,
+            records=rejections,
             corrector=corrector,
             allocatable_cache=allocatable,
             options=self.options,

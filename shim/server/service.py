@@ -14,9 +14,11 @@ from shim.core.corrections.decision import Audience, Decision, Options
 from shim.core.corrections.listing import Listing
 from shim.core.model.pods import PodKey
 from shim.core.model.reply import Reply
+from shim.formats import rejections
 from shim.formats.replies import ReplyReader, parse_allocatable, parse_reply
 from shim.server.allocatable import AllocatableCache
 from shim.server.corrector import Corrector
+from shim.server.rejections import Rejections
 from shim.server.startup import StartupGate
 from shim.server.upstream import Upstream, as_it_came
 from shim.sources.kubelet import CallError, Connection
@@ -41,6 +43,7 @@ class _Shared:
 class PodResourcesService:
     upstream: Upstream
     gate: StartupGate
+    records: Rejections
     corrector: Corrector
     allocatable_cache: AllocatableCache
     options: Options
@@ -89,6 +92,9 @@ class PodResourcesService:
                 return Envelope(pod_resources=[raw]).SerializeToString()
         details = f"pod {key.name} in namespace {key.namespace} not found"
         raise CallError(StatusCode.UNKNOWN, details)
+
+    async def rejections(self, _: Audience, request: bytes, deadline: float) -> bytes:
+        return rejections.encode(self.records.records)
 
     async def _correct(self, data: bytes, connection: Connection) -> _Shared:
         reply = self._reader.read(data)

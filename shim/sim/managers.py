@@ -7,6 +7,7 @@ from typing import Literal
 MI = 2**20
 DEVICE = "example.com/vf"
 HUGEPAGES = "hugepages-2Mi"
+ZONE_MEMORY = 4096 * MI  # With what is reserved for the system, and the huge pages.
 ZONES = (0, 1)
 
 

@@ -11,7 +11,7 @@ from shim.api import v1_pb2 as v1
 from shim.sim import render
 from shim.sim.apiserver import ApiServer
 from shim.sim.kubelet import Kubelet
-from shim.sim.managers import Managers, Pod
+from shim.sim.managers import ZONE_MEMORY, Managers, Pod
 
 NAME = "sim-node"
 
@@ -109,7 +109,9 @@ async def simulate(managers: Managers | None = None) -> AsyncIterator[Node]:
             _replace(cpulist, f"{cpus[0]}-{cpus[-1]}\n".encode())
             distances = " ".join("10" if other == zone else "21" for other in node.managers.cpus)
             _replace(cpulist.with_name("distance"), f"{distances}\n".encode())
-            (cpulist.parent / "hugepages/hugepages-2048kB").mkdir(parents=True)
+            meminfo = f"Node {zone} MemTotal: {ZONE_MEMORY // 1024} kB\n"
+            _replace(cpulist.with_name("meminfo"), meminfo.encode())
+            _replace(cpulist.parent / "hugepages/hugepages-2048kB/nr_hugepages", b"64\n")
             for cpu in cpus:
                 topology = node.directory / f"sys/devices/system/cpu/cpu{cpu}/topology"
                 _replace(topology / "thread_siblings_list", f"{cpu & ~1}-{cpu | 1}\n".encode())

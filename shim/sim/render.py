@@ -7,7 +7,17 @@ from typing import Any
 
 from shim.api import v1_pb2 as v1
 from shim.api import v1alpha1_pb2 as v1alpha1
-from shim.sim.managers import DEVICE, HUGEPAGES, MI, ZONES, Container, Grant, Managers, Pod
+from shim.sim.managers import (
+    DEVICE,
+    HUGEPAGES,
+    MI,
+    ZONE_MEMORY,
+    ZONES,
+    Container,
+    Grant,
+    Managers,
+    Pod,
+)
 
 Document = dict[str, Any]
 
@@ -67,8 +77,9 @@ def checkpoints(managers: Managers) -> dict[str, bytes]:
                 ids = {z: [i for i in grant.devices if i in managers.devices[z]] for z in pod.zones}
                 owner = {"PodUID": uid, "ContainerName": name, "ResourceName": DEVICE}
                 devices.append({**owner, "DeviceIDs": ids, "AllocResp": "c2VjcmV0"})
+    totals = {"memory": ZONE_MEMORY, HUGEPAGES: managers.capacity[HUGEPAGES]}
     machine = {
-        zone: {"memoryMap": {name: {"reserved": size} for name, size in sizes.items()}}
+        zone: {"memoryMap": {n: {"total": totals[n], "reserved": sizes[n]} for n in totals}}
         for zone, sizes in managers.reserved.items()
     }
     shared = ",".join(str(cpu) for cpu in [0, *(c for z in ZONES for c in managers.free_cpus(z))])

@@ -14,7 +14,7 @@ from aiohttp.http_exceptions import LineTooLong
 
 from shim.base import limits
 from shim.base.errors import FormatError, QuotingError, TooLargeError, UsageError
-from shim.core.model.pods import Pod, PodKey
+from shim.core.model.pods import Binding, Pod, PodKey
 from shim.formats import documents, pods, watch
 from shim.sources.credentials import Client, Credentials, Pairs, PluginError
 
@@ -153,6 +153,13 @@ async def get_pod(api: Session, key: PodKey, *, timeout: float, node: str = "") 
         async with api.request("get pods", pod_path(key), (), timeout) as response:
             data = await read(response, limits.OBJECT_BYTES)
             return None if pods.is_elsewhere(data, node) else pods.parse_pod(data)
+    return None
+
+
+async def get_binding(api: Session, key: PodKey, *, timeout: float) -> Binding | None:
+    with suppress(AbsentError):
+        async with api.request("get pods", pod_path(key), (), timeout) as response:
+            return pods.parse_binding(await read(response, limits.OBJECT_BYTES))
     return None
 
 

@@ -41,8 +41,27 @@ def read_distances(sysfs: Path) -> dict[str, list[int]]:
     return rows
 
 
+def read_memory_sizes(sysfs: Path) -> dict[str, dict[str, int]]:
+    """Each zone's memory, huge pages included, and its huge pages of each size, in bytes."""
+    nodes, zones = sysfs / "devices/system/node", {}
+    for path in sorted(nodes.glob("node[0-9]*/meminfo")):
+        kibibytes = path.read_text().partition("MemTotal:")[2].partition("kB")[0]
+        sizes = {"memory": int(kibibytes) * 1024}
+        for pages in path.parent.glob("hugepages/hugepages-*kB"):
+            size = _page_size(pages)
+            number = int((pages / "nr_hugepages").read_text())
+            sizes[f"hugepages-{format_bytes(size)}"] = size * number
+        zones[path.parent.name.removeprefix("node")] = sizes
+    if not zones:
+        raise FileNotFoundError(f"{nodes} gives no zone's memory")
+    return zones
+
+
 def read_hugepage_resources(sysfs: Path) -> list[str]:
     """The sizes of huge page that the machine supports, as Kubernetes names them."""
-    names = (path.name for path in sysfs.glob("devices/system/node/node*/hugepages/hugepages-*kB"))
-    sizes = {int(name.removeprefix("hugepages-").removesuffix("kB")) * 1024 for name in names}
+    sizes = set(map(_page_size, sysfs.glob("devices/system/node/node*/hugepages/hugepages-*kB")))
     return [f"hugepages-{format_bytes(size)}" for size in sorted(sizes)]
+
+
+def _page_size(directory: Path) -> int:
+    return int(directory.name.removeprefix("hugepages-").removesuffix("kB")) * 1024

@@ -112,7 +112,9 @@ async def test_doctor_groups_by_check(cluster):
     )
     assert "hidden-resources on 2 nodes" in (await command("doctor", "--all-nodes"))[1]
     assert (await command("doctor", "-l", "pool=x"))[0] == 0
-    assert (await command("doctor", "--all-nodes", "--fail-on=critical"))[0] == 0
+    gate = ("doctor", "--all-nodes", "--fail-on=critical")
+    assert (nodes["restart-safety"], (await command(*gate))[0]) == (["b-hiding"], 1)
+    assert (await command(*gate, "--ignore=restart-safety"))[0] == 0
 
 
 async def test_fit_lists_where_the_pod_would_go_and_why_not_elsewhere(cluster):
@@ -212,3 +214,34 @@ print([main([name, "--all-nodes"]) for name in ("zones", "pods", "doctor", "fit"
         out, err = await child.communicate()
     assert out.endswith(b"[0, 0, 1, 2]\n")
     assert b"--help" in err
+
+
+async def test_a_named_pod_is_followed_to_its_node(cluster):
+    items = json.loads((HIDING / "pods.json").read_text())["items"]
+    (loader,) = [each for each in items if each["metadata"]["name"] == "loader"]
+    loader["spec"]["nodeName"] = "b-hiding"
+    cluster.workloads["loader"] = loader
+    status, answer = await as_json("fit", "loader")
+    assert (status, answer["node"], answer["running"]) == (0, "b-hiding", True)
+    assert (await as_json("pods", "loader"))[1]["node"] == "b-hiding"
+
+
+async def test_a_pod_with_no_node_is_tried_on_all_and_the_scheduler_is_quoted(cluster):
+    said = "0/3 nodes are available: 3 cannot align container."
+    condition = {"type": "PodScheduled", "status": "False", "message": said}
+    amounts = {"cpu": "6", "memory": "1Mi"}
+    app = {"name": "app", "resources": {"limits": amounts, "requests": amounts}}
+    cluster.workloads["waiting"] = {
+        "spec": {"containers": [app]},
+        "metadata": {"name": "waiting", "namespace": "default", "uid": "w"},
+        "status": {"phase": "Pending", "conditions": [condition]},
+    }
+    status, report = await as_json("fit", "waiting", FIT[-1])
+    assert (status, report["admitted_on"]) == (0, ["a-right", "c-released"])
+    assert report["scheduler_message"] == said
+
+
+@pytest.mark.parametrize(("words", "advice"), [("zones", "--node NODE"), ("fit gone", "--node")])
+async def test_a_workstation_is_told_to_name_a_node(cluster, words, advice):
+    status, _, err = await command(*words.split())
+    assert (status, advice in err) == (2, True)

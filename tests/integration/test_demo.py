@@ -11,7 +11,7 @@ async def test_the_demo_shows_both_faults_and_exits():
     assert re.search(r"^job-1 +zone 0: memory 768Mi +not listed$", out, re.MULTILINE)
     assert re.search(r"^loader +zone 1: cpu 2, .+zone 1: cpu 6, ", out, re.MULTILINE)
     assert re.search(r"^1 +cpu +█+▓+·+ +8 +6 +2$", out, re.MULTILINE)
-    assert "default/greedy would be rejected with TopologyAffinityError." in out
+    assert "Now it would be rejected with TopologyAffinityError." in out
     assert "default/loader holds 6, 4 of it hidden" in out
 
 

@@ -12,9 +12,8 @@ from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME
 from shim.sources.cgroupfs import read_cgroups
 from tests import exporter
-from tests.harness import RECORDINGS, ROOT, Client, arguments, command, running
+from tests.harness import CASES, RECORDINGS, Client, arguments, command, running
 
-CASES = ROOT / "tests/cases"
 FINDINGS = {
     "smt-rejection": {"terminated-pods": "work/pinned", "admission-rejections": "whole cores"},
     "memory-group-rule": {
@@ -40,6 +39,17 @@ FINDINGS = {
         "terminated-pods": "work/second",
         "hidden-resources": "work/first",
         "admission-rejections": "900m cpu in container prepare",
+    },
+    "empty-shared-pool": {"checkpoint-consistency": "none is shared"},
+    "cpus-added-kubelet-down": {"checkpoint-consistency": "lacks CPUs 4-7 of the machine"},
+    "init-memory-before-restart": {"restart-safety": '["work/store-0", "work/store-1"]'},
+    "init-device-after-restart": {"admission-rejections": "the cause is init container selftest"},
+    "exporter-skips-mixed-pod": {"published-topology": "leaves the CPUs of work/mixed uncounted"},
+    "gpus-without-local-cpus": {},
+    "burstable-not-counted": {"published-topology": "No published zone has memory"},
+    "shared-gpu-request-refused": {
+        "terminated-pods": "work/big",
+        "admission-rejections": "maximum request size for shared resources is 1",
     },
 }
 
@@ -67,9 +77,15 @@ def edited(source, tmp_path, name, old, new):
 @pytest.mark.parametrize("case", sorted(path.name for path in CASES.glob("*/")))
 def test_each_reported_case_gets_its_finding_and_no_other(run, case):
     report = run("doctor", CASES / case)
-    assert [each["check"] for each in report["findings"]] == list(FINDINGS[case])
+    first = {each["check"]: each for each in reversed(report["findings"])}
+    assert first.keys() == FINDINGS[case].keys()
     for check, words in FINDINGS[case].items():
-        assert words in json.dumps(finding(report, check))
+        assert words in json.dumps(first[check])
+
+
+def test_a_device_far_from_its_pods_cpus_is_a_note(run):
+    notes = [each["text"] for each in run("doctor", CASES / "gpus-without-local-cpus")["notes"]]
+    assert notes == ["work/trainer has no CPU near its nvidia.com/gpu in zone 0."]
 
 
 @pytest.mark.parametrize(
@@ -114,16 +130,15 @@ def test_a_container_that_is_not_held_to_its_cpus(run, tmp_path, cpus):
     assert finding(report, "pinning-lost")["evidence"] == [evidence]
 
 
-def test_the_remedy_for_a_pause_container_is_the_runtimes_own(run, tmp_path):
-    def remedy(source):
-        return finding(run("doctor", source), "exclusive-cpus-shared")["remedy"]
-
+def test_a_pause_container_is_a_finding_only_where_the_runtime_has_a_remedy(run, tmp_path):
     with_pause = edited(
         CASES / "crio-empty-sandbox", tmp_path, "cgroups.txt", "ad062/", "ad062.scope/"
     )
-    assert "infra_ctr_cpuset" in remedy(with_pause)
-    assert "CRI-O" not in remedy(RECORDINGS / "1.31.4/finished-job")
-    assert "containerd" in remedy(RECORDINGS / "1.31.4/finished-job")
+    remedy = finding(run("doctor", with_pause), "exclusive-cpus-shared")["remedy"]
+    assert "infra_ctr_cpuset" in remedy
+    on_containerd = run("doctor", RECORDINGS / "1.31.4/finished-job")
+    assert "exclusive-cpus-shared" in on_containerd["passed"]
+    assert "1 pause container may run on exclusive CPUs" in on_containerd["notes"][0]["text"]
 
 
 def test_a_live_node_leaves_out_empty_cgroups_and_finds_stray_ones(tmp_path):
@@ -150,11 +165,9 @@ def test_shrinking_init_containers_is_advised_only_where_it_frees_something(run)
 
 
 def test_a_late_device_plugin_is_not_blamed_on_the_scheduler(run):
-    remedy = finding(run("doctor", RECORDINGS / "1.33.4/restarted"), "admission-rejections")[
-        "remedy"
-    ]
-    assert "device plugin had not registered" in remedy
-    assert "The shim cannot help" in remedy
+    found = finding(run("doctor", RECORDINGS / "1.33.4/restarted"), "admission-rejections")
+    assert "the cause is init container prep" in found["remedy"]
+    assert "The shim cannot help" in found["remedy"]
 
 
 CGROUP_CHECKS = "exclusive-cpus-shared,pinning-lost,kubepods-memory-limit"
@@ -178,11 +191,11 @@ async def test_the_shim_is_advised_only_if_it_would_have_helped(node, cpus, help
     node.reject(Pod("greedy", (Container(cpus=cpus, memory=MI),)), "TopologyAffinityError")
     found = finding((await live(node))[1], "admission-rejections")
     assert ("Point the exporter at the shim" in found["remedy"]) == helps
-    assert f"zone 1: cpu is short by {cpus - 2}" in found["evidence"][1]
+    assert f"zone 1: cpu is short by {cpus - 2}" in " ".join(found["evidence"])
 
 
 async def test_as_a_gate_it_passes_what_a_running_shim_corrects(node):
-    add_loader(node)
+    node.run(Pod("loader", (Container("i", cpus=6, role="init"), Container(cpus=1)), zones=(1,)))
     async with running(node.flags, checkpoints="false"):
         status, report = await live(node, "--fail-on=warning")
         assert (status, [each["corrected"] for each in report["findings"]]) == (1, [True, False])
@@ -194,7 +207,7 @@ async def test_as_a_gate_it_passes_what_a_running_shim_corrects(node):
             False,
         )
     async with running(node.flags, kubelet_dir=node.root):
-        assert [(await live(node, *gate))[0] for gate in ([], ["--fail-on=warning"])] == [1, 0]
+        assert [(await live(node, *gate))[0] for gate in ([], ["--fail-on=warning"])] == [0, 0]
     assert (await live(node, "--fail-on=critical"))[0] == 1  # The shim's socket does not answer.
     status, _, err = await command(
         "doctor", "--ignore=terminated", "--from", CASES / "smt-rejection"
@@ -296,7 +309,7 @@ def test_a_check_that_cannot_read_its_input_fails_the_gate(in_process, tmp_path,
     (source / "kubelet/cpu_manager_state").unlink()
     status, out, _ = in_process("doctor", "--from", source, *gate)
     assert status == 1
-    blind = "hidden-resources,checkpoint-consistency"
+    blind = "hidden-resources,checkpoint-consistency,restart-safety"
     assert blind in "".join(out.split())
     assert in_process("doctor", "--from", source, "--ignore", blind, *gate)[0] == 0
 

@@ -323,7 +323,7 @@ async def test_a_pending_or_rejected_pod_is_found_by_name_under_the_published_po
     status, text = await ask(node, "default/odd")
     assert (status, "would be rejected with SMTAlignmentError" in text) == (1, True)
     assert "at most 2 cpu" in text
-    assert "the node as it is now" in text
+    assert "it sees the present only" in text
     assert "container app: zone 0" in (await ask(node, "starting"))[1]
 
 
@@ -331,7 +331,6 @@ async def test_a_pending_or_rejected_pod_is_found_by_name_under_the_published_po
     ("words", "stdin", "message"),
     [
         ([], b"", "either a pod's name or -f FILE"),
-        (["web"], b"", "runs on this node already"),
         (["nobody"], b"", "there is no pod default/nobody"),
         (["-f", "/no/such"], b"", "cannot read /no/such"),
         (["-f-"], b"\x1b[2J: [", "cannot use standard input"),

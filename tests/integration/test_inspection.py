@@ -93,14 +93,14 @@ def test_pods_can_be_narrowed(on_recording, in_process):
         ("1.31.4/finished-job", {"terminated-pods"}),
         ("1.31.4/every-lifecycle", {"terminated-pods", "admission-rejections"}),
         ("1.34.3/every-lifecycle", {"admission-rejections"}),
-        ("1.34.3/init-leftovers", {"hidden-resources"}),
+        ("1.34.3/init-leftovers", {"hidden-resources", "restart-safety"}),
         ("1.29.4/sidecar", {"hidden-resources"}),
     ],
 )
 def test_doctor_finds_what_each_recording_shows(on_recording, situation, checks):
     status, report = on_recording(situation, "doctor")
     assert status == 1
-    assert {each["check"] for each in report["findings"]} == checks | {"exclusive-cpus-shared"}
+    assert {each["check"] for each in report["findings"]} == checks
     assert [each["check"] for each in report["skipped"]] == ["published-topology", "setup"]
 
 

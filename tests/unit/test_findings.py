@@ -42,6 +42,8 @@ def write_cgroups(root, files, *, version, driver, pause_cpus, limit):
     pod = next(
         p for p in json.loads(files["pods.json"])["items"] if p["status"]["phase"] == "Running"
     )
+    files["pods.json"] = files["pods.json"].replace(b"containerd://", b"cri-o://")
+    files["node.json"] = files["node.json"].replace(b"containerd://", b"cri-o://")
     uid, app = pod["metadata"]["uid"], pod["status"]["containerStatuses"][0]["containerID"][-64:]
     top, parent, leaf = "kubepods", f"kubepods/pod{uid}", "{}"
     if driver == "systemd":
@@ -112,7 +114,10 @@ def test_an_id_of_two_pods_counts_only_if_both_live(files):
     [
         ("cgroups.txt", {"exclusive-cpus-shared", "pinning-lost", "kubepods-memory-limit"}),
         ("node.json", {"kubepods-memory-limit"}),
-        ("kubelet/cpu_manager_state", {"hidden-resources", "checkpoint-consistency"}),
+        (
+            "kubelet/cpu_manager_state",
+            {"hidden-resources", "checkpoint-consistency", "restart-safety"},
+        ),
         ("pods.json", POD_CHECKS),
     ],
 )
@@ -149,9 +154,9 @@ def test_cgroups_that_lack_a_pinned_pod_pass_nothing(files):
 
 
 def test_the_effective_cpu_set_counts_wherever_its_line_is(files):
-    expected = findings(files, "exclusive-cpus-shared")
+    expected = diagnose(files).notes
     files["cgroups.txt"] += re.sub(rb"\.effective:.*", b":0", files["cgroups.txt"])
-    assert findings(files, "exclusive-cpus-shared") == expected != []
+    assert diagnose(files).notes == expected != []
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """What the kubelet knows when the next pod comes, once it has released what dead pods held."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,7 +11,7 @@ from shim.core.model import holdings
 from shim.core.model.holdings import NOTHING, ExclusiveId, Holdings, Zones
 from shim.core.model.pods import Pod, PodKey, Resources
 from shim.core.model.tally import Tally, tally
-from shim.core.model.topology import CpuLayout, Distances, Topology
+from shim.core.model.topology import CpuLayout, Distances, Topology, cpus_of_zones
 
 
 class ActivePod(NamedTuple):
@@ -43,10 +43,7 @@ class KubeletState:
 
     @cached_property
     def cpus_of_zones(self) -> tuple[frozenset[int], ...]:
-        cpus = defaultdict[int, set[int]](set)
-        for cpu, zone in self.topology.items():
-            cpus[zone].add(cpu)
-        return tuple(frozenset(cpus[zone]) for zone in sorted(cpus))
+        return cpus_of_zones(self.topology)
 
     @cached_property
     def taken(self) -> Holdings:

@@ -13,6 +13,7 @@ from shim.core.analysis.checks import (
     listing,
     published,
     rejections,
+    restart,
     setup,
 )
 from shim.core.analysis.checks.finding import Finding, Note
@@ -46,6 +47,7 @@ CHECKS = {
     "checkpoint-consistency": Check(
         checkpoints.checkpoint_consistency, needs_agreement=False, needs_checkpoints=True
     ),
+    "restart-safety": Check(restart.restart_safety, needs_checkpoints=True),
     "published-topology": Check(published.published_topology, needs_checkpoints=True),
     "setup": Check(setup.setup, needs_agreement=False),
 }
@@ -59,12 +61,10 @@ class Report:
     passed: list[str]
     blind: list[str]  # The skipped checks whose input should have been there.
 
-    def fails(self, least_severity: str | None) -> bool:
-        """As a gate, it lets pass what the shim corrects, and never what it could not see."""
-        if self.blind or not least_severity:
-            return bool(self.blind or self.findings)
+    def fails(self, least_severity: str) -> bool:
+        """It lets pass what the shim corrects, and never what it could not see."""
         severities = {finding.severity for _, finding in self.findings if not finding.corrected}
-        return least_severity in severities or "critical" in severities
+        return bool(self.blind) or least_severity in severities or "critical" in severities
 
 
 def diagnose(node: Inspection, ignore: Collection[str] = ()) -> Report:

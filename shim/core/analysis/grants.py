@@ -2,8 +2,14 @@
 
 from typing import NamedTuple
 
+from shim.core.analysis.inspection import Inspection
+from shim.core.corrections.outcome import Outcome
 from shim.core.model.holdings import Holdings
 from shim.core.model.pods import Container, PodSpec
+from shim.core.model.units import count
+
+_UNKNOWN = "it is not known what it asks for"
+_NOT_LISTED = "the kubelet lists none, though it is due"
 
 
 class Grant(NamedTuple):
@@ -11,6 +17,42 @@ class Grant(NamedTuple):
     why_cpus_are_shared: str
     memory_pinned: bool
     why_memory_is_not_pinned: str
+
+    def describe(self) -> str:
+        cpus, memory = self.why_cpus_are_shared, self.why_memory_is_not_pinned
+        if cpus and cpus == memory:
+            return f"shared CPUs and unpinned memory ({cpus})"
+        cpus = f"shared CPUs ({cpus})" if cpus else count(self.exclusive_cpus, "exclusive CPU")
+        memory = f"unpinned memory ({memory})" if memory else "pinned memory"
+        return f"{cpus} and {memory}"
+
+
+class ContainerHoldings(NamedTuple):
+    name: str
+    held: Holdings
+    grant: Grant
+
+
+def held_by_containers(outcome: Outcome, node: Inspection) -> list[ContainerHoldings]:
+    """What each container of a live pod really has."""
+    spec = outcome.pod.spec if outcome.pod else PodSpec()
+    specs = {each.name: each for each in spec.containers}
+    containers = []
+    for name, held in outcome.served.containers if outcome.served else ():
+        due = Grant(0, _UNKNOWN, False, _UNKNOWN)
+        if name in specs and node.snapshot.allocatable is not None:
+            due = of(specs[name], spec, node.snapshot.allocatable)
+        has_ended = name in specs and specs[name].role == "init"
+        other = "it is an init container" if has_ended else _NOT_LISTED
+        has_memory = any(block.size for block in held.memory)
+        grant = Grant(
+            len(held.cpus),
+            "" if held.cpus else due.why_cpus_are_shared or other,
+            has_memory,
+            "" if has_memory else due.why_memory_is_not_pinned or other,
+        )
+        containers.append(ContainerHoldings(name, held, grant))
+    return containers
 
 
 def of(container: Container, spec: PodSpec, allocatable: Holdings) -> Grant:
@@ -30,7 +72,6 @@ def _why_not_pinned(spec: PodSpec) -> str:
     for container in spec.containers:
         for name in container.unguaranteed:
             fault = "requests less than its" if container.limits.get(name) else "has no"
-            return (
-                f"the pod is not Guaranteed, since container {container.name} {fault} {name} limit"
-            )
+            cause = f"container {container.name} {fault} {name} limit"
+            return f"the pod is not Guaranteed, since {cause}"
     return ""

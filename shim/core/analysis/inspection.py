@@ -8,8 +8,9 @@ from shim.base.errors import MissingInputError, UnreadInputError
 from shim.base.kubelet_files import CHECKPOINTS
 from shim.core.corrections import startup
 from shim.core.corrections.decision import Decision, Options, decide
-from shim.core.model import checkpoints, holdings
+from shim.core.model import holdings
 from shim.core.model.cgroups import Cgroups
+from shim.core.model.checkpoints import Checkpoints, merge
 from shim.core.model.holdings import Holdings
 from shim.core.model.kubelet_config import KubeletConfig
 from shim.core.model.pods import PodKey, Pods
@@ -53,16 +54,20 @@ class Inspection:
     @cached_property
     def state(self) -> NodeState:
         snapshot, reply = self.snapshot, self.need_reply()
-        saved = checkpoints.merge(snapshot.checkpoints.values()) if snapshot.checkpoints else None
         return NodeState(
             reply,
             snapshot.pods,
-            saved,
+            self.checkpoints,
             self._lookups(reply),
             allocatable=snapshot.allocatable,
             topology=self.topology,
             fingerprint_method=snapshot.published.fingerprint_method if snapshot.published else "",
         )
+
+    @cached_property
+    def checkpoints(self) -> Checkpoints | None:
+        parts = self.snapshot.checkpoints.values()
+        return merge(parts) if parts else None
 
     def _lookups(self, reply: Reply) -> dict[PodKey, Lookup]:
         """A snapshot's pods are what the GETs found, but for those that it calls unconfirmed."""
@@ -163,5 +168,6 @@ class Inspection:
 
     @cached_property
     def _managed(self) -> Holdings:
-        listed = [entry.holdings for entry in self.need_reply().entries]
+        reply = self.snapshot.reply
+        listed = [entry.holdings for entry in reply.entries] if reply else []
         return holdings.combine([self.snapshot.allocatable or holdings.NOTHING, *listed])

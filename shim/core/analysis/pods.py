@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from shim.core.analysis.grants import ContainerHoldings, held_by_containers
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections.decision import decide
 from shim.core.corrections.outcome import Action, Outcome
-from shim.core.model.holdings import NOTHING
 from shim.core.model.pods import PodKey, PodName
 from shim.core.model.tally import Tally, tally
 
@@ -18,6 +18,7 @@ class Row(NamedTuple):
     listed: Tally
     hidden: Tally
     carrier: PodKey | None
+    containers: list[ContainerHoldings]
 
 
 class NodePods(NamedTuple):
@@ -28,17 +29,19 @@ class NodePods(NamedTuple):
 
 def find(node: Inspection, wanted: PodName) -> NodePods:
     decision = decide(node.state, node.options)
-    hidden = {each.key: each.hidden for each in node.decision.outcomes if each.hidden}
+    holders = {each.key: each for each in node.decision.holders}
 
     def row(outcome: Outcome) -> Row:
+        true = holders.get(outcome.key)
         return Row(
             outcome.key,
             outcome.pod.phase if outcome.pod else None,
             outcome.action,
             outcome.reason,
             tally([outcome.listed.holdings] if outcome.listed else [], node.topology),
-            tally([hidden.get(outcome.key, NOTHING)], node.topology),
+            tally([true.hidden] if true else [], node.topology),
             outcome.carrier,
+            held_by_containers(true, node) if true else [],
         )
 
     rows = [row(each) for each in decision.for_exporters.outcomes if wanted.matches(each.key)]

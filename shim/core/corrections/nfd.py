@@ -64,12 +64,12 @@ def _restate(outcome: Outcome, topology: Topology, aliases: Mapping[Device, Devi
     emptied = outcome.status is Status.TERMINATED and outcome.changes[-1][0] is not Action.CARRY
     if not outcome.served or emptied:
         return outcome
-    as_devices = outcome.pod is not None and not _has_whole_cpus(outcome.pod)
+    as_devices = outcome.pod is not None and not has_whole_cpus(outcome.pod)
     restated = outcome.served.derived(_restated, _Needs(as_devices, topology, aliases))
     return outcome if restated is outcome.served else outcome._replace(served=restated)
 
 
-def _has_whole_cpus(pod: Pod) -> bool:
+def has_whole_cpus(pod: Pod) -> bool:
     """Newer releases are content with one such container."""
     return pod.guaranteed and all(each.whole_cpus for each in pod.spec.containers)
 

@@ -69,7 +69,7 @@ def unowned(checkpoints: Checkpoints | None, allocatable_cpus: Iterable[int]) ->
     """What the checkpoints withhold for no entry of theirs, not even a dead pod's."""
     if checkpoints is None:
         return NOTHING
-    owned = holdings.combine(map(checkpoints.held_by, checkpoints.uids))
+    owned = checkpoints.assigned
     cpus: set[int] = set()
     if checkpoints.shared_cpus is not None:
         cpus = set(allocatable_cpus).difference(checkpoints.shared_cpus, owned.cpus)

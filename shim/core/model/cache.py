@@ -4,7 +4,7 @@ A terminated pod is remembered after its deletion, because the kubelet may still
 deletion of a mirror pod says nothing about its static pod, so a mirror is remembered only as live.
 """
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import replace
 
 from shim.base import limits
@@ -25,6 +25,7 @@ def check_count(pods: int) -> None:
 class PodCache:
     def __init__(self) -> None:
         self.rejections = dict.fromkeys(REJECTIONS, 0)  # Of pods that were put, each once.
+        self.on_rejection: Callable[[Pod], None] = lambda pod: None
         self._pods: dict[PodKey, Pod] = {}
         self._deleted_at: dict[PodKey, float] = {}
         self._copy: Pods | None = None
@@ -41,14 +42,13 @@ class PodCache:
 
     def put(self, pod: Pod) -> bool:
         """Return whether this is news."""
-        if (known := self._pods.get(pod.key)) == pod:
+        known = self._pods.get(pod.key)
+        if known == pod:
             return False
-        if (
-            pod.rejected
-            and not pod.deleted
-            and not (known and known.rejected and known.uid == pod.uid)
-        ):
+        was_rejected = known and known.rejected and known.uid == pod.uid
+        if pod.rejected and not pod.deleted and not was_rejected:
             self.rejections[next(filter(pod.rejection.startswith, REJECTIONS))] += 1
+            self.on_rejection(pod)
         self._forget(pod.key)
         if len(self._pods) >= limits.PODS and self._deleted_at:
             self._forget(next(iter(self._deleted_at)))

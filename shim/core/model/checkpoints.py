@@ -4,9 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from shim.core.model import holdings
 from shim.core.model.holdings import NOTHING, Holdings, Zones
+
+
+class MemoryTable(NamedTuple):
+    """A zone's memory of one kind, as the kubelet found it at its first start."""
+
+    total: int
+    system_reserved: int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -18,14 +26,21 @@ class Checkpoints:
     shared_cpus: frozenset[int] | None = None  # None unless every other CPU should have an owner.
     reserved: Mapping[tuple[int, str], int] = field(default_factory=dict)  # By zone and resource.
     groups: Mapping[int, Zones] = field(default_factory=dict)  # The kubelet calls them cells.
+    memory_tables: Mapping[tuple[int, str], MemoryTable] = field(default_factory=dict)
+    miscounted_zones: tuple[int, ...] = ()  # Their numberOfAssignments is not that of their blocks.
     registered_resources: frozenset[str] = frozenset()
     # By "cpu" and "memory", whether that manager's policy ties it to zones. Absent if not known.
     aligns: Mapping[str, bool] = field(default_factory=dict)
+    empty_pools: frozenset[str] = frozenset()  # Of those two, which has saved no pool to give from.
     stale: frozenset[str] = frozenset()  # The files that cannot be read now. Their part is old.
 
     @cached_property
     def uids(self) -> frozenset[str]:
         return frozenset((*self.containers, *self.pod_level))
+
+    @cached_property
+    def assigned(self) -> Holdings:
+        return holdings.combine(self._by_uid.values())
 
     def held_by(self, uid: str) -> Holdings:
         return self._by_uid.get(uid, NOTHING)
@@ -57,7 +72,10 @@ def merge(parts: Iterable[Checkpoints], stale: frozenset[str] = frozenset()) -> 
         shared_cpus=next((p.shared_cpus for p in parts if p.shared_cpus is not None), None),
         reserved={slot: size for part in parts for slot, size in part.reserved.items()},
         groups={zone: group for part in parts for zone, group in part.groups.items()},
+        memory_tables={slot: table for part in parts for slot, table in part.memory_tables.items()},
+        miscounted_zones=tuple(zone for part in parts for zone in part.miscounted_zones),
         registered_resources=frozenset(r for part in parts for r in part.registered_resources),
         aligns={name: aligned for part in parts for name, aligned in part.aligns.items()},
+        empty_pools=frozenset(name for part in parts for name in part.empty_pools),
         stale=stale,
     )

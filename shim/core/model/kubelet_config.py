@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 FULL_PCPUS_ONLY = "full-pcpus-only"
 DISTRIBUTE_CPUS = "distribute-cpus-across-numa"
@@ -11,6 +11,7 @@ ALIGN_BY_SOCKET = "align-by-socket"
 STRICT_RESERVATION = "strict-cpu-reservation"
 PREFER_CLOSEST = "prefer-closest-numa-nodes"
 MAX_ZONES = "max-allowable-numa-nodes"
+USERS_FILE = "--kubelet-config"  # The one source that may not be what the kubelet runs with.
 
 
 class Policy(StrEnum):
@@ -25,6 +26,16 @@ class Scope(StrEnum):
     POD = "pod"
 
 
+class Reservations(NamedTuple):
+    """What a starting kubelet holds its checkpoints against."""
+
+    cpu_policy: str  # Both are empty if they are not set.
+    memory_policy: str
+    cpus: frozenset[int]  # If these are not named, the kubelet picks `cpu_count` of them.
+    cpu_count: int
+    memory: Mapping[tuple[int, str], int]  # By zone and resource.
+
+
 @dataclass(frozen=True)
 class KubeletConfig:
     policy: Policy = Policy.NONE
@@ -34,6 +45,7 @@ class KubeletConfig:
     topology_options: frozenset[str] = frozenset()
     max_zones: int = 8
     gates: Mapping[str, bool] = field(default_factory=dict)  # Those of the managers that are set.
+    reservations: Reservations | None = None
     # Where each field came from. One that came from nowhere has the kubelet's default.
     sources: Mapping[str, str] = field(default_factory=dict)
 

@@ -133,6 +133,7 @@ class Pod:
     finished_at: float = 0.0  # When a mirror pod's last container ended, by the node's clock.
     rejection: str = ""
     rejection_message: str = ""
+    created_at: float = 0.0
     of_daemon_set: bool = False
     dra_backed: frozenset[str] = frozenset()  # Extended resources that it gets through a claim.
 
@@ -190,6 +191,12 @@ class Pod:
     def kubelet_uid(self) -> str:
         """What checkpoints and cgroups call this pod."""
         return self.config_hash or self.uid
+
+
+class Binding(NamedTuple):
+    pod: Pod
+    node: str  # Empty while it waits for one.
+    scheduler_message: str
 
 
 Pods = Mapping[PodKey, Pod]

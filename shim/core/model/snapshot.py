@@ -3,7 +3,7 @@
 Any input may be absent. Then `missing` says why, and what would bring it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from shim.core.model.holdings import Holdings
 from shim.core.model.kubelet_config import KubeletConfig
 from shim.core.model.node import Node, PublishedTopology
 from shim.core.model.pods import Pods
+from shim.core.model.rejections import Rejection
 from shim.core.model.reply import Reply
 from shim.core.model.topology import CpuLayout, Distances, Topology
 
@@ -21,7 +22,8 @@ from shim.core.model.topology import CpuLayout, Distances, Topology
 LIST, ALLOCATABLE, SERVED = "list.pb", "allocatable.pb", "served.pb"
 PODS, NODE, PUBLISHED = "pods.json", "node.json", "noderesourcetopology.json"
 TOPOLOGY, CPU_LAYOUT, CGROUPS = "topology.json", "cpus.json", "cgroups.txt"
-DISTANCES, KUBELET_CONFIG = "distances.json", "kubelet-config.json"
+DISTANCES, MEMORY_SIZES = "distances.json", "memory.json"
+KUBELET_CONFIG, REJECTIONS = "kubelet-config.json", "rejections.json"
 # Why a healthy node may have no NodeResourceTopology.
 NOT_PUBLISHED = "no exporter has published a NodeResourceTopology of this node"
 NO_SUCH_KIND = "the cluster has no NodeResourceTopology CRD of version v1alpha2"
@@ -51,6 +53,8 @@ class Snapshot:
     topology: Topology | None = None
     cpu_layout: CpuLayout | None = None
     distances: Distances | None = None
+    memory_sizes: Mapping[tuple[int, str], int] | None = None  # By zone and resource.
+    rejections: Sequence[Rejection] = ()
     kubelet_config: KubeletConfig | None = None
     cgroups: Cgroups | None = None
     checkpoints: Mapping[CheckpointFile, Checkpoints] = field(default_factory=dict)

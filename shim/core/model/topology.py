@@ -1,5 +1,6 @@
 """Where the node's CPUs are."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,3 +13,10 @@ class CpuLayout(NamedTuple):
 
     cores: tuple[frozenset[int], ...]
     sockets: tuple[frozenset[int], ...]
+
+
+def cpus_of_zones(topology: Topology) -> tuple[frozenset[int], ...]:
+    cpus = defaultdict[int, set[int]](set)
+    for cpu, zone in topology.items():
+        cpus[zone].add(cpu)
+    return tuple(frozenset(cpus[zone]) for zone in sorted(cpus))

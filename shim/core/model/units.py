@@ -1,7 +1,8 @@
 """The kernel's CPU lists, and amounts and names as people read them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from itertools import groupby
 
 from shim.base import limits
@@ -56,6 +57,14 @@ def is_extended(resource: str) -> bool:
 
 def format_amount(resource: str, amount: int) -> str:
     return format_bytes(amount) if is_bytes(resource) else str(amount)
+
+
+def format_requests(requests: Mapping[str, Decimal]) -> str:
+    amounts = (
+        f"{name} {format_bytes(int(amount)) if is_bytes(name) else f'{amount.normalize():f}'}"
+        for name, amount in requests.items()
+    )
+    return ", ".join(amounts) or "nothing"
 
 
 def format_zones(zones: Iterable[int]) -> str:

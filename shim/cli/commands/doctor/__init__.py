@@ -20,7 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--fail-on",
         choices=get_args(Severity),
-        help="exit 1 only for findings this severe that the shim does not correct",
+        default="warning",
+        help="exit 1 for findings this severe that the shim does not correct (default: warning)",
     )
     where.add_arguments(parser, kubelet_settings=True)
 

@@ -10,12 +10,14 @@ from shim.core.analysis.fit.answer import Answer, ask
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Pod, PodName
 
-EXAMPLES = ("-f solver.yaml --node NODE", "NAMESPACE/POD --all-nodes")
+EXAMPLES = ("-f solver.yaml --node NODE", "NAMESPACE/POD")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s (POD | -f FILE) [FLAGS]"
-    parser.add_argument("pod", nargs="?", metavar="POD", help="a Pending or rejected pod")
+    parser.add_argument(
+        "pod", nargs="?", metavar="POD", help="a pod that waits, was rejected, or runs"
+    )
     parser.add_argument("-n", "--namespace", help="the namespace of POD")
     parser.add_argument(
         "-f",
@@ -32,8 +34,14 @@ def run(arguments: argparse.Namespace) -> int:
     nodes, as_json = where.Where(arguments), arguments.output == "json"
     if (arguments.files is None) == (arguments.pod is None):
         raise UsageError("give either a pod's name or -f FILE; see 'podresources-shim fit --help'")
-    name = PodName(arguments.pod, arguments.namespace)
-    pods, unjudged = question.read_manifests(arguments.files) if arguments.files else ([], [])
+    node, said = None, ""
+    if arguments.files:
+        pods, unjudged = question.read_manifests(arguments.files)
+    else:
+        binding, node = question.named_pod(PodName(arguments.pod, arguments.namespace), nodes)
+        pods, unjudged, said = [binding.pod], [], binding.scheduler_message
+        if binding.pod.phase == "Running" and (not node or node.snapshot.name != binding.node):
+            pods = [replace(binding.pod, uid="", phase="Pending")]  # As if it were moved.
     remarks = [question.unjudged_line(unjudged)] if unjudged else []
     if len(pods) > 1:
         remarks.append("Each pod is looked at alone, not beside the others.")
@@ -43,21 +51,19 @@ def run(arguments: argparse.Namespace) -> int:
         return replace(found, caveats=[*found.caveats, *remarks])
 
     if not nodes.is_many:
-        node = nodes.read().node
-        node.need_reply()
-        pods = pods or [question.named_pod(name, nodes, node)]
+        node = node or nodes.read().node
         answers = [answer(node, pod, with_changes=True) for pod in pods]
-        view.show(node.snapshot.name, answers, as_json=as_json)
+        view.show(node.snapshot.name, answers, said, as_json=as_json)
         return int(not all(each.verdict.admitted for each in answers))
 
     if len(pods) > 1:
         raise UsageError("for many nodes, give a file with one pod")
-    pod = pods[0] if pods else question.named_pod(name, nodes, None)
+    pod = pods[0]
     # The table has no changes, and neither form has shortfalls.
     fleet = nodes.examine_all(
         lambda node: replace(answer(node, pod, with_changes=as_json), zones=[])
     )
-    fleet_view.show(pod, fleet, as_json=as_json)
+    fleet_view.show(pod, fleet, said, as_json=as_json)
     if any(each.verdict.admitted for each in fleet.done.values()):
         return 0
     return output.status_of(fleet) or 1

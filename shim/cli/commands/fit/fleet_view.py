@@ -18,11 +18,11 @@ from shim.nodes.fleet import Fleet
 _MAX_NODES_SHOWN = 20
 
 
-def show(pod: Pod, fleet: Fleet[Answer], *, as_json: bool) -> None:
+def show(pod: Pod, fleet: Fleet[Answer], scheduler_message: str, *, as_json: bool) -> None:
     if as_json:
-        output.show_json(_document(fleet))
+        output.show_json(_document(fleet) | {"scheduler_message": scheduler_message})
     else:
-        output.show(*_parts(pod, fleet))
+        output.show(*_parts(pod, fleet), *view.quoted(scheduler_message))
 
 
 def _admitted(fleet: Fleet[Answer]) -> dict[str, Answer]:
@@ -74,6 +74,8 @@ def _placements(admitted: dict[str, Answer]) -> RenderableType:
 def _caveats(fleet: Fleet[Answer]) -> Iterator[str]:
     nodes = defaultdict(list)
     for name, answer in fleet.done.items():
+        if answer.scheduler and answer.scheduler.explanation:
+            nodes[view.schedulers_view(answer.scheduler)].append(name)
         for caveat in answer.caveats:
             nodes[caveat].append(name)
     for caveat, names in nodes.items():

@@ -1,14 +1,14 @@
 """Which pods `fit` is asked about."""
 
-import asyncio
 import os
 from pathlib import Path
+from typing import NoReturn
 
 from shim.base.errors import UsageError
 from shim.cli import files
 from shim.cli.where import Where
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.pods import Pod, PodName
+from shim.core.model.pods import Binding, Pod, PodName
 from shim.core.model.snapshot import PODS
 from shim.core.model.units import first_few
 from shim.formats import manifests
@@ -52,25 +52,38 @@ def _files_in(name: str) -> list[str]:
     return sorted(str(path) for path in found if path.is_file())
 
 
-def named_pod(name: PodName, nodes: Where, node: Inspection | None) -> Pod:
-    """One that no node has been chosen for is known to the API server alone."""
-    pod = _on_node(name, node) if node else None
-    if not pod and nodes.source is not None:
+def named_pod(name: PodName, nodes: Where) -> tuple[Binding, Inspection | None]:
+    """With its node, unless it is asked about on many."""
+    binding = None
+    if nodes.is_open or nodes.is_many:
+        binding = nodes.find(name) or _no_such_pod(name)
+    if binding and nodes.is_many:
+        return binding, None
+    node = nodes.read().node
+    node.need_reply()
+    pod = _known_to(node, name, uid=binding.pod.uid if binding else None)
+    if pod:
+        binding = Binding(pod, node.snapshot.name, "")
+    elif nodes.source is not None:
         raise UsageError(f"the snapshot's {PODS} has no pod {name.text}; {_PIPE_IT}")
-    pod = pod or asyncio.run(nodes.cluster().get_pod(name.key))
-    if not pod:
-        raise UsageError(f"there is no pod {name.key}; name it as NAMESPACE/NAME, or pass -f FILE")
-    if not pod.spec.complete:
-        raise UsageError(f"what {pod.key} asks for is not in the snapshot; {_PIPE_IT}")
-    return pod
+    binding = binding or nodes.find(name) or _no_such_pod(name)
+    if not binding.pod.spec.complete:
+        raise UsageError(f"what {binding.pod.key} asks for is not in the snapshot; {_PIPE_IT}")
+    return binding, node
 
 
-def _on_node(name: PodName, node: Inspection) -> Pod | None:
-    found = [pod for key, pod in (node.snapshot.pods or {}).items() if name.matches(key)]
+def _known_to(node: Inspection, name: PodName, *, uid: str | None) -> Pod | None:
+    """A rejected pod that has been deleted is still in the shim's records."""
+    pods = {each.pod.key: each.pod for each in node.snapshot.rejections}
+    pods.update(node.snapshot.pods or {})
+    found = [pod for key, pod in pods.items() if name.matches(key) and uid in (None, pod.uid)]
     if len(found) > 1:
         raise UsageError(f"several namespaces have a pod {name.text}; pass -n NAMESPACE")
-    if found and found[0].phase == "Running":
-        raise UsageError(
-            f"{found[0].key} runs on this node already; for one more like it, {_PIPE_IT}"
-        )
     return found[0] if found else None
+
+
+def _no_such_pod(name: PodName) -> NoReturn:
+    raise UsageError(
+        f"there is no pod {name.key}; name it as NAMESPACE/NAME, or pass -f FILE, or for one that"
+        " was rejected and deleted, --node"
+    )

@@ -3,30 +3,38 @@
 from collections.abc import Iterator
 
 from rich.console import RenderableType
-from rich.table import Column
+from rich.table import Column, Table
 from rich.text import Text
 
 from shim.cli import output
 from shim.core.admission.verdict import Verdict
 from shim.core.analysis.fit.answer import LACKS, Answer
-from shim.core.analysis.fit.shortfalls import Share, ZoneReport
-from shim.core.analysis.grants import Grant
+from shim.core.analysis.fit.past import Past
+from shim.core.analysis.fit.scheduler import SchedulersView
+from shim.core.analysis.fit.shortfalls import ZoneReport
 from shim.core.model.kubelet_config import KubeletConfig
-from shim.core.model.units import count, format_amount, format_zones
+from shim.core.model.pods import Pod
+from shim.core.model.units import format_zones
 from shim.formats.documents import Document
 
 _MAX_ZONES_SHOWN, _MAX_HOLDERS_SHOWN, _MAX_OUTCOMES_SHOWN = 8, 3, 4
 
 
-def show(node: str, answers: list[Answer], *, as_json: bool) -> None:
+def show(node: str, answers: list[Answer], scheduler_message: str, *, as_json: bool) -> None:
     if as_json:
         decisive = next((each for each in answers if not each.verdict.admitted), answers[0])
-        output.show_json({"node": node, **document(decisive), "pods": [*map(document, answers)]})
+        more = {"pods": [*map(document, answers)], "scheduler_message": scheduler_message}
+        output.show_json({"node": node, **document(decisive), **more})
         return
     for answer in answers:
         if answer is not answers[0]:
             output.show(Text("\n"))
         output.show(*picture(answer))
+    output.show(*quoted(scheduler_message))
+
+
+def quoted(scheduler_message: str) -> list[Text]:
+    return [output.plain(f"The scheduler says: {scheduler_message}")] if scheduler_message else []
 
 
 def document(answer: Answer) -> Document:
@@ -47,6 +55,21 @@ def document(answer: Answer) -> Document:
             {**each._asdict(), "remove": [*map(str, each.remove)]} for each in answer.changes
         ],
         "caveats": answer.caveats,
+        "running": answer.running,
+        "scheduler": answer.scheduler and answer.scheduler._asdict(),
+        "rejection": answer.past and _past_document(answer.pod, answer.past),
+    }
+
+
+def _past_document(pod: Pod, past: Past) -> Document:
+    record = past.record
+    return {
+        "reason": pod.rejection,
+        "message": pod.rejection_message,
+        "time": record and record.time,
+        "pods": record and record.pods,
+        "zones_age": record.zones_age if record and record.zones else None,
+        "zones": [*map(_zone_document, past.zones)],
     }
 
 
@@ -92,16 +115,21 @@ def placement(verdict: Verdict) -> list[str]:
 
 def picture(answer: Answer) -> Iterator[RenderableType]:
     verdict = answer.verdict
-    yield Text.assemble(output.plain(answer.pod.key), " ", _headline(answer), ".")
-    table = output.table(Column(width=8, style="dim"), Column(), header=False)
-    table.add_row("Policy", output.plain(_settings(answer.config)))
+    if answer.past:
+        yield from _past(answer.pod, answer.past)
+    subject = "Now it" if answer.past else answer.pod.key
+    yield Text.assemble(output.plain(subject), " ", _headline(answer), ".")
+    table = _table()
+    if answer.config.knows_policy:
+        table.add_row("Policy", output.plain(_settings(answer.config)))
     admitted = [each for each in answer.outcomes if each.admitted]
     for number, each in enumerate(admitted[:_MAX_OUTCOMES_SHOWN]):
         table.add_row("Or" if number else "Zones", output.lines(placement(each)))
     if len(admitted) > _MAX_OUTCOMES_SHOWN:
         table.add_row("", Text("-o json has the other outcomes"))
     if admitted:
-        table.add_row("Gets", output.lines(map(_grant, answer.grants, answer.grants.values())))
+        grants = (f"container {name}: {each.describe()}" for name, each in answer.grants.items())
+        table.add_row("Has" if answer.running else "Gets", output.lines(grants))
     if answer.depends_on:
         table.add_row("Depends", output.lines(f"on {cause}" for cause in answer.depends_on))
     container = verdict.failure and verdict.failure.container
@@ -110,18 +138,48 @@ def picture(answer: Answer) -> Iterator[RenderableType]:
         table.add_row("Why", output.plain(why))
     if container and container != answer.pod.spec.containers[0].name:
         table.add_row("", Text("Below, the pod's earlier containers have had their share."))
-    for zone in answer.zones[:_MAX_ZONES_SHOWN]:
-        table.add_row(f"Zone {zone.zone}", output.lines(_zone_lines(zone)))
-    if len(answer.zones) > _MAX_ZONES_SHOWN:
-        table.add_row("", Text("-o json has the other zones"))
+    _add_zones(table, answer.zones)
     if answer.changes:
         changes = ", or if you ".join(change.text for change in answer.changes)
         table.add_row("Change", output.plain(f"It would fit if you {changes}."))
+    if answer.scheduler:
+        table.add_row("Plugin", output.plain(schedulers_view(answer.scheduler)))
     yield table
     yield from (output.plain(note, "yellow") for note in answer.caveats)
 
 
+def schedulers_view(view: SchedulersView) -> str:
+    does = "lets it through" if view.passes else "holds it back"
+    return (
+        f"By the published figures, the scheduler's NUMA plugin {does}. {view.explanation}".strip()
+    )
+
+
+def _past(pod: Pod, past: Past) -> Iterator[RenderableType]:
+    yield output.plain(f"{pod.key} was rejected with {pod.rejection}.", "bold")
+    table = _table()
+    if pod.rejection_message:
+        table.add_row("Kubelet", output.plain(pod.rejection_message))
+    table.add_row("Then", output.plain(past.summary()))
+    _add_zones(table, past.zones)
+    yield table
+    yield Text()
+
+
+def _table() -> Table:
+    return output.table(Column(width=8, style="dim"), Column(), header=False)
+
+
+def _add_zones(table: Table, zones: list[ZoneReport]) -> None:
+    for zone in zones[:_MAX_ZONES_SHOWN]:
+        table.add_row(f"Zone {zone.zone}", output.lines(_zone_lines(zone)))
+    if len(zones) > _MAX_ZONES_SHOWN:
+        table.add_row("", Text("-o json has the other zones"))
+
+
 def _headline(answer: Answer) -> Text:
+    if answer.running:
+        return Text("runs on this node", "bold green")
     reason = answer.verdict.reason
     would = "would probably" if answer.doubts else "would"
     if not reason:
@@ -139,28 +197,14 @@ def _settings(config: KubeletConfig) -> str:
     return f"{settings} (from {' and '.join(sorted(set(config.sources.values())))})"
 
 
-def _grant(container: str, grant: Grant) -> str:
-    cpus, memory = grant.why_cpus_are_shared, grant.why_memory_is_not_pinned
-    if cpus and cpus == memory:
-        return f"container {container}: shared CPUs and unpinned memory ({cpus})"
-    cpus = f"shared CPUs ({cpus})" if cpus else count(grant.exclusive_cpus, "exclusive CPU")
-    memory = f"unpinned memory ({memory})" if memory else "pinned memory"
-    return f"container {container}: {cpus} and {memory}"
-
-
 def _zone_lines(zone: ZoneReport) -> Iterator[str]:
     lines = zone.describe()
     for shortfall in zone.shortfalls:
         yield lines.pop(0)
         for share in shortfall.holders[:_MAX_HOLDERS_SHOWN]:
-            yield f"  {_share(shortfall.resource, share)}"
+            yield f"  {share.describe(shortfall.resource)}"
         if (more := len(shortfall.holders) - _MAX_HOLDERS_SHOWN) > 0:
             yield f"  and {more} more"
     yield from lines
     if not lines and not zone.shortfalls:
         yield "it has enough"
-
-
-def _share(resource: str, share: Share) -> str:
-    hidden = f", {format_amount(resource, share.hidden)} of it hidden" if share.hidden else ""
-    return f"{share.pod} holds {format_amount(resource, share.amount)}{hidden}"

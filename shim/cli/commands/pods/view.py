@@ -20,20 +20,21 @@ _STYLES = {
 }
 
 
-def show(listing: NodePods, *, as_json: bool) -> None:
+def show(listing: NodePods, *, wide: bool, as_json: bool) -> None:
     if as_json:
         output.show_json(_document(listing))
     else:
-        output.show(*_parts(listing))
+        output.show(*_parts(listing, wide))
 
 
-def show_fleet(fleet: Fleet[NodePods], *, as_json: bool) -> None:
+def show_fleet(fleet: Fleet[NodePods], *, wide: bool, as_json: bool) -> None:
     listings = [each for each in fleet.done.values() if each.rows or each.caveats]
     if as_json:
         output.show_json({"nodes": [*map(_document, listings)], "failed": output.failures(fleet)})
         return
     for listing in listings:
-        output.show(output.plain(f"Node {listing.node}", "bold"), *_parts(listing), Text("\n"))
+        heading = output.plain(f"Node {listing.node}", "bold")
+        output.show(heading, *_parts(listing, wide), Text("\n"))
     output.show(*output.failure_lines(fleet))
 
 
@@ -48,18 +49,19 @@ def _document(listing: NodePods) -> Document:
             "listed": output.amounts(row.listed),
             "hidden": output.amounts(row.hidden),
             "carried_by": row.carrier and str(row.carrier),
+            "containers": [{"name": each.name, **each.grant._asdict()} for each in row.containers],
         }
         for row in listing.rows
     ]
     return {"node": listing.node, "pods": pods, "caveats": listing.caveats}
 
 
-def _parts(listing: NodePods) -> list[RenderableType]:
-    table = _table(listing.rows) if listing.rows else Text("The kubelet lists no such pods.")
+def _parts(listing: NodePods, wide: bool) -> list[RenderableType]:
+    table = _table(listing.rows, wide) if listing.rows else Text("The kubelet lists no such pods.")
     return [table, *(output.plain(note, "yellow") for note in listing.caveats)]
 
 
-def _table(rows: list[Row]) -> Table:
+def _table(rows: list[Row], wide: bool) -> Table:
     table = output.table(
         Column("POD", max_width=_NAME_WIDTH),
         Column("PHASE", no_wrap=True, max_width=9),
@@ -71,6 +73,10 @@ def _table(rows: list[Row]) -> Table:
             *(output.plain(line, "dim") for line in describe(row.listed)),
             *(output.plain(f"+ {line}", "red") for line in describe(row.hidden)),
         ]
+        if wide:
+            details += [
+                output.plain(f"container {c.name}: {c.grant.describe()}") for c in row.containers
+            ]
         fits = len(str(row.key)) <= _NAME_WIDTH
         name = output.lines([row.key] if fits else [f"{row.key.namespace}/", row.key.name])
         table.add_row(name, output.plain(row.phase or "?"), Text("\n").join(details))

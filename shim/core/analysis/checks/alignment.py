@@ -1,22 +1,22 @@
 """Containers that are spread over more zones than they need."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from shim.base.errors import MissingInputError
 from shim.core.admission.bitmask import mask_of
 from shim.core.admission.hints import Affinities, Budget, Requirement, SearchLimitError, narrowest
-from shim.core.analysis.checks.finding import Finding
+from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.holdings import Holdings
 from shim.core.model.tally import describe, tally
 from shim.core.model.topology import Topology
-from shim.core.model.units import count
+from shim.core.model.units import count, format_zones
 
 _Units = dict[str, Counter[int]]  # By resource, the amount that each set of zones has.
 
 
-def misaligned_pods(node: Inspection) -> Iterator[Finding]:
+def misaligned_pods(node: Inspection) -> Iterator[Finding | Note]:
     topology, _ = node.need_topology(), node.need_pods()
     capacity = _units(node.need_allocatable(), topology)
     evidence, pods = [], set()
@@ -45,6 +45,26 @@ def misaligned_pods(node: Inspection) -> Iterator[Finding]:
             "single-numa-node policies reject such a placement.",
             pods=sorted(pods),
         )
+    yield from map(Note, _devices_without_cpus(node, topology))
+
+
+def _devices_without_cpus(node: Inspection, topology: Topology) -> Iterator[str]:
+    allocatable = node.need_allocatable()
+    for resource, zones in _far_devices(allocatable, topology).items():
+        yield f"The kubelet has no CPU to give near the {resource} in {format_zones(zones)}."
+    for outcome in node.decision.surely_live:
+        for resource, zones in _far_devices(outcome.held, topology).items():
+            yield f"{outcome.key} has no CPU near its {resource} in {format_zones(zones)}."
+
+
+def _far_devices(held: Holdings, topology: Topology) -> dict[str, set[int]]:
+    """By resource, the zones of devices that touch no zone with any of these CPUs."""
+    with_cpus = {topology.get(cpu) for cpu in held.cpus}
+    far = defaultdict[str, set[int]](set)
+    for (resource, _), zones in held.device_zones().items():
+        if held.cpus and zones and with_cpus.isdisjoint(zones):
+            far[resource].update(zones)
+    return far
 
 
 def _spanned(held: Holdings, topology: Topology) -> int:

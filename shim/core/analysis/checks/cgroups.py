@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from shim.base.errors import MissingInputError
-from shim.core.analysis.checks.finding import Finding
+from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.cgroups import UNLIMITED, Leaf
 from shim.core.model.pods import ContainerStatus, Pod, PodKey, by_kubelet_uid
@@ -12,19 +12,16 @@ from shim.core.model.units import count, format_bytes, format_cpus
 
 _PAGE_ROUNDING = 2**16
 _NEXT_PASS = "The CPU manager sets each container's CPUs again within 10 s, so look once more."
-_PAUSE_REMEDIES = {
-    "cri-o": "Set CRI-O's infra_ctr_cpuset to the reserved CPUs.",
-    "containerd": "The kubelet gives containerd no CPU set for pause containers. They only sleep, "
-    "so this needs no action unless your workloads can bear no interruption at all.",
-}
+_PAUSE_UNDER_CONTAINERD = "The kubelet gives containerd no CPU set for them, and they only sleep."
 
 
-def exclusive_cpus_shared(node: Inspection) -> Iterator[Finding]:
+def exclusive_cpus_shared(node: Inspection) -> Iterator[Finding | Note]:
     leaves, pods = _leaves(node), by_kubelet_uid(node.need_pods().values())
     node.need_agreement()  # An unknown pod would seem to intrude on its own CPUs.
     exclusive = {each.key: set(each.held.cpus) for each in node.decision.holders}
     pinned = {(pod.key, name) for pod, name, _ in _pinned_containers(node)}
     evidence, victims, remedies = [], set[PodKey](), set[str]()
+    runtime, pauses = _runtime(node), 0
     for leaf in leaves:
         pod = pods.get(leaf.pod_uid)
         status = _container_of(leaf, pod)
@@ -34,14 +31,20 @@ def exclusive_cpus_shared(node: Inspection) -> Iterator[Finding]:
             or (status and (pod.key, status.name) in pinned)
         ):
             disturbed.discard(pod.key)
-        if disturbed:
+        is_pause = pod and not status
+        if disturbed and is_pause and runtime == "containerd":
+            pauses += 1
+        elif disturbed:
             victims |= disturbed
             shared = leaf.cpus & set().union(*(exclusive[key] for key in disturbed))
             evidence.append(
                 f"{_name_of(leaf, pod)} has CPUs {format_cpus(leaf.cpus)}, of which "
                 f"{format_cpus(shared)} {'is' if len(shared) == 1 else 'are'} exclusive"
             )
-            remedies.add(_NEXT_PASS if status or not pod else _pause_remedy(node))
+            remedies.add(_pause_remedy(runtime) if is_pause else _NEXT_PASS)
+    if pauses:
+        which = count(pauses, "pause container")
+        yield Note(f"{which} may run on exclusive CPUs. {_PAUSE_UNDER_CONTAINERD}")
     if evidence:
         yield Finding(
             severity="warning",
@@ -165,11 +168,16 @@ def _name_of(leaf: Leaf, pod: Pod | None) -> str:
     return f"{'a conmon' if 'conmon' in leaf.name else 'the pause container'} of {pod.key}"
 
 
-def _pause_remedy(node: Inspection) -> str:
+def _runtime(node: Inspection) -> str:
     ids = (status.id for pod in node.need_pods().values() for status in pod.statuses)
     named = (node.snapshot.node and node.snapshot.node.runtime) or next(filter(None, ids), "")
-    unknown = "See whether the container runtime can keep pause containers on the reserved CPUs."
-    return _PAUSE_REMEDIES.get(named.partition(":")[0], unknown)
+    return named.partition(":")[0]
+
+
+def _pause_remedy(runtime: str) -> str:
+    if runtime == "cri-o":
+        return "Set CRI-O's infra_ctr_cpuset to the reserved CPUs."
+    return "See whether the container runtime can keep pause containers on the reserved CPUs."
 
 
 def _no_cgroup(key: PodKey) -> MissingInputError:

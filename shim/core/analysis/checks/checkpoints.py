@@ -1,22 +1,68 @@
-"""Checkpoints that contradict themselves. The kubelet validates them each time that it starts."""
+"""Checkpoints that a starting kubelet would refuse: validateState of the CPU and memory managers.
 
+It needs no running kubelet. Checksums are not verified.
+"""
+
+from collections import Counter
 from collections.abc import Iterator
 from itertools import combinations
+from math import ceil
 
 from shim.base.kubelet_files import CPU, MEMORY
-from shim.core.analysis.checks.finding import Finding
+from shim.core.analysis.checks import new_configuration
+from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections import withheld
+from shim.core.model import holdings
 from shim.core.model.checkpoints import Checkpoints
+from shim.core.model.kubelet_config import STRICT_RESERVATION
+from shim.core.model.snapshot import MEMORY_SIZES
 from shim.core.model.tally import describe, tally
-from shim.core.model.units import format_cpus, format_zones
+from shim.core.model.units import format_bytes, format_cpus, format_zones
 
-_REFUSAL = "The kubelet may refuse the file at its next start, and then does not come up."
+_REFUSAL = "The kubelet refuses the file at its next start, and does not come up."
 
 
-def checkpoint_consistency(node: Inspection) -> Iterator[Finding]:
-    saved = node.state.checkpoints
-    if lost := withheld.unowned(saved, node.need_allocatable().cpus):
+def checkpoint_consistency(node: Inspection) -> Iterator[Finding | Note]:
+    saved = node.checkpoints or Checkpoints()
+    yield from _leaks(node, saved)
+    if saved.aligns.get("cpu"):
+        yield from _refused(CPU.path, list(_cpu_faults(node, saved)))
+    if saved.aligns.get("memory"):
+        faults = sorted({*_memory_faults(saved), *_machine_changes(node, saved)})
+        yield from _refused(MEMORY.path, faults)
+        if saved.memory_tables and not node.snapshot.memory_sizes:
+            why = node.snapshot.why_missing(MEMORY_SIZES)
+            yield Note(f"The zones' sizes are not compared: {why}.")
+        if _is_filled_out_of_order(node, saved):
+            yield Note(
+                "Memory over several zones is not booked lowest zone first. Kubelets before 1.32"
+                " refuse that at their start, so there, drain the node first."
+            )
+    for file, faults in new_configuration.faults(node, saved).items():
+        yield Finding(
+            severity="critical",
+            summary=f"A kubelet with the given configuration would refuse {file}.",
+            evidence=faults,
+            effect="It would not come up.",
+            remedy=f"{_rebuild([file])} Change the configuration while it is stopped.",
+        )
+
+
+def _refused(file: str, faults: list[str]) -> Iterator[Finding]:
+    if faults:
+        yield Finding(
+            severity="critical",
+            summary=f"{file} contradicts itself or the machine.",
+            evidence=faults,
+            effect=_REFUSAL,
+            remedy=_rebuild([file]),
+        )
+
+
+def _leaks(node: Inspection, saved: Checkpoints) -> Iterator[Finding]:
+    allocatable = node.snapshot.allocatable or holdings.NOTHING
+    if lost := withheld.unowned(saved, allocatable.cpus):
         amounts = tally([lost], node.topology)
         files = [file.path for file, held in ((CPU, lost.cpus), (MEMORY, lost.memory)) if held]
         evidence = describe(amounts)
@@ -26,36 +72,96 @@ def checkpoint_consistency(node: Inspection) -> Iterator[Finding]:
             severity="critical",
             summary="The checkpoints withhold resources that no pod owns.",
             evidence=evidence,
-            effect=f"No pod can have them, though exporters show them as free. {_REFUSAL}",
+            effect=f"No pod can have them, though the kubelet lists them as free. {_REFUSAL}",
             remedy="Look once more, since a pod may have been under way. " + _rebuild(files),
             amounts=amounts,
         )
-    if saved and (conflicts := sorted(set(_conflicts(saved)))):
-        yield Finding(
-            severity="critical",
-            summary="The memory manager's groups of zones contradict each other.",
-            evidence=conflicts,
-            effect=f"Pods are rejected from zones that have room. {_REFUSAL}",
-            remedy=_rebuild([MEMORY.path]),
+
+
+def _cpu_faults(node: Inspection, saved: Checkpoints) -> Iterator[str]:
+    assigned, shared = set(saved.assigned.cpus), saved.shared_cpus
+    if shared is None:
+        if assigned and "cpu" in saved.empty_pools:
+            yield "every CPU is assigned and none is shared; one pinned pod less would mend that"
+        return
+    if both := assigned & shared:
+        yield f"CPUs {format_cpus(both)} are both assigned and shared"
+    machine = set(node.need_topology())
+    if gone := (assigned | shared) - machine:
+        yield f"it has CPUs {format_cpus(gone)}, which the machine does not have online"
+    allocatable = node.snapshot.allocatable or holdings.NOTHING
+    absent = machine - assigned - shared - set(allocatable.cpus)  # The others are leaks.
+    if absent and not _are_reserved(absent, node):
+        yield (
+            f"it lacks CPUs {format_cpus(absent)} of the machine, which is right only if they are"
+            f" reserved under {STRICT_RESERVATION} or workload partitioning"
         )
 
 
-def _conflicts(saved: Checkpoints) -> Iterator[str]:
+def _are_reserved(cpus: set[int], node: Inspection) -> bool:
+    """By the configuration, or else by their number. A kubelet that runs is believed."""
+    found = node.snapshot.node
+    if cpus == new_configuration.reserved_cpus(node):
+        return True
+    if not found or "cpu" not in found.allocatable:
+        return node.snapshot.allocatable is not None
+    return ceil(found.capacity.get("cpu", 0) - found.allocatable["cpu"]) == len(cpus)
+
+
+def _memory_faults(saved: Checkpoints) -> Iterator[str]:
+    if not saved.reserved:
+        if saved.assigned.memory and "memory" in saved.empty_pools:
+            yield "it has blocks, and no zones"
+        return
     for zone, group in saved.groups.items():
         for other in group:
-            if (theirs := saved.groups.get(other, group)) != group:
+            theirs = saved.groups.get(other, group)
+            if theirs != group:
                 yield (
                     f"zone {zone} is in the group {format_cpus(group)}, but zone {other} is in"
                     f" {format_cpus(theirs)}"
                 )
-    spans = {block.zones for uid in saved.uids for block in saved.held_by(uid).memory}
-    for one, another in combinations(sorted(spans), 2):
+    sizes = Counter[tuple[tuple[int, ...], str]]()
+    for block in saved.assigned.memory:
+        sizes[block.zones, block.resource] += block.size
+    for one, another in combinations(sorted({zones for zones, _ in sizes}), 2):
         if set(one) & set(another):
             yield f"one block lies in {format_zones(one)}, and another in {format_zones(another)}"
+    for (zones, resource), size in sizes.items():
+        where = format_zones(zones)
+        if any((zone, resource) not in saved.reserved for zone in zones):
+            yield f"a block is in {where}, for which the file has no {resource}"
+        elif size > sum(saved.reserved[zone, resource] for zone in zones):
+            yield f"the blocks in {where} have more {resource} than is booked there"
+    for zone in saved.miscounted_zones:
+        yield f"zone {zone} counts another number of blocks than it has"
+
+
+def _machine_changes(node: Inspection, saved: Checkpoints) -> Iterator[str]:
+    now = node.snapshot.memory_sizes
+    then = {slot: table.total for slot, table in saved.memory_tables.items()}
+    if now and then:
+        for zone, resource in now.keys() | then.keys():
+            sizes = then.get((zone, resource)), now.get((zone, resource))
+            if sizes[0] != sizes[1]:
+                before, after = ("none" if size is None else format_bytes(size) for size in sizes)
+                yield f"zone {zone} had {before} {resource} when the file was made, and has {after}"
+
+
+def _is_filled_out_of_order(node: Inspection, saved: Checkpoints) -> bool:
+    capacity = tally([node.snapshot.allocatable or holdings.NOTHING], {})
+    for (zone, resource), booked in saved.reserved.items():
+        higher = [other for other in saved.groups.get(zone, ()) if other > zone]
+        has_room = booked < capacity[zone, resource]
+        if has_room and any(saved.reserved.get((other, resource)) for other in higher):
+            return True
+    return False
 
 
 def _rebuild(files: list[str]) -> str:
     return (
         f"Drain the node, stop the kubelet, delete {' and '.join(files)} in its root, and start it."
-        " Do not restart it before that, and do not delete a checkpoint while pinned pods run."
+        " Do not restart it before that. If it is down already, stop the pinned pods through the"
+        " runtime first: without the file, pods that still run lose their CPUs and memory, and may"
+        " be moved or rejected."
     )

@@ -1,23 +1,17 @@
 """The far end: what an exporter has published, and whether a scheduler would take it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from shim.base.errors import MissingInputError
 from shim.base.modes import InformerMode, Mode
-from shim.core.analysis import fingerprint, zones
+from shim.core.analysis import figures, fingerprint
 from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections.decision import Options, decide
 from shim.core.model.node import PublishedTopology
 from shim.core.model.pods import PodKey
 from shim.core.model.snapshot import PODS, PUBLISHED
-from shim.core.model.tally import Slot
-from shim.core.model.units import first_few, format_amount, is_memory
-
-_LOOK_AGAIN = (
-    "Look again after the exporter's interval. If this stays, see the exporter's log, and whether "
-    "it still runs."
-)
+from shim.core.model.units import first_few
 
 
 def published_topology(node: Inspection) -> Iterator[Finding | Note]:
@@ -32,44 +26,21 @@ def published_topology(node: Inspection) -> Iterator[Finding | Note]:
 def _figures(node: Inspection, published: PublishedTopology) -> Finding | Note:
     if not published.available:
         raise MissingInputError(f"{PUBLISHED} has no zone with resources")
-    topology, allocatable = node.need_topology(), node.need_allocatable()
-    unaligned = _unaligned(node)
-
-    def differences(free: Mapping[Slot, int]) -> list[str]:
-        return [
-            f"zone {zone}: {format_amount(resource, amount)} {resource} published as free, where "
-            f"it is {format_amount(resource, free.get((zone, resource), 0))}"
-            for (zone, resource), amount in sorted(published.available.items())
-            if amount != free.get((zone, resource), 0)
-            and ("memory" if is_memory(resource) else resource) not in unaligned
-        ]
-
-    rows = zones.balances(allocatable, node.decision, topology)
-    unsplit = zones.balances(allocatable, decide(node.state, Options()), topology)
-    wrong = differences({(row.zone, row.resource): row.free for row in rows})
-    if not wrong or not differences({(row.zone, row.resource): row.free for row in unsplit}):
+    found = figures.compare(node, published)
+    if not found:
         return Note("The published figures are the true ones.")
-    if differences({(row.zone, row.resource): row.kubelet_free for row in rows}):
-        summary, remedy = "The published figures are old.", _LOOK_AGAIN
-    else:
-        summary = "The published figures are the kubelet's wrong ones."
-        remedy = "The exporter is not reading a shim that corrects: point it at the shim's socket."
     return Finding(
         severity="warning",
-        summary=summary,
-        evidence=wrong,
+        summary=found.summary,
+        evidence=found.lines,
         effect="The scheduler avoids zones that have room, or sends pods to zones that have none.",
-        remedy=remedy,
+        remedy=found.remedy,
+        pods=found.pods,
     )
 
 
-def _unaligned(node: Inspection) -> set[str]:
-    saved = node.state.checkpoints
-    return {name for name, aligns in saved.aligns.items() if not aligns} if saved else set()
-
-
 def _unlisted_resources(node: Inspection, published: PublishedTopology) -> Iterator[Finding]:
-    absent = sorted(_unaligned(node) - {resource for _, resource in published.available})
+    absent = sorted(figures.unaligned(node) - {resource for _, resource in published.available})
     if absent and published.topology_policy == "single-numa-node":
         yield Finding(
             severity="critical",
@@ -121,7 +92,7 @@ def _fingerprint(node: Inspection, published: PublishedTopology) -> Finding | No
         effect=f"A scheduler with its cache on and informerMode {wanted.title()} keeps its old "
         "figures for this node. After any event of another scheduler's pod there, it refuses the "
         "node for all but BestEffort pods.",
-        remedy=remedy if odd else _LOOK_AGAIN,
+        remedy=remedy if odd else figures.LOOK_AGAIN,
         pods=odd,
     )
 

@@ -11,6 +11,7 @@ from shim.base.errors import MissingInputError
 from shim.core.admission.hints import SearchLimitError
 from shim.core.analysis import zones
 from shim.core.analysis.checks.finding import Finding, Note
+from shim.core.analysis.fit import past, scheduler
 from shim.core.analysis.fit.answer import Answer, add_changes, fit, fits_without_hidden
 from shim.core.analysis.fit.question import Question
 from shim.core.analysis.inspection import Inspection
@@ -23,12 +24,19 @@ _GROUP_RULE = (
     "The memory manager lets a zone serve either single-zone blocks or the blocks of one group of "
     "zones, never both."
 )
+_PLUGIN_IS_LATE = "unregistered device|unhealthy devices"
+_INIT_DEVICE = (
+    "If the kubelet had just restarted, the cause is init container {container}: the kubelet checks"
+    " its {resource} before the device plugin has registered again. Recreate the pod. Take the"
+    " device out of that container, or drain before each restart. Otherwise see the device plugin's"
+    " log. The shim cannot help."
+)
 _BY_MESSAGE = {
     "not multiple cpus per core": "With full-pcpus-only, each container has to ask for whole "
     "cores: make its CPUs a multiple of the threads of a core. The shim cannot help.",
     "not enough free physical CPUs": "With full-pcpus-only, a core with a reserved CPU is not "
     "handed out. Ask for fewer whole cores, or reserve whole cores. The shim cannot help.",
-    "unregistered device|unhealthy devices": "The device plugin had not registered or had no "
+    _PLUGIN_IS_LATE: "The device plugin had not registered or had no "
     "healthy device, as after a reboot. See that it starts early and stays up, then recreate the "
     "pod. The shim cannot help.",
     "rpc error": "A device plugin answered the kubelet with this error. See the plugin's log. The "
@@ -54,10 +62,17 @@ def admission_rejections(node: Inspection) -> Iterator[Finding | Note]:
             alike[pod.rejection, pod.rejection_message, repr(pod.spec)].append(pod)
     if alike and node.configz_failure:
         yield Note(f"The kubelet's /configz was not read: {node.configz_failure}.")
+    for record in node.snapshot.rejections:
+        if not any(record.covers(pods[0]) for pods in alike.values()):
+            pod = record.pod
+            yield Note(
+                f"{pod.key} was rejected with {pod.rejection} at {past.moment(record.time)}, and is"
+                " gone. 'fit' with its name says why."
+            )
     by_cause: defaultdict[tuple[str, _Cause], list[Pod]] = defaultdict(list)
     for rank, pods in enumerate(sorted(alike.values(), key=len, reverse=True)):
         remedy, evidence = _cause(node, pods[0], replay=rank < _MAX_REPLAYS)
-        cause = _Cause(remedy, (*evidence, *_unmodelled_by_scheduler(pods[0])))
+        cause = _Cause(remedy, (*_then(node, pods[0]), *evidence))
         by_cause[pods[0].rejection, cause] += pods
     for (reason, cause), pods in sorted(by_cause.items()):
         pods.sort(key=lambda pod: pod.key)
@@ -75,6 +90,8 @@ def admission_rejections(node: Inspection) -> Iterator[Finding | Note]:
 
 
 def _cause(node: Inspection, pod: Pod, *, replay: bool) -> _Cause:
+    if cause := _init_device(pod):
+        return cause
     for pattern, remedy in _BY_MESSAGE.items():
         if re.search(pattern, f"{pod.rejection} {pod.rejection_message}"):
             return _Cause(remedy)
@@ -91,18 +108,23 @@ def _cause(node: Inspection, pod: Pod, *, replay: bool) -> _Cause:
     return _Cause("The message names no cause. 'fit' with the pod's manifest says what is short.")
 
 
-def _unmodelled_by_scheduler(pod: Pod) -> Iterator[str]:
-    """Why the NUMA-aware scheduler can send such a pod even when its figures are right."""
-    if pod.rejection != "TopologyAffinityError":
-        return
+def _then(node: Inspection, pod: Pod) -> list[str]:
+    then = past.of(pod, node)
+    lines = [then.summary(), *(f"then: {line}" for line in then.lines())]
+    if pod.rejection == "TopologyAffinityError":
+        lines += scheduler.blind_spots(pod)
+    return lines
+
+
+def _init_device(pod: Pod) -> _Cause | None:
+    """A restarting kubelet passes over containers that run, and an init container has ended."""
+    if not re.search(_PLUGIN_IS_LATE, pod.rejection_message):
+        return None
     for container in pod.spec.containers:
-        name, has_devices = container.name, any(map(is_extended, container.requests))
-        if container.role == "sidecar" and (pod.guaranteed or has_devices):
-            yield f"the scheduler does not subtract sidecars, such as {name}, from a zone"
-        elif container.role == "init" and (
-            has_devices or (pod.guaranteed and container.whole_cpus)
-        ):
-            yield f"the scheduler does not know that init container {name} ties the pod to a zone"
+        for resource in filter(is_extended, container.requests):
+            if container.role == "init" and resource in pod.rejection_message:
+                return _Cause(_INIT_DEVICE.format(container=container.name, resource=resource))
+    return None
 
 
 def _replayed(node: Inspection, pod: Pod) -> _Cause:

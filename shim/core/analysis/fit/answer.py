@@ -1,21 +1,24 @@
 """The answer of `fit`: a verdict, why, what would change it, and what it rests on."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from shim.base.errors import UsageError
+from shim.base.errors import MissingInputError, UsageError
 from shim.core.admission.admit import admit
 from shim.core.admission.hints import Budget, SearchLimitError
 from shim.core.admission.provider import UNEXPECTED
-from shim.core.admission.verdict import Verdict
+from shim.core.admission.verdict import Placement, Verdict
 from shim.core.analysis import grants
-from shim.core.analysis.fit import caveats, changes, doubts, removals, shortfalls
+from shim.core.analysis.fit import caveats, changes, doubts, past, removals, scheduler, shortfalls
+from shim.core.analysis.fit.past import Past
 from shim.core.analysis.fit.question import Question
+from shim.core.analysis.fit.scheduler import SchedulersView
 from shim.core.analysis.fit.shortfalls import ZoneReport
 from shim.core.analysis.fit.trials import Change, Trials
 from shim.core.analysis.grants import Grant
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.holdings import NOTHING
+from shim.core.model.holdings import NOTHING, Holdings
 from shim.core.model.kubelet_config import KubeletConfig, Policy
 from shim.core.model.pods import Pod
 from shim.core.model.snapshot import PUBLISHED
@@ -36,6 +39,9 @@ class Answer:
     zones: list[ZoneReport]
     caveats: list[str]
     changes: list[Change] = field(default_factory=list)
+    past: Past | None = None  # If it was rejected.
+    scheduler: SchedulersView | None = None  # If it is not on the node, and figures are published.
+    running: bool = False  # Then the one outcome is what it has.
 
     @property
     def depends_on(self) -> list[str]:
@@ -57,6 +63,8 @@ class Answer:
 
 def ask(node: Inspection, pod: Pod, *, with_changes: bool) -> Answer:
     node.need_reply()
+    if pod.phase == "Running":
+        return _as_it_runs(node, pod)
     config, snapshot = node.kubelet_config, node.snapshot
     if not config.knows_policy:
         why = f"{PUBLISHED} names none" if snapshot.published else snapshot.why_missing(PUBLISHED)
@@ -69,7 +77,42 @@ def ask(node: Inspection, pod: Pod, *, with_changes: bool) -> Answer:
         answer = fit(question)
     except SearchLimitError as error:
         raise UsageError(f"cannot tell: {error}; ask about a pod that needs fewer zones") from None
+    if pod.rejected:
+        answer = replace(answer, past=past.of(pod, node))
+    if not question.is_on_node:
+        with suppress(MissingInputError):
+            answer = replace(
+                answer, scheduler=scheduler.view(pod, node, admitted=answer.verdict.admitted)
+            )
     return add_changes(answer, question) if with_changes else answer
+
+
+def _as_it_runs(node: Inspection, pod: Pod) -> Answer:
+    outcome = next((each for each in node.decision.holders if each.key == pod.key), None)
+    if not outcome:
+        raise UsageError(f"{pod.key} is Running, but this node's kubelet does not list it")
+    containers, topology = grants.held_by_containers(outcome, node), node.topology
+    placements = [
+        Placement(
+            each.name,
+            each.held.zones(topology),
+            Holdings(cpus=each.held.cpus).zones(topology),
+            Holdings(devices=each.held.devices).zones(topology),
+        )
+        for each in containers
+    ]
+    return Answer(
+        pod=pod,
+        config=node.kubelet_config,
+        outcomes=[Verdict(containers=tuple(placements))],
+        branched_on=[],
+        doubts=[],
+        blind=False,
+        grants={each.name: each.grant for each in containers},
+        zones=[],
+        caveats=["To ask about one more like it, pass its manifest with -f.", *node.caveats()],
+        running=True,
+    )
 
 
 def fit(question: Question) -> Answer:
@@ -84,6 +127,12 @@ def fit(question: Question) -> Answer:
             outcomes, branched_on, open_doubts, unread = [refusal], [], [], []
         else:  # The Node may have it without a device plugin.
             outcomes = [*outcomes, refusal]
+    if "rpc error" in question.pod.rejection_message and verdicts.worst.admitted:
+        outcomes = [
+            *outcomes,
+            Verdict(UNEXPECTED, message="the device plugin refused it last time"),
+        ]
+        branched_on = [*branched_on, "whether the device plugin refuses it again"]
     if unread:
         open_doubts.append(f"what is in {' and '.join(unread)}, which could not be read")
         if all(each.admitted for each in outcomes):

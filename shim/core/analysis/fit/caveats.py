@@ -16,8 +16,6 @@ _PERMUTATIONS_A_MINUTE = 200_000_000  # A public report has 21 minutes for 255 *
 def find(question: Question, verdicts: Verdicts) -> Iterator[str]:
     pod, verdict = question.pod, verdicts.worst
     yield from _assumed_settings(question)
-    if pod.rejected:
-        yield f"It was rejected with {pod.rejection}. This is about the node as it is now."
     if not pod.spec.resource_names:
         yield "Its containers request nothing."
     if pod.spec.has_claims:

@@ -6,23 +6,18 @@ from shim.core.analysis.inspection import Inspection
 from shim.core.corrections import withheld
 from shim.core.corrections.outcome import Outcome
 from shim.core.model.checkpoints import Checkpoints
-from shim.core.model.pods import Pod
 
 
-def before_admitting(pod: Pod, node: Inspection) -> KubeletState:
-    """A Pending pod that is on the node already is not in its own way."""
+def as_it_is(node: Inspection) -> KubeletState:
     allocatable, snapshot = node.need_allocatable(), node.snapshot
-    saved = node.state.checkpoints or Checkpoints()
-    present = (snapshot.pods or {}).get(pod.key)
-    is_itself = present is not None and (present.uid, present.phase) == (pod.uid, "Pending")
-    others = [each for each in node.decision.holders if not (is_itself and each.key == pod.key)]
+    saved = node.checkpoints or Checkpoints()
     zones = {*node.topology.values(), *allocatable.zones({}), *saved.groups}
     return KubeletState(
         topology=node.need_topology() if allocatable.cpus else node.topology,
         allocatable=allocatable,
         cpu_layout=snapshot.cpu_layout,
         distances=snapshot.distances if zones <= (snapshot.distances or {}).keys() else None,
-        active_pods=tuple(map(_active_pod, others)),
+        active_pods=tuple(map(_active_pod, node.decision.holders)),
         unowned=withheld.unowned(saved, allocatable.cpus),
         registered_resources=saved.registered_resources,
         saved_cells=saved.groups,

@@ -1,10 +1,10 @@
 """One pod, on one node, under one configuration of its kubelet."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from shim.core.admission.state import KubeletState
-from shim.core.analysis.fit.kubelet_state import before_admitting
+from shim.core.analysis.fit.kubelet_state import as_it_is
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.kubelet_config import KubeletConfig
 from shim.core.model.pods import Pod, PodSpec, Resources
@@ -21,7 +21,11 @@ class Question:
 
     @cached_property
     def state(self) -> KubeletState:
-        return before_admitting(self.pod, self.node)
+        state = as_it_is(self.node)
+        if not self.is_on_node:
+            return state
+        others = tuple(each for each in state.active_pods if each.key != self.pod.key)
+        return replace(state, active_pods=others)  # It is not in its own way.
 
     @cached_property
     def spec(self) -> PodSpec:
@@ -52,6 +56,12 @@ class Question:
         requested = {name for each in containers for name, n in each.requests.items() if n}
         absent = requested.difference(self.state.all_devices, self.state.totals or ())
         return sorted(filter(is_extended, absent))
+
+    @property
+    def is_on_node(self) -> bool:
+        """Bound, and not yet running."""
+        present = (self.node.snapshot.pods or {}).get(self.pod.key)
+        return present is not None and (present.uid, present.phase) == (self.pod.uid, "Pending")
 
     @property
     def has_exclusive_cpus(self) -> bool:

@@ -1,5 +1,6 @@
 """Why no zone can take a pod: what each is short of, and who has it."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from shim.core.admission.bitmask import zones_of
@@ -7,6 +8,7 @@ from shim.core.admission.state import KubeletState
 from shim.core.admission.verdict import Failure
 from shim.core.model.holdings import Zones
 from shim.core.model.pods import PodKey
+from shim.core.model.rejections import Holder
 from shim.core.model.tally import in_order, tally
 from shim.core.model.units import first_few, format_amount, format_zones, is_memory
 
@@ -15,6 +17,10 @@ class Share(NamedTuple):
     pod: PodKey
     amount: int
     hidden: int
+
+    def describe(self, resource: str) -> str:
+        hidden = f", {format_amount(resource, self.hidden)} of it hidden" if self.hidden else ""
+        return f"{self.pod} holds {format_amount(resource, self.amount)}{hidden}"
 
 
 class Shortfall(NamedTuple):
@@ -62,21 +68,22 @@ class ZoneReport(NamedTuple):
         return lines
 
 
+def shares_of(holders: Iterable[Holder], zone: int, resource: str) -> list[Share]:
+    slot = zone, resource
+    shares = [Share(key, held[slot], hidden[slot]) for key, held, hidden in holders if held[slot]]
+    return sorted(shares, key=lambda share: (-share.amount, share.pod))
+
+
 def by_zone(state: KubeletState, failure: Failure) -> list[ZoneReport]:
-    topology = state.topology
-    tallies = [
-        (each.key, tally([each.held], topology), tally([each.hidden], topology))
+    holders = [
+        Holder(each.key, tally([each.held], state.topology), tally([each.hidden], state.topology))
         for each in state.active_pods
     ]
 
     def shortfall(zone: int, resource: str) -> Shortfall:
-        slot = zone, resource
-        shares = [
-            Share(key, held[slot], hidden[slot]) for key, held, hidden in tallies if held[slot]
-        ]
-        shares.sort(key=lambda share: (-share.amount, share.pod))
+        free = failure.available.get((zone, resource), 0)
         return Shortfall(
-            resource, failure.requested[resource], failure.available.get(slot, 0), shares
+            resource, failure.requested[resource], free, shares_of(holders, zone, resource)
         )
 
     def report(zone: int) -> ZoneReport:

@@ -1,0 +1,36 @@
+"""What the shim saw of a node when its kubelet rejected a pod."""
+
+from typing import NamedTuple
+
+from shim.core.model.pods import Pod, PodKey
+from shim.core.model.tally import Tally
+
+
+class Holder(NamedTuple):
+    key: PodKey
+    held: Tally
+    hidden: Tally  # The part of it that the kubelet does not list.
+
+
+class ZonesSeen(NamedTuple):
+    free: Tally
+    holders: tuple[Holder, ...]  # The largest of each resource in each zone.
+
+
+class Rejection(NamedTuple):
+    """The latest of the pods in one namespace that had the same requests and the same reason."""
+
+    pod: Pod
+    time: float  # When the watch reported it, as a Unix time.
+    zones: ZonesSeen | None
+    zones_age: float  # For how long before that the shim had not looked.
+    pods: int  # How many there were.
+    first_time: float
+
+    def covers(self, pod: Pod) -> bool:
+        ours = self.pod
+        return (ours.key.namespace, ours.rejection, ours.spec) == (
+            pod.key.namespace,
+            pod.rejection,
+            pod.spec,
+        )

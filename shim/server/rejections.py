@@ -1,0 +1,105 @@
+"""Keeps the zones as they were when the kubelet rejected a pod. The commands explain them."""
+
+import logging
+import re
+import time
+from collections import defaultdict
+from dataclasses import replace
+from heapq import nlargest
+from time import monotonic
+
+from shim.core.analysis import zones
+from shim.core.corrections.decision import Decision
+from shim.core.model.pods import Pod, PodKey
+from shim.core.model.rejections import Holder, Rejection, ZonesSeen
+from shim.core.model.tally import Slot, Tally, describe, tally
+from shim.core.model.units import first_few, format_requests
+from shim.server.decision_log import DecisionLog
+from shim.sources.podwatch import PodWatch
+
+log = logging.getLogger(__name__)
+
+_MAX_RECORDS = 50
+_HOLDERS_OF_EACH = 8  # Of one resource in one zone.
+_MAX_CONTAINERS = 100
+_RECOUNT_GAP = 1.0  # In a flood, repeats keep their zones for this long.
+
+
+class Rejections:
+    def __init__(self, watch: PodWatch, decisions: DecisionLog) -> None:
+        self._watch = watch
+        self._decisions = decisions
+        self._records: dict[tuple[str, str, str], Rejection] = {}  # The least recent first.
+        self._counted: tuple[float, ZonesSeen | None] = (0.0, None)  # When that state was seen.
+        self._counted_at = 0.0
+
+    @property
+    def records(self) -> list[Rejection]:
+        return list(self._records.values())
+
+    def note(self, pod: Pod) -> None:
+        if not self._watch.synced.is_set():  # What the first list has happened before our time.
+            return
+        containers = pod.spec.containers[-_MAX_CONTAINERS:]
+        pod = replace(pod, spec=pod.spec._replace(containers=containers))
+        key, now = (pod.key.namespace, pod.rejection, repr(pod.spec)), time.time()
+        earlier = self._records.pop(key, None)
+        seen_at, seen = self._zones(is_repeat=earlier is not None)
+        record = Rejection(
+            pod,
+            now,
+            seen,
+            zones_age=monotonic() - seen_at if seen else 0.0,
+            pods=earlier.pods + 1 if earlier else 1,
+            first_time=earlier.first_time if earlier else now,
+        )
+        self._records[key] = record
+        if len(self._records) > _MAX_RECORDS:
+            del self._records[next(iter(self._records))]
+        if re.fullmatch("10*", str(record.pods)):
+            log.warning("%s", _line(record), extra={"pod": str(pod.key), "uid": pod.uid})
+
+    def _zones(self, *, is_repeat: bool) -> tuple[float, ZonesSeen | None]:
+        """After an outage, the latest state is not known to be from before the rejection."""
+        latest, seen_at = self._decisions.latest, self._decisions.latest_at
+        if not latest or not self._watch.fresh:
+            return 0.0, None
+        may_keep = is_repeat and monotonic() < self._counted_at + _RECOUNT_GAP
+        if self._counted[0] != seen_at and not may_keep:
+            self._counted, self._counted_at = (seen_at, _count(latest)), monotonic()
+        return self._counted
+
+
+def _count(decision: Decision) -> ZonesSeen | None:
+    allocatable, topology = decision.state.allocatable, decision.state.topology
+    if allocatable is None:
+        return None
+    rows = zones.balances(allocatable, decision, topology)
+    free = Tally({(row.zone, row.resource): row.free for row in rows if row.zone is not None})
+    by_slot = defaultdict[Slot, list[Holder]](list)
+    for outcome in decision.holders:
+        held, hidden = tally([outcome.held], topology), tally([outcome.hidden], topology)
+        holder = Holder(outcome.key, +held, hidden)
+        for slot in holder.held.keys() & free.keys():
+            by_slot[slot].append(holder)
+    kept: dict[PodKey, Holder] = {}
+    for slot, holders in by_slot.items():
+        largest = nlargest(_HOLDERS_OF_EACH, holders, key=lambda holder: holder.held[slot])
+        kept |= {holder.key: holder for holder in largest}
+    return ZonesSeen(free, tuple(kept[key] for key in sorted(kept)))
+
+
+def _line(record: Rejection) -> str:
+    pod, seen = record.pod, record.zones
+    which = f", the last of {record.pods} like it," if record.pods > 1 else ""
+    requests = "; ".join(
+        f"{each.name}: {format_requests(each.requests)}" for each in pod.spec.containers
+    )
+    line = f"the kubelet rejected {pod.key}{which} with {pod.rejection} ({pod.rejection_message})"
+    line += f"; it requests [{requests}]"
+    if not seen:
+        return f"{line}; the zones were not seen"
+    holders = [f"{each.key} ({'; '.join(describe(each.held))})" for each in seen.holders]
+    free = "; ".join(describe(seen.free)) or "nothing"
+    line += f"; {record.zones_age:.1f} s before, free: [{free}]"
+    return f"{line}, held by: [{first_few(holders, 20)}]"
