@@ -72,3 +72,20 @@ def test_each_rejected_pod_is_counted_once_under_a_known_reason():
         cache.put(pod)
     cache.delete(rejected, now=0)
     assert {reason: n for reason, n in cache.rejections.items() if n} == {"OutOf": 2}
+
+
+def test_a_pod_that_a_relist_lacks_is_remembered_from_then_on_for_the_calls_under_way():
+    cache = PodCache()
+    cache.put(DEAD)
+    cache.replace({}, now=1000)
+    cache.sweep([], now=1001)
+    assert cache.pods == {KEY: REMEMBERED}
+
+
+def test_a_rejection_is_reported_once_for_each_uid():
+    cache, reported = PodCache(), []
+    cache.on_rejection = lambda pod: reported.append((pod.uid, pod.deleting))
+    rejected = Pod(KEY, "u", "Failed", rejection="OutOfcpu")
+    for pod in (rejected, replace(rejected, deleting=True), replace(rejected, uid="next")):
+        cache.put(pod)
+    assert reported == [("u", False), ("next", False)]

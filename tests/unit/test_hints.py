@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shim.core.admission.hints import Affinities, Budget, Requirement, ResourceHints, TopologyHint
+from shim.core.admission.intersections import Intersections
 from shim.core.admission.topology_manager import HintMerger, count_permutations
 from shim.core.model.kubelet_config import Policy
 
@@ -83,6 +84,14 @@ DISTANCES = st.none() | st.lists(
 def test_the_search_finds_what_trying_everything_would(everyone, policy, distances):
     found = HintMerger(policy, ALL, Budget(), distances).merge(everyone)
     assert found == exhaustively(everyone, policy, distances)
+
+
+@settings(max_examples=200)
+@given(st.lists(AFFINITIES.filter(lambda each: each.exist), min_size=2, max_size=3))
+def test_intersections_have_just_what_some_permutation_gives(resources):
+    merged = {reduce(and_, masks) for masks in product(*(listed([each]) for each in resources))}
+    found = Intersections(resources)
+    assert {mask for mask in MASKS if found.has(mask, Budget())} == merged - {0}
 
 
 @pytest.mark.parametrize(

@@ -176,3 +176,9 @@ def test_a_deleted_pod_is_not_counted():
     pod = Pod(PodKey("x", "a"), "a", "Succeeded")
     assert is_counted(pod, InformerMode.DEDICATED)
     assert not is_counted(replace(pod, deleted=True), InformerMode.DEDICATED)
+
+
+def test_a_failed_pod_whose_container_still_runs_is_not_passed_off_as_holding_nothing():
+    marked = pod_object("marked", "Failed", cpu="1", memory="1Gi")
+    marked["status"]["containerStatuses"] = [{"name": "app", "state": {"running": {}}}]
+    assert list(parsed(corrected(listing(), [marked], match=InformerMode.DEDICATED))) == []
