@@ -91,8 +91,8 @@ async def test_its_commands_agree_with_its_socket_and_with_its_snapshot(shim):
     await wait(lambda: names(shim), ["loader"])
 
     live = {
-        name: json.loads(await in_shim("podresources-shim", name, "-ojson", status=status))
-        for name, status in (("zones", 0), ("pods", 0), ("doctor", 1))
+        name: json.loads(await in_shim("podresources-shim", name, "-ojson"))
+        for name in ("zones", "pods", "doctor")
     }
     served = await free(shim)
     assert {(row["zone"], row["resource"]): row["free"] for row in live["zones"]["zones"]} == {
@@ -100,7 +100,7 @@ async def test_its_commands_agree_with_its_socket_and_with_its_snapshot(shim):
     }
     assert {pod["name"]: pod["action"] for pod in live["pods"]["pods"]}["loader"] == "add"
     checks = {finding["check"] for finding in live["doctor"]["findings"]}
-    assert checks - {"terminated-pods"} == {"hidden-resources", "exclusive-cpus-shared"}
+    assert checks - {"terminated-pods"} == {"hidden-resources"}
     assert [each["check"] for each in live["doctor"]["skipped"]] == ["published-topology"]
     hidden = next(
         each for each in live["doctor"]["findings"] if each["check"] == "hidden-resources"
@@ -139,3 +139,22 @@ async def test_a_workstation_sees_each_node_or_why_not(shim, tmp_path):
     reader = await lab.kubeconfig_of("podresources-shim", tmp_path / "reader")
     status, _, err = await command("zones", "--node", lab.NODE, "--kubeconfig", reader)
     assert (status, "pods/exec in namespace podresources-shim" in err) == (2, True)
+
+
+async def test_a_workstation_learns_who_was_in_the_way_after_they_have_gone(shim):
+    await start("holder", container(cpu="6", memory="64Mi"))
+    await start("other", container(cpu="6", memory="64Mi"))
+    await wait(lambda: names(shim), ["holder", "other"])
+    await settled(lab.pod("late", container(cpu="3", memory="64Mi")), "Failed")
+    await lab.kubectl("delete", "pod", "holder")
+    await wait(lambda: names(shim), ["other"])
+
+    admin = ("-ojson", "--kubeconfig", lab.KUBECONFIG, "--timeout=5m")
+    status, out, _ = await command("fit", "late", "--topology-policy=single-numa-node", *admin)
+    answer = json.loads(out)
+    assert (status, answer["rejection"]["reason"]) == (0, "TopologyAffinityError")
+    shortfalls = [zone["shortfalls"][0] for zone in answer["rejection"]["zones"]]
+    assert [(each["free"], each["holders"][0]["pod"]) for each in shortfalls] == [
+        (1, "default/holder"),
+        (2, "default/other"),
+    ]

@@ -22,6 +22,7 @@ from tests.lab import container
 pytestmark = programs.needs("EXPORTER", "SCHEDULER")
 
 STALL = 45  # Four of the exporter's intervals, and nine of the scheduler's resyncs.
+PUBLICATION = 5  # From a binding to the next publication, on the emulated node.
 MISMATCH = "podset fingerprint mismatch"
 
 
@@ -138,6 +139,11 @@ async def test_a_pod_waits_for_room_that_init_containers_hold(tmp_path, mode, sh
         assert await outcome("next") == "Running"
 
 
+def bound_at(pod):
+    (bound,) = [each for each in pod["status"]["conditions"] if each["type"] == "PodScheduled"]
+    return datetime.fromisoformat(bound["lastTransitionTime"]).timestamp()
+
+
 async def test_a_job_of_40_that_fill_a_zone_each_meets_no_rejection_and_no_stall(tmp_path, mode):
     work = container("sleep 1", cpu="100m", memory="1100Mi")
     job = lab.job("job", work, completions=40, parallelism=12)
@@ -146,12 +152,7 @@ async def test_a_job_of_40_that_fill_a_zone_each_meets_no_rejection_and_no_stall
         await complete(job)
     pods = (await lab.get("pods"))["items"]
     assert [pod["status"]["phase"] for pod in pods] == ["Succeeded"] * 40
-    bound = sorted(
-        datetime.fromisoformat(condition["lastTransitionTime"]).timestamp()
-        for pod in pods
-        for condition in pod["status"]["conditions"]
-        if condition["type"] == "PodScheduled"
-    )
+    bound = sorted(map(bound_at, pods))
     longest = max(later - earlier for earlier, later in pairwise(bound))
     print(f"\n{lab.VERSION} {mode}: {bound[-1] - bound[0]:.0f} s, at most {longest:.0f} s apart")
     assert longest < STALL
@@ -175,18 +176,25 @@ async def test_a_waiting_pod_follows_one_that_ends(tmp_path, mode, wakeups):
     print(f"\n{lab.VERSION}, wake-ups {wakeups}: from an end to the next binding, {waits} s")
 
 
-async def test_a_burst_of_20_meets_no_rejection(tmp_path, mode):
-    """The node's totals have room for four of these pods at a time, and its zones for three."""
+async def test_a_burst_of_20_is_rejected_only_in_the_schedulers_own_race(tmp_path, mode):
+    """The node's totals have room for four of these pods at a time, and its zones for three.
+
+    A resync forgets a pod that was bound so lately that the exporter has not published since.
+    """
     work = container("sleep 8", cpu="100m", memory="700Mi")
 
-    async def ends():
-        statuses = [pod["status"] for pod in (await lab.get("pods"))["items"]]
-        done = all(status["phase"] in ("Succeeded", "Failed") for status in statuses)
-        return done and [status.get("reason", status["phase"]) for status in statuses]
+    async def ended():
+        pods = (await lab.get("pods"))["items"]
+        return all(pod["status"]["phase"] in ("Succeeded", "Failed") for pod in pods) and pods
 
     async with placing(tmp_path, mode):
         began = time.monotonic()
         await lab.apply(*(lab.pod(f"burst-{n}", work, **SCHEDULED) for n in range(20)))
-        found = await wait(ends, timeout=1200, interval=3)
-    print(f"\n{lab.VERSION} {mode}: {Counter(found)} in {time.monotonic() - began:.0f} s")
-    assert found == ["Succeeded"] * 20
+        pods = await wait(ended, timeout=1200, interval=3)
+    ends = Counter(pod["status"].get("reason", "Succeeded") for pod in pods)
+    print(f"\n{lab.VERSION} {mode}: {ends} in {time.monotonic() - began:.0f} s")
+    bindings = [bound_at(pod) for pod in pods if pod["status"]["phase"] == "Succeeded"]
+    for pod in pods:
+        if pod["status"]["phase"] == "Failed":  # A rejection replaces its conditions.
+            rejected = datetime.fromisoformat(pod["status"]["startTime"]).timestamp()
+            assert any(0 <= rejected - bound <= PUBLICATION for bound in bindings), pod["status"]

@@ -1,0 +1,106 @@
+"""What `doctor` says of a restart of the kubelet, against a real one."""
+
+import json
+
+from tests import lab
+from tests.e2e.steps import VF, in_shim, restart_kubelet, settled, start, wait
+from tests.harness import command
+from tests.lab import container
+
+CHECKS = ("checkpoint-consistency", "restart-safety")
+HUGE_PAGES = "/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages"
+CONFIG = "/etc/lab/kubelet.yaml"
+
+
+async def forecast(*flags):
+    """The findings of those checks, none of which is skipped."""
+    tar = await in_shim("podresources-shim", "snapshot", "-", text=False)
+    words = ("doctor", "--from=-", "-ojson", "--topology-policy=single-numa-node", *flags)
+    report = json.loads((await command(*words, stdin=tar))[1])
+    assert [each for each in report["skipped"] if each["check"] in CHECKS] == []
+    return [each for each in report["findings"] if each["check"] in CHECKS]
+
+
+async def failed_pods():
+    pods = (await lab.get("pods"))["items"]
+    return [f"default/{p['metadata']['name']}" for p in pods if p["status"]["phase"] == "Failed"]
+
+
+async def failed_after_a_restart():
+    await restart_kubelet("true")
+    await settled(lab.pod("later", container("true")), "Succeeded")  # Its status is sent last.
+    return await failed_pods()
+
+
+async def refusal_at_a_restart(undo):
+    """Return what the kubelet logs as it gives up, and bring it back."""
+    await lab.lab("stop", "kubelet")
+    await lab.lab("exec", "while pidof kubelet; do sleep 0.2; done; : >/var/log/kubelet")
+    await lab.lab("start", "kubelet")
+    try:
+        search = "grep -m1 'Failed to start ContainerManager' /var/log/kubelet; true"
+        return await wait(lambda: lab.lab("exec", search), timeout=180)
+    finally:
+        await lab.lab("exec", undo)
+        await restart_kubelet("true")
+
+
+def init(**limits):
+    return {"initContainers": [container("true", name="init", cpu="100m", **limits)]}
+
+
+async def test_pinned_and_finished_pods_survive():
+    await start("web", container(cpu="2", memory="128Mi", **{VF: "1"}))
+    await settled(lab.pod("job", container("true", cpu="1", memory="128Mi")), "Succeeded")
+    await in_shim("podresources-shim", "doctor", status=0)
+    assert await forecast() == await failed_after_a_restart() == []
+
+
+async def test_an_init_container_whose_memory_is_still_free_survives():
+    await start("loader", container(cpu="1", memory="128Mi"), **init(memory="128Mi"))
+    assert await forecast() == await failed_after_a_restart() == []
+
+
+async def test_an_init_container_whose_memory_is_taken_does_not():
+    await start("loader", container(cpu="100m", memory="1100Mi"), **init(memory="1100Mi"))
+    await start("filler", container(cpu="100m", memory="1100Mi"))
+    (found,) = await forecast()
+    assert found["pods"] == await failed_after_a_restart() == ["default/loader"]
+
+
+async def test_an_init_container_with_a_device_does_not():
+    app = container(cpu="1", memory="64Mi", **{VF: "1"})
+    await start("loader", app, **init(memory="64Mi", **{VF: "1"}))
+    (found,) = await forecast()
+    await lab.lab("stop", "device-plugin")  # It is late as a rule, and now for sure.
+    try:
+        await lab.lab("exec", "kill $(pidof kubelet)")
+        await wait(failed_pods)
+    finally:
+        await lab.lab("start", "device-plugin")
+    assert found["pods"] == await failed_after_a_restart() == ["default/loader"]
+
+
+async def test_the_kubelet_refuses_other_huge_pages():
+    await lab.lab("exec", f"echo 32 >{HUGE_PAGES}")
+    found = await forecast()
+    refusal = await refusal_at_a_restart(undo=f"echo 64 >{HUGE_PAGES}")
+    assert "memory manager" in refusal
+    assert [each["evidence"] for each in found] == [
+        ["zone 1 had 128Mi hugepages-2Mi when the file was made, and has 64Mi"]
+    ]
+
+
+async def test_the_kubelet_refuses_to_reserve_a_cpu_that_a_pod_has(tmp_path):
+    await start("web", container(cpu="7", memory="64Mi"))
+    await start("other", container(cpu="7", memory="64Mi"))
+    await lab.lab(
+        "exec", f"""sed -i.old 's/^reservedSystemCPUs.*/reservedSystemCPUs: "2"/' {CONFIG}"""
+    )
+    (tmp_path / "new.yaml").write_text(await lab.lab("exec", f"cat {CONFIG}"))
+    found = await forecast("--kubelet-config", tmp_path / "new.yaml")
+    refusal = await refusal_at_a_restart(undo=f"mv {CONFIG}.old {CONFIG}")
+    assert "not all reserved cpus" in refusal
+    assert [each["summary"] for each in found] == [
+        "A kubelet with the given configuration would refuse cpu_manager_state."
+    ]
