@@ -133,7 +133,7 @@ def _parse_cpu(data: bytes) -> Checkpoints:
 
 def _parse_memory(data: bytes) -> Checkpoints:
     state = _manager_state(data, _MemoryState)
-    zones = state.machine_state or {}
+    zones, entries = state.machine_state or {}, state.entries or {}
     tables = {
         (zone, name): table
         for zone, found in zones.items()
@@ -142,7 +142,7 @@ def _parse_memory(data: bytes) -> Checkpoints:
     return Checkpoints(
         containers={
             uid: {name: _memory(blocks) for name, blocks in containers.items()}
-            for uid, containers in (state.entries or {}).items()
+            for uid, containers in entries.items()
         },
         pod_level={uid: _memory(p.memory_blocks) for uid, p in (state.pod_entries or {}).items()},
         reserved={slot: table.reserved for slot, table in tables.items()},
@@ -151,6 +151,7 @@ def _parse_memory(data: bytes) -> Checkpoints:
             for slot, table in tables.items()
             if table.total is not None
         },
+        memory_entries=frozenset((uid, name) for uid in entries for name in entries[uid]),
         miscounted_zones=_miscounted_zones(state),
         groups={zone: _zones(found.cells) for zone, found in zones.items() if found.cells},
         aligns={"memory": state.policy_name != "None"},
@@ -197,22 +198,18 @@ _PARSERS: dict[CheckpointFile, Callable[[bytes], Checkpoints]] = {
 
 
 def _manager_state(data: bytes, shape: type[T]) -> T:
-    embedded = decode(
-        data, _Wrapper, max_values=limits.OBJECT_BYTES
-    ).data  # Where it exists, the rest is only a copy.
+    """Where the state is embedded, the rest is only a copy."""
+    embedded = decode(data, _Wrapper, max_values=limits.OBJECT_BYTES).data
     return decode(embedded.encode() if embedded else data, shape, max_values=limits.MANAGER_VALUES)
 
 
 def _device_state(data: bytes) -> tuple[list[_DeviceEntry], list[str]]:
     # Some plugins register a device for each MiB of a GPU. Those ids are skipped, and not counted.
     state = decode(data, _DeviceState, max_values=limits.OBJECT_BYTES).Data
-    entries = state.PodDeviceEntries
-    return (
-        []
-        if bytes(entries) == b"null"
-        else decode(entries, list[_DeviceEntry], max_values=limits.DEVICE_VALUES),
-        list(state.RegisteredDevices or ()),
-    )
+    entries, registered = state.PodDeviceEntries, list(state.RegisteredDevices or ())
+    if bytes(entries) == b"null":
+        return [], registered
+    return decode(entries, list[_DeviceEntry], max_values=limits.DEVICE_VALUES), registered
 
 
 def _memory(found: list[_Block] | None) -> Holdings:

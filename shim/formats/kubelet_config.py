@@ -36,9 +36,9 @@ class _Configuration(Camel, omit_defaults=True):
     cpu_manager_policy_options: _Switches | None = None
     topology_manager_policy_options: _Switches | None = None
     feature_gates: _Switches | None = None
-    cpu_manager_policy: str = ""
-    memory_manager_policy: str = ""
-    reserved_cpus: str | int = msgspec.field(default="", name="reservedSystemCPUs")
+    cpu_manager_policy: str | None = None
+    memory_manager_policy: str | None = None
+    reserved_cpus: str | int | None = msgspec.field(default=None, name="reservedSystemCPUs")
     kube_reserved: Quantities | None = None
     system_reserved: Quantities | None = None
     reserved_memory: list[_ReservedMemory] | None = None
@@ -90,9 +90,9 @@ def _reservations(found: _Configuration) -> Reservations:
         for name, size in documents.resources(zone.limits).items()
     }
     return Reservations(
-        found.cpu_manager_policy,
-        found.memory_manager_policy,
-        cpus=frozenset(parse_cpus(str(found.reserved_cpus))),
+        found.cpu_manager_policy or "",
+        found.memory_manager_policy or "",
+        cpus=frozenset(() if found.reserved_cpus is None else parse_cpus(str(found.reserved_cpus))),
         cpu_count=ceil(sum(documents.quantity(each.get("cpu", 0)) for each in amounts)),
         memory=memory,
     )

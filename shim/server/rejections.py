@@ -3,15 +3,14 @@
 import logging
 import re
 import time
-from collections import defaultdict
-from dataclasses import replace
+from collections import defaultdict, deque
 from heapq import nlargest
 from time import monotonic
 
 from shim.core.analysis import zones
 from shim.core.corrections.decision import Decision
 from shim.core.model.pods import Pod, PodKey
-from shim.core.model.rejections import Holder, Rejection, ZonesSeen
+from shim.core.model.rejections import Holder, Rejection, ZonesSeen, kind_of
 from shim.core.model.tally import Slot, Tally, describe, tally
 from shim.core.model.units import first_few, format_requests
 from shim.server.decision_log import DecisionLog
@@ -21,7 +20,8 @@ log = logging.getLogger(__name__)
 
 _MAX_RECORDS = 50
 _HOLDERS_OF_EACH = 8  # Of one resource in one zone.
-_MAX_CONTAINERS = 100
+_MAX_REQUESTS = 200  # A larger pod is only logged.
+_LINES_A_MINUTE = 30
 _RECOUNT_GAP = 1.0  # In a flood, repeats keep their zones for this long.
 
 
@@ -29,9 +29,11 @@ class Rejections:
     def __init__(self, watch: PodWatch, decisions: DecisionLog) -> None:
         self._watch = watch
         self._decisions = decisions
-        self._records: dict[tuple[str, str, str], Rejection] = {}  # The least recent first.
+        self._records: dict[tuple[str, ...], Rejection] = {}  # The least recent first.
         self._counted: tuple[float, ZonesSeen | None] = (0.0, None)  # When that state was seen.
         self._counted_at = 0.0
+        self._logged_at = deque[float](maxlen=_LINES_A_MINUTE)
+        self._unlogged = 0
 
     @property
     def records(self) -> list[Rejection]:
@@ -40,9 +42,7 @@ class Rejections:
     def note(self, pod: Pod) -> None:
         if not self._watch.synced.is_set():  # What the first list has happened before our time.
             return
-        containers = pod.spec.containers[-_MAX_CONTAINERS:]
-        pod = replace(pod, spec=pod.spec._replace(containers=containers))
-        key, now = (pod.key.namespace, pod.rejection, repr(pod.spec)), time.time()
+        key, now = kind_of(pod), time.time()
         earlier = self._records.pop(key, None)
         seen_at, seen = self._zones(is_repeat=earlier is not None)
         record = Rejection(
@@ -53,11 +53,24 @@ class Rejections:
             pods=earlier.pods + 1 if earlier else 1,
             first_time=earlier.first_time if earlier else now,
         )
-        self._records[key] = record
+        if sum(1 + len(each.requests) for each in pod.spec.containers) <= _MAX_REQUESTS:
+            self._records[key] = record
         if len(self._records) > _MAX_RECORDS:
             del self._records[next(iter(self._records))]
         if re.fullmatch("10*", str(record.pods)):
-            log.warning("%s", _line(record), extra={"pod": str(pod.key), "uid": pod.uid})
+            self._log(record)
+
+    def _log(self, record: Rejection) -> None:
+        now, pod = monotonic(), record.pod
+        if len(self._logged_at) == _LINES_A_MINUTE and now - self._logged_at[0] < 60:
+            self._unlogged += 1
+            return
+        skipped = (
+            f"; before this, {self._unlogged} such lines were left out" if self._unlogged else ""
+        )
+        log.warning("%s%s", _line(record), skipped, extra={"pod": str(pod.key), "uid": pod.uid})
+        self._logged_at.append(now)
+        self._unlogged = 0
 
     def _zones(self, *, is_repeat: bool) -> tuple[float, ZonesSeen | None]:
         """After an outage, the latest state is not known to be from before the rejection."""
@@ -92,11 +105,9 @@ def _count(decision: Decision) -> ZonesSeen | None:
 def _line(record: Rejection) -> str:
     pod, seen = record.pod, record.zones
     which = f", the last of {record.pods} like it," if record.pods > 1 else ""
-    requests = "; ".join(
-        f"{each.name}: {format_requests(each.requests)}" for each in pod.spec.containers
-    )
+    requests = [f"{each.name} ({format_requests(each.requests)})" for each in pod.spec.containers]
     line = f"the kubelet rejected {pod.key}{which} with {pod.rejection} ({pod.rejection_message})"
-    line += f"; it requests [{requests}]"
+    line += f"; it requests [{first_few(requests, 10)}]"
     if not seen:
         return f"{line}; the zones were not seen"
     holders = [f"{each.key} ({'; '.join(describe(each.held))})" for each in seen.holders]

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests import lab
 from tests.e2e.steps import VF, in_shim, restart_kubelet, settled, start, wait
 from tests.harness import command
@@ -61,9 +63,10 @@ async def test_an_init_container_whose_memory_is_still_free_survives():
     assert await forecast() == await failed_after_a_restart() == []
 
 
-async def test_an_init_container_whose_memory_is_taken_does_not():
+@pytest.mark.parametrize(("script", "phase"), [(None, "Running"), ("true", "Succeeded")])
+async def test_an_init_container_whose_memory_is_taken_does_not(script, phase):
     await start("loader", container(cpu="100m", memory="1100Mi"), **init(memory="1100Mi"))
-    await start("filler", container(cpu="100m", memory="1100Mi"))
+    await settled(lab.pod("filler", container(script, cpu="100m", memory="1100Mi")), phase)
     (found,) = await forecast()
     assert found["pods"] == await failed_after_a_restart() == ["default/loader"]
 

@@ -90,17 +90,18 @@ async def test_repeats_are_folded_in_the_records_and_the_log(node, shim, logged)
     assert logged("the kubelet rejected") == 2  # The first and the tenth.
 
 
-async def test_only_the_latest_50_kinds_are_kept(node, shim):
+async def test_only_the_latest_50_kinds_are_kept_and_30_logged(node, shim, logged):
     await reject(node, shim, *(pod(f"p{n}", memory=(n + 1) * MI) for n in range(60)))
     names = [each["pod"]["metadata"]["name"] for each in await records(shim)]
     assert names == [f"p{n}" for n in range(10, 60)]
+    assert logged("the kubelet rejected") == 30
 
 
 async def test_a_rejection_from_before_the_shims_start_has_no_record(node):
     node.reject(pod("early", cpus=9), "TopologyAffinityError")
     async with running(node.flags) as shim:
         await shim.names()
-        assert await records(shim) == []
+        await reject(node, shim, pod("alike", cpus=9))
         _, out, _ = await command("fit", "early", SINGLE, *arguments(node.flags))
     assert "it sees the present only" in " ".join(out.split())
 

@@ -2,12 +2,13 @@
 
 import json
 import shutil
+from contextlib import contextmanager
 
 import pytest
 import yaml
 
-from shim.sim.managers import Container, Pod
-from tests.harness import RECORDINGS, arguments, command
+from shim.sim.managers import MI, Container, Pod
+from tests.harness import CASES, RECORDINGS, arguments, command
 
 CPU, MEMORY = "kubelet/cpu_manager_state", "kubelet/memory_manager_state"
 AS_RECORDED = {
@@ -35,6 +36,13 @@ def faults(in_process, source):
     return run
 
 
+@contextmanager
+def editing(path):
+    document = json.loads(path.read_text())
+    yield document
+    path.write_text(json.dumps(document))
+
+
 def first_block(state):
     containers = next(iter(state["entries"].values()))
     return next(iter(containers.values()))[0]
@@ -58,9 +66,8 @@ def test_a_state_that_it_would_refuse(source, faults, kubelet, file, change, fau
         for name in (*source.glob("list*"), *source.glob("allocatable*")):
             name.unlink()
     assert faults() == []
-    state = json.loads((source / file).read_text())
-    change(state)
-    (source / file).write_text(json.dumps(state))
+    with editing(source / file) as state:
+        change(state)
     assert fault in " ".join(faults())
 
 
@@ -69,13 +76,15 @@ def test_a_state_that_it_would_refuse(source, faults, kubelet, file, change, fau
     [
         ({}, None),
         ({"reservedSystemCPUs": "0-1"}, None),
+        ({"reservedSystemCPUs": 0}, None),
+        ({"reservedSystemCPUs": None}, None),
         ({"reservedSystemCPUs": "0-2"}, "the reserved CPUs 2 are not shared in it"),
         ({"cpuManagerPolicy": "none"}, "under the policy static, and cpuManagerPolicy is none"),
         ({"memoryManagerPolicy": "None"}, "and memoryManagerPolicy is None"),
         ({"reservedMemory": [{"numaNode": 0, "limits": {"memory": "1Gi"}}]}, "has 1Gi"),
         (
             {"cpuManagerPolicyOptions": {"strict-cpu-reservation": "true"}},
-            "the strictly reserved CPUs 0 are shared in it",
+            "it has the strictly reserved CPUs 0",
         ),
     ],
 )
@@ -106,3 +115,109 @@ async def test_other_huge_pages_are_found_while_the_kubelet_is_down(node):
 async def test_a_device_is_a_risk_only_in_a_container_that_has_ended(node, role, pods):
     node.run(Pod("p", (Container("first", devices=1, role=role), Container(devices=1))))
     assert [key for each in await live(node, "restart-safety") for key in each["pods"]] == pods
+
+
+async def test_a_pod_that_is_starting_with_a_device_is_a_note(node):
+    node.admit(Pod("p", (Container(devices=1),)))
+    report = json.loads((await command("doctor", "-ojson", *arguments(node.flags)))[1])
+    assert "still starting: default/p" in json.dumps(report["notes"])
+
+
+@pytest.fixture
+def severities(in_process):
+    def run(source, *flags):
+        report = json.loads(in_process("doctor", "--from", source, "-ojson", *flags)[1])
+        return [each["severity"] for each in report["findings"]]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("shared", "capacity", "allocatable", "expected"),
+    [  # The machine has CPUs 0-7.
+        ("2-7", 8, 6, []),
+        ("0-5", 6, 4, ["critical"]),
+        ("0-5", 8, 7, ["critical"]),
+        ("2-7", None, None, ["warning"]),
+    ],
+)
+def test_cpus_that_the_file_lacks_are_new_or_strictly_reserved(
+    severities, tmp_path, shared, capacity, allocatable, expected
+):
+    source = shutil.copytree(CASES / "cpus-added-kubelet-down", tmp_path / "node")
+    with editing(source / CPU) as state:
+        state["defaultCpuSet"] = shared
+    with editing(source / "node.json") as node:
+        node["status"]["capacity"]["cpu"] = str(capacity)
+        node["status"]["allocatable"]["cpu"] = str(allocatable)
+    if not capacity:
+        (source / "node.json").unlink()
+    assert severities(source) == expected
+
+
+@pytest.mark.parametrize(
+    ("reserved", "strict", "fault"),
+    [
+        ("0-1", "true", None),
+        ("0", "true", "it lacks CPUs 1,"),
+        ("0-1", "false", "the reserved CPUs 0-1 are not shared"),
+        ("5", "false", "it lacks CPUs 0-1,"),
+    ],
+)
+def test_a_strict_reservation_cannot_be_changed(source, faults, tmp_path, reserved, strict, fault):
+    with editing(source / CPU) as state:
+        state["defaultCpuSet"] = "4-15"
+    for name in (*source.glob("list*"), *source.glob("allocatable*"), source / "node.json"):
+        name.unlink()
+    options = {"strict-cpu-reservation": strict}
+    config = AS_RECORDED | {"reservedSystemCPUs": reserved, "cpuManagerPolicyOptions": options}
+    (tmp_path / "new.yaml").write_text(yaml.safe_dump(config))
+    found = faults("--kubelet-config", tmp_path / "new.yaml")
+    assert fault in found[-1] if fault else not found
+
+
+async def at_risk(node, policy="single-numa-node", scope="container"):
+    flags = f"--topology-policy={policy}", f"--topology-scope={scope}", *arguments(node.flags)
+    findings = json.loads((await command("doctor", "-ojson", *flags))[1])["findings"]
+    return [key for each in findings if each["check"] == "restart-safety" for key in each["pods"]]
+
+
+def loader(init, app, cpus=0):
+    """Each zone has 2048Mi."""
+    first = Container("first", cpus=cpus, memory=init * MI, role="init")
+    return Pod("p", (first, Container(cpus=cpus, memory=app * MI)))
+
+
+async def test_a_finished_pods_memory_is_still_in_the_way(empty_node):
+    empty_node.run(loader(800, 800, cpus=1))
+    assert await at_risk(empty_node) == []
+    empty_node.finish(empty_node.run(Pod("job", (Container(memory=800 * MI),))))
+    assert await at_risk(empty_node) == ["default/p"]
+
+
+async def test_an_init_container_that_has_not_ended_keeps_its_memory(empty_node):
+    pod = empty_node.admit(loader(1500, 1500, cpus=1))
+    assert await at_risk(empty_node) == []
+    empty_node.start(pod)
+    assert await at_risk(empty_node) == ["default/p"]
+
+
+@pytest.mark.parametrize(("init", "pods"), [(1500, ["default/p"]), (1600, [])])
+async def test_pod_scope_ties_it_down_only_if_hints_are_regenerated(empty_node, init, pods):
+    empty_node.run(loader(init, 1500))
+    assert await at_risk(empty_node, scope="pod") == pods
+
+
+@pytest.mark.parametrize(
+    ("cpus", "policy", "pods"),
+    [
+        (4, "best-effort", []),
+        (4, "restricted", ["default/p"]),
+        (10, "restricted", []),
+        (10, "single-numa-node", ["default/p"]),
+    ],
+)
+async def test_a_pod_that_is_wider_than_a_new_policy_allows(empty_node, cpus, policy, pods):
+    empty_node.run(Pod("other", (Container(cpus=5),)))
+    empty_node.run(Pod("p", (Container(cpus=cpus),), zones=(0, 1)))
+    assert await at_risk(empty_node, policy) == pods

@@ -82,3 +82,9 @@ def test_each_container_has_its_own_cause(in_process):
         (2, "", "the memory manager is off"),
         (0, "0.5 is not a whole number of CPUs", "the memory manager is off"),
     ]
+
+
+async def test_a_pod_that_is_starting_is_where_the_kubelet_put_it(node):
+    node.admit(Pod("starting", (cpus(2),), zones=(1,)))
+    answer = json.loads((await command("fit", "starting", "-ojson", *arguments(node.flags)))[1])
+    assert (answer["running"], answer["containers"][0]["zones"]) == (True, [1])

@@ -27,6 +27,7 @@ class Checkpoints:
     reserved: Mapping[tuple[int, str], int] = field(default_factory=dict)  # By zone and resource.
     groups: Mapping[int, Zones] = field(default_factory=dict)  # The kubelet calls them cells.
     memory_tables: Mapping[tuple[int, str], MemoryTable] = field(default_factory=dict)
+    memory_entries: frozenset[tuple[str, str]] = frozenset()  # UID and container, of any size.
     miscounted_zones: tuple[int, ...] = ()  # Their numberOfAssignments is not that of their blocks.
     registered_resources: frozenset[str] = frozenset()
     # By "cpu" and "memory", whether that manager's policy ties it to zones. Absent if not known.
@@ -41,6 +42,9 @@ class Checkpoints:
     @cached_property
     def assigned(self) -> Holdings:
         return holdings.combine(self._by_uid.values())
+
+    def of_container(self, uid: str, name: str) -> Holdings:
+        return self.containers.get(uid, {}).get(name, NOTHING)
 
     def held_by(self, uid: str) -> Holdings:
         return self._by_uid.get(uid, NOTHING)
@@ -73,6 +77,7 @@ def merge(parts: Iterable[Checkpoints], stale: frozenset[str] = frozenset()) -> 
         reserved={slot: size for part in parts for slot, size in part.reserved.items()},
         groups={zone: group for part in parts for zone, group in part.groups.items()},
         memory_tables={slot: table for part in parts for slot, table in part.memory_tables.items()},
+        memory_entries=frozenset(entry for part in parts for entry in part.memory_entries),
         miscounted_zones=tuple(zone for part in parts for zone in part.miscounted_zones),
         registered_resources=frozenset(r for part in parts for r in part.registered_resources),
         aligns={name: aligned for part in parts for name, aligned in part.aligns.items()},

@@ -1,5 +1,6 @@
 """What the shim saw of a node when its kubelet rejected a pod."""
 
+import re
 from typing import NamedTuple
 
 from shim.core.model.pods import Pod, PodKey
@@ -18,7 +19,7 @@ class ZonesSeen(NamedTuple):
 
 
 class Rejection(NamedTuple):
-    """The latest of the pods in one namespace that had the same requests and the same reason."""
+    """The latest of the pods in one namespace that had the same requests and the same cause."""
 
     pod: Pod
     time: float  # When the watch reported it, as a Unix time.
@@ -28,9 +29,15 @@ class Rejection(NamedTuple):
     first_time: float
 
     def covers(self, pod: Pod) -> bool:
-        ours = self.pod
-        return (ours.key.namespace, ours.rejection, ours.spec) == (
-            pod.key.namespace,
-            pod.rejection,
-            pod.spec,
-        )
+        """Of several pods, only the latest is known by name."""
+        return kind_of(self.pod) == kind_of(pod) and (self.pods > 1 or self.pod.uid == pod.uid)
+
+
+def kind_of(pod: Pod) -> tuple[str, ...]:
+    """The figures in a message differ from one pod to the next."""
+    return (
+        pod.key.namespace,
+        pod.rejection,
+        re.sub(r"\d+", "", pod.rejection_message),
+        repr(pod.spec),
+    )

@@ -179,7 +179,8 @@ def _add_zones(table: Table, zones: list[ZoneReport]) -> None:
 
 def _headline(answer: Answer) -> Text:
     if answer.running:
-        return Text("runs on this node", "bold green")
+        does = "runs" if answer.pod.phase == "Running" else "has been admitted, and is starting"
+        return Text(f"{does} on this node", "bold green")
     reason = answer.verdict.reason
     would = "would probably" if answer.doubts else "would"
     if not reason:

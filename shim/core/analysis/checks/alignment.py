@@ -71,9 +71,8 @@ def _spanned(held: Holdings, topology: Topology) -> int:
     """A device or a memory block that is in several zones is near any one of them."""
     masks = {mask for units in _units(held, topology).values() for mask in units if mask}
     requirements = [Requirement(1, {mask: 1}) for mask in masks]
-    return (
-        narrowest([Affinities(mask_of(held.zones(topology)), requirements)], Budget()) or 0
-    ).bit_count()
+    affinities = Affinities(mask_of(held.zones(topology)), requirements)
+    return (narrowest([affinities], Budget()) or 0).bit_count()
 
 
 def _needed(held: Holdings, capacity: _Units, topology: Topology) -> int:

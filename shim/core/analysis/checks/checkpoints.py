@@ -28,6 +28,7 @@ def checkpoint_consistency(node: Inspection) -> Iterator[Finding | Note]:
     yield from _leaks(node, saved)
     if saved.aligns.get("cpu"):
         yield from _refused(CPU.path, list(_cpu_faults(node, saved)))
+        yield from _absent_cpus(node, saved)
     if saved.aligns.get("memory"):
         faults = sorted({*_memory_faults(saved), *_machine_changes(node, saved)})
         yield from _refused(MEMORY.path, faults)
@@ -86,26 +87,42 @@ def _cpu_faults(node: Inspection, saved: Checkpoints) -> Iterator[str]:
         return
     if both := assigned & shared:
         yield f"CPUs {format_cpus(both)} are both assigned and shared"
-    machine = set(node.need_topology())
-    if gone := (assigned | shared) - machine:
+    if gone := (assigned | shared) - node.need_topology().keys():
         yield f"it has CPUs {format_cpus(gone)}, which the machine does not have online"
+
+
+def _absent_cpus(node: Inspection, saved: Checkpoints) -> Iterator[Finding]:
+    if saved.shared_cpus is None:
+        return
     allocatable = node.snapshot.allocatable or holdings.NOTHING
-    absent = machine - assigned - shared - set(allocatable.cpus)  # The others are leaks.
-    if absent and not _are_reserved(absent, node):
-        yield (
-            f"it lacks CPUs {format_cpus(absent)} of the machine, which is right only if they are"
-            f" reserved under {STRICT_RESERVATION} or workload partitioning"
+    known = {*saved.assigned.cpus, *saved.shared_cpus, *allocatable.cpus}  # The last are leaks.
+    absent = node.need_topology().keys() - known
+    are_reserved = not absent or _are_reserved(absent, saved.shared_cpus, node)
+    fault = f"it lacks CPUs {format_cpus(absent)} of the machine"
+    if are_reserved is None:
+        yield Finding(
+            severity="warning",
+            summary=f"{CPU.path} may not fit the machine.",
+            evidence=[fault],
+            effect=f"Unless they are reserved under {STRICT_RESERVATION} or workload partitioning,"
+            " the kubelet does not start.",
+            remedy="Run doctor again with --kubelet-config, or with access to the Node.",
         )
+    elif not are_reserved:
+        yield from _refused(CPU.path, [fault])
 
 
-def _are_reserved(cpus: set[int], node: Inspection) -> bool:
-    """By the configuration, or else by their number. A kubelet that runs is believed."""
-    found = node.snapshot.node
-    if cpus == new_configuration.reserved_cpus(node):
+def _are_reserved(absent: set[int], shared: frozenset[int], node: Inspection) -> bool | None:
+    """None if no input tells. A kubelet keeps all of its reserved CPUs out of the file, or none."""
+    allocatable, found = node.snapshot.allocatable, node.snapshot.node
+    if allocatable and allocatable.cpus and not shared.issubset(allocatable.cpus):
+        return False
+    if found and "cpu" in found.capacity:
+        reserved = ceil(found.capacity["cpu"] - found.allocatable.get("cpu", 0))
+        return found.capacity["cpu"] == len(node.topology) and reserved == len(absent)
+    if allocatable or absent == new_configuration.reserved_cpus(node):
         return True
-    if not found or "cpu" not in found.allocatable:
-        return node.snapshot.allocatable is not None
-    return ceil(found.capacity.get("cpu", 0) - found.allocatable["cpu"]) == len(cpus)
+    return None
 
 
 def _memory_faults(saved: Checkpoints) -> Iterator[str]:
@@ -145,6 +162,8 @@ def _machine_changes(node: Inspection, saved: Checkpoints) -> Iterator[str]:
             sizes = then.get((zone, resource)), now.get((zone, resource))
             if sizes[0] != sizes[1]:
                 before, after = ("none" if size is None else format_bytes(size) for size in sizes)
+                if before == after:
+                    before, after = map(str, sizes)
                 yield f"zone {zone} had {before} {resource} when the file was made, and has {after}"
 
 

@@ -1,6 +1,6 @@
 """Whether a kubelet with the user's configuration would take the checkpoints that are there."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from shim.base.kubelet_files import CPU, MEMORY
 from shim.core.admission.cpu_assignment import take_packed
@@ -9,6 +9,8 @@ from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.kubelet_config import STRICT_RESERVATION, USERS_FILE, Reservations
 from shim.core.model.topology import cpus_of_zones
 from shim.core.model.units import format_bytes, format_cpus
+
+_PARTITIONING = "management.workload.openshift.io/cores"  # Also keeps reserved CPUs out.
 
 
 def faults(node: Inspection, saved: Checkpoints) -> dict[str, list[str]]:
@@ -40,17 +42,23 @@ def _cpu_faults(node: Inspection, saved: Checkpoints, wanted: Reservations) -> I
     if change := _policy_change("cpuManagerPolicy", wanted.cpu_policy, saved.aligns.get("cpu")):
         yield change
     elif saved.shared_cpus:
-        reserved = reserved_cpus(node)
-        if STRICT_RESERVATION not in node.kubelet_config.cpu_options:
-            if lacking := reserved - saved.shared_cpus:
-                yield (
-                    f"the reserved CPUs {format_cpus(lacking)} are not shared in it, which only"
-                    " workload partitioning allows"
-                )
-        elif shared := reserved & saved.shared_cpus:
-            yield f"the strictly reserved CPUs {format_cpus(shared)} are shared in it"
-        elif taken := reserved.intersection(saved.assigned.cpus):
-            yield f"the strictly reserved CPUs {format_cpus(taken)} are assigned in it"
+        yield from _reservation_faults(node, saved.shared_cpus, set(saved.assigned.cpus))
+
+
+def _reservation_faults(node: Inspection, shared: Set[int], assigned: Set[int]) -> Iterator[str]:
+    reserved, found = reserved_cpus(node), node.snapshot.node
+    is_partitioned = found is not None and _PARTITIONING in found.capacity
+    if is_partitioned or STRICT_RESERVATION in node.kubelet_config.cpu_options:
+        left_out = reserved
+        if kept := reserved & {*shared, *assigned}:
+            yield f"it has the strictly reserved CPUs {format_cpus(kept)}"
+    else:
+        left_out = frozenset()
+        if lacking := reserved - shared:
+            yield f"the reserved CPUs {format_cpus(lacking)} are not shared in it"
+            return
+    if absent := node.topology.keys() - {*shared, *assigned, *left_out}:
+        yield f"it lacks CPUs {format_cpus(absent)}, which would not be strictly reserved"
 
 
 def _memory_faults(saved: Checkpoints, wanted: Reservations) -> Iterator[str]:

@@ -17,6 +17,7 @@ from shim.core.analysis.fit.question import Question
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.kubelet_config import KubeletConfig, Policy, Scope
 from shim.core.model.pods import Pod
+from shim.core.model.rejections import kind_of
 from shim.core.model.units import count, first_few, format_zones, is_extended
 
 _MAX_REPLAYS = 10
@@ -63,7 +64,7 @@ def admission_rejections(node: Inspection) -> Iterator[Finding | Note]:
     if alike and node.configz_failure:
         yield Note(f"The kubelet's /configz was not read: {node.configz_failure}.")
     for record in node.snapshot.rejections:
-        if not any(record.covers(pods[0]) for pods in alike.values()):
+        if not any(kind_of(pods[0]) == kind_of(record.pod) for pods in alike.values()):
             pod = record.pod
             yield Note(
                 f"{pod.key} was rejected with {pod.rejection} at {past.moment(record.time)}, and is"
@@ -72,7 +73,8 @@ def admission_rejections(node: Inspection) -> Iterator[Finding | Note]:
     by_cause: defaultdict[tuple[str, _Cause], list[Pod]] = defaultdict(list)
     for rank, pods in enumerate(sorted(alike.values(), key=len, reverse=True)):
         remedy, evidence = _cause(node, pods[0], replay=rank < _MAX_REPLAYS)
-        cause = _Cause(remedy, (*_then(node, pods[0]), *evidence))
+        latest = max(pods, key=lambda pod: pod.created_at)
+        cause = _Cause(remedy, (*_then(node, latest), *evidence))
         by_cause[pods[0].rejection, cause] += pods
     for (reason, cause), pods in sorted(by_cause.items()):
         pods.sort(key=lambda pod: pod.key)

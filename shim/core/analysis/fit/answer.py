@@ -18,6 +18,7 @@ from shim.core.analysis.fit.shortfalls import ZoneReport
 from shim.core.analysis.fit.trials import Change, Trials
 from shim.core.analysis.grants import Grant
 from shim.core.analysis.inspection import Inspection
+from shim.core.corrections.outcome import Outcome
 from shim.core.model.holdings import NOTHING, Holdings
 from shim.core.model.kubelet_config import KubeletConfig, Policy
 from shim.core.model.pods import Pod
@@ -63,8 +64,11 @@ class Answer:
 
 def ask(node: Inspection, pod: Pod, *, with_changes: bool) -> Answer:
     node.need_reply()
+    holder = next((each for each in node.decision.holders if each.key == pod.key), None)
+    if pod.admitted and holder and holder.pod and holder.pod.uid == pod.uid:
+        return _as_it_runs(node, pod, holder)
     if pod.phase == "Running":
-        return _as_it_runs(node, pod)
+        raise UsageError(f"{pod.key} is Running, but this node's kubelet does not list it")
     config, snapshot = node.kubelet_config, node.snapshot
     if not config.knows_policy:
         why = f"{PUBLISHED} names none" if snapshot.published else snapshot.why_missing(PUBLISHED)
@@ -81,16 +85,12 @@ def ask(node: Inspection, pod: Pod, *, with_changes: bool) -> Answer:
         answer = replace(answer, past=past.of(pod, node))
     if not question.is_on_node:
         with suppress(MissingInputError):
-            answer = replace(
-                answer, scheduler=scheduler.view(pod, node, admitted=answer.verdict.admitted)
-            )
+            view = scheduler.view(pod, node, admitted=answer.verdict.admitted)
+            answer = replace(answer, scheduler=view)
     return add_changes(answer, question) if with_changes else answer
 
 
-def _as_it_runs(node: Inspection, pod: Pod) -> Answer:
-    outcome = next((each for each in node.decision.holders if each.key == pod.key), None)
-    if not outcome:
-        raise UsageError(f"{pod.key} is Running, but this node's kubelet does not list it")
+def _as_it_runs(node: Inspection, pod: Pod, outcome: Outcome) -> Answer:
     containers, topology = grants.held_by_containers(outcome, node), node.topology
     placements = [
         Placement(
