@@ -19,6 +19,7 @@ PARTS = {
     "phase": reactions.phase_change,
     "reactions": reactions.restart_and_wake,
     "rejections": worst.rejection_loop,
+    "flood": worst.flood,
     "inputs": worst.large_inputs,
     "snapshots": worst.snapshots,
     "clients": worst.bad_clients,

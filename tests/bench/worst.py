@@ -85,6 +85,25 @@ async def exercise(shim, calls=5):
     await shim.http("/metrics")
 
 
+async def flood():
+    """What the records cost: evicted pods take the same way through the shim, and get none."""
+    for kinds, reason in itertools.product((1, 12_500), ("Evicted", "OutOfcpu")):
+        async with rig.full_node(250) as node, rig.shim(node) as shim:
+            await exercise(shim)
+            for number in range(12_500):
+                failed = pod(f"flood-{number}", memory=(1 + number % kinds) * MI)
+                failed.phase, failed.rejection = "Failed", reason
+                node.api.put(render.pod_object(failed, NAME))
+                if number % 500 == 499:
+                    await eventually(lambda: shim.metric("terminated_pods"), 26 + number)
+            await exercise(shim)
+            began = rig.cpu_seconds(shim)
+            for _ in range(200):
+                await shim.call()
+            cost = (rig.cpu_seconds(shim) - began) / 200
+            print(f"{reason}, {kinds} kinds: {peak(shim)}; a List takes {1000 * cost:.1f} ms")
+
+
 async def rejection_loop():
     most = limits.PODS - 2  # "web" and "new" count too.
     for count, size in ((12_500, 9000), (most, 1000)):
