@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from shim.base.kubelet_files import MEMORY
-from shim.sim.managers import DEVICE, MI, Container, Pod
+from shim.sim.managers import DEVICE, HUGEPAGES, MI, Container, Pod
 from shim.sim.node import simulate
 from tests.harness import ROOT, eventually, free_port, pod, process, quick, running
 
@@ -37,11 +37,14 @@ EXPECTED = {
         ("idle", "1"): 1,
     },
     "Free devices by node and zone": {
-        ("busy", "0"): 1,
-        ("busy", "1"): 0.25,
-        ("idle", "0"): 1,
-        ("idle", "1"): 1,
+        ("busy", DEVICE, "0"): 4,
+        ("busy", DEVICE, "1"): 1,
+        ("idle", DEVICE, "0"): 4,
+        ("idle", DEVICE, "1"): 4,
     },
+    "Free CPUs": {("cpu",): 30 - 6},
+    "Free memory": {("memory",): (4 * 2048 - 512) * MI, (HUGEPAGES,): 4 * 128 * MI},
+    "Free devices": {(DEVICE,): 16 - 3},
 }
 
 
@@ -90,6 +93,7 @@ async def two_nodes(directory):
         init = Container("init", cpus=6, memory=512 * MI, devices=3, role="init")
         busy.admit(Pod("loader", (init, Container(cpus=2, memory=256 * MI)), zones=(1,)))
         busy.finish(busy.run(Pod("job", (Container(cpus=2, memory=512 * MI, devices=1),))))
+        idle.finish(idle.run(Pod("job", (Container(memory=512 * MI),))))
         (idle.root / MEMORY.path).write_text("{")
         async with (
             running(busy.flags, timing, kubelet_dir=busy.root) as shim,
@@ -102,15 +106,21 @@ async def two_nodes(directory):
 
 async def test_each_query_gives_what_the_nodes_have(tmp_path):
     queries = panels()
-    assert queries.keys() == {*EXPECTED, "Rejected pods", "Calls"}
+    assert queries.keys() == {
+        *EXPECTED,
+        "Rejected pods",
+        "Rejected pods by node",
+        "Calls",
+        "List latency",
+    }
     async with two_nodes(tmp_path) as (busy, shim, query):
         for title, expected in EXPECTED.items():
             await eventually(
                 lambda title=title: query(queries[title]), expected, timeout=60, interval=0.2
             )
-        assert await query(queries["CPUs hidden"], node="idle") == {(): 0}
+        assert await query(queries["CPUs hidden"], node="idle") == {}
 
-        assert await query(queries["Rejected pods"]) == {(): 0}
+        assert await query(queries["Rejected pods"]) == {}
         for number in range(10):
             busy.reject(pod(f"rejected-{number}"), "TopologyAffinityError")
             await shim.names()
@@ -118,6 +128,23 @@ async def test_each_query_gives_what_the_nodes_have(tmp_path):
         assert await query(queries["Rejected pods"]) == {
             ("TopologyAffinityError",): pytest.approx(15, abs=5)
         }
+        assert (await query(queries["Rejected pods by node"])).keys() == {("busy",)}
+        assert 0 < (await query(queries["List latency"]))["busy",] < 10
         calls = await query(queries["Calls"])
         assert calls.keys() == {("OK",)}
         assert 10 <= 300 * calls["OK",] <= 22  # Prometheus extrapolates a young series.
+
+
+@pytest.mark.parametrize(("terminated", "has_client"), [("keep", True), ("omit", False)])
+async def test_nothing_is_won_back_where_nobody_is_served_it(tmp_path, terminated, has_client):
+    async with simulate() as node:
+        node.finish(node.run(pod("job")))
+        async with (
+            running(node.flags, quick(sample=0.5), terminated=terminated) as shim,
+            prometheus(tmp_path, {"node": shim}) as query,
+        ):
+            if has_client:
+                await shim.names()
+            freed = "sum(podresources_shim_freed_memory_bytes)"
+            await eventually(lambda: query(freed), {(): 64 * MI}, timeout=60, interval=0.2)
+            assert await query(panels()["Memory won back"]) == {}
