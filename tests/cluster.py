@@ -46,20 +46,22 @@ class Cluster:
         self.running = self.most_running = 0
         self.delay = self.configz_requests = 0
         self.configs, self.workloads = {}, {}
+        self.replicas, self.shim_spec, self.asked = [], {}, set()
 
-    def add(self, name, answer=None, *, phase="Running", labels=None):
+    def add(self, name, answer=None, *, phase="Running", labels=None, **node_spec):
         """`answer` is a tar stream, an error's text, an HTTP status, or "hang"."""
-        self.nodes.append({"metadata": {"name": name, "labels": labels or {}}})
+        self.nodes.append({"metadata": {"name": name, "labels": labels or {}}, "spec": node_spec})
         if answer is not None:
             metadata = {"name": f"shim-{name}", "namespace": "infra", "labels": LABELS}
+            metadata["ownerReferences"] = [{"kind": "DaemonSet", "name": "shim"}]
             volumes = [{"hostPath": {"path": "/var/lib/kubelet/pod-resources"}}]
-            spec = {"nodeName": name, "volumes": volumes}
+            spec = {"nodeName": name, "volumes": volumes, **self.shim_spec}
             self.pods.append({"metadata": metadata, "spec": spec, "status": {"phase": phase}})
             answer = renamed(answer, name) if isinstance(answer, bytes) else answer
             self.answers[metadata["name"]] = answer
 
     async def list(self, request):
-        kind, query = request.match_info["kind"], request.query
+        kind, query = request.match_info.get("kind", "replicas"), request.query
         if kind in self.forbidden:
             return refusal(403, "Forbidden")
         node = query.get("fieldSelector", "").partition("=")[2]
@@ -75,8 +77,8 @@ class Cluster:
         return web.json_response({"metadata": metadata, "items": items[start:end]})
 
     async def get(self, request):
-        pod = self.workloads.get(request.match_info["pod"])
-        return web.json_response(pod) if pod else refusal(404, "NotFound")
+        found = self.workloads.get(request.match_info["name"])
+        return web.json_response(found) if found else refusal(404, "NotFound")
 
     async def configz(self, request):
         self.configz_requests += 1
@@ -93,6 +95,7 @@ class Cluster:
             return refusal(answer, "Refused")
         assert request.query.getall("command") == ["podresources-shim", "snapshot", "-"]
         assert request.query["container"] == "shim"
+        self.asked.add(request.match_info["pod"].removeprefix("shim-"))
         socket = web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
         await socket.prepare(request)
         self.running += 1
@@ -115,7 +118,9 @@ class Cluster:
 async def simulate_cluster(kubeconfig):
     cluster, app = Cluster(), web.Application()
     app.router.add_get("/api/v1/{kind}", cluster.list)
-    app.router.add_get("/api/v1/namespaces/default/pods/{pod}", cluster.get)
+    app.router.add_get("/api/v1/namespaces/default/pods", cluster.list)
+    app.router.add_get("/api/v1/namespaces/default/pods/{name}", cluster.get)
+    app.router.add_get("/apis/{group}/v1/namespaces/{namespace}/{kind}/{name}", cluster.get)
     app.router.add_get("/api/v1/nodes/{node}/proxy/configz", cluster.configz)
     app.router.add_get("/api/v1/namespaces/infra/pods/{pod}/exec", cluster.exec)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)

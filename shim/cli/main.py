@@ -24,8 +24,10 @@ COMMANDS = {
     "doctor": "find what is wrong with the node; exits 1 if it needs you",
     "fit": "say whether the kubelet would admit a pod; exits 1 if not",
     "snapshot": "save what the other commands read, for a bug report",
+    "version": "print the version",
 }
 _OUTPUT_FAILURES = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
+_TAKE_ANY_NAME = ("--context", "--kubeconfig", "--as", "-n", "--namespace", "--node")
 _SIGPIPE = 13  # Which Windows lacks.
 
 
@@ -63,7 +65,7 @@ def build_parser(loaded: Collection[str] = COMMANDS) -> _Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = sys.argv[1:] if argv is None else argv
+    words = _command_first(sys.argv[1:] if argv is None else argv)
     name = next((word for word in words if word in COMMANDS), "")
     process.prepare()
     signal.signal(signal.SIGTERM, _on_sigterm(name))
@@ -89,6 +91,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"cannot write the output: {error}; send it somewhere else", 1)
 
 
+def _command_first(words: Sequence[str]) -> Sequence[str]:
+    """kubectl takes flags before the command too, as in `--context X zones`."""
+    for index, word in enumerate(words):
+        if word in COMMANDS and (index == 0 or words[index - 1] not in _TAKE_ANY_NAME):
+            return [word, *words[:index], *words[index + 1 :]] if words[0] != "--version" else words
+    return words
+
+
 def _fail(message: object, status: int) -> int:
     print(f"podresources-shim: {printable(message)}", file=sys.stderr)
     return status
@@ -96,8 +106,6 @@ def _fail(message: object, status: int) -> int:
 
 def _on_sigterm(command: str) -> Callable[..., None]:
     """What happens until the command handles the signal itself."""
-    if command.startswith(
-        "serve"
-    ):  # Nothing to clean up yet, and an import can swallow SystemExit.
+    if command.startswith("serve"):  # Nothing to clean up, and an import can swallow SystemExit.
         return lambda *_: os._exit(0)
     return lambda *_: sys.exit(0 if command == "demo" else 128 + signal.SIGTERM)

@@ -1,20 +1,59 @@
-"""Tables and JSON on standard output. Text from the node gets in only through `plain`."""
+"""Tables, JSON and YAML on standard output. Text from the node gets in only through `plain`."""
 
+import argparse
 import json
 import shutil
-from collections.abc import Iterable
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
+import yaml
 from rich.console import Console, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
 from shim.base.text import printable
 from shim.core.model.tally import Tally, in_order
-from shim.core.model.units import count
+from shim.core.model.units import count, first_few
 from shim.formats.documents import Document
 from shim.nodes.fleet import Fleet, T
 
+KINDS = ("table", "wide", "json", "yaml")
 WIDTH = 80
+_MAX_FAILURES = 10
+
+
+class Form(NamedTuple):
+    kind: str = "table"
+    headers: bool = True
+
+    @classmethod
+    def of(cls, arguments: argparse.Namespace) -> "Form":
+        return cls(arguments.output, not arguments.no_headers)
+
+    @property
+    def is_document(self) -> bool:
+        return self.kind in ("json", "yaml")
+
+    @property
+    def is_wide(self) -> bool:
+        return self.kind == "wide"
+
+    def dump(self, document: Document, *, in_a_stream: bool = False) -> None:
+        text = json.dumps(document, indent=None if in_a_stream else 2)
+        if self.kind == "yaml":
+            text = yaml.safe_dump(json.loads(text), sort_keys=False, explicit_start=in_a_stream)
+        print(text.rstrip(), flush=True)
+
+    def rows(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        """For sort and grep: a line for each row, however long, with no empty cell."""
+        cells = [[printable(cell) or "-" for cell in row] for row in rows]
+        if self.headers and cells:
+            cells.insert(0, [*map(printable, header)])
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        for row in cells:
+            print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def console() -> Console:
@@ -24,6 +63,10 @@ def console() -> Console:
 
 def plain(value: object, style: str = "") -> Text:
     return Text(printable(value), style)
+
+
+def node_heading(name: str) -> list[Text]:
+    return [plain(f"Node {name}", "bold")] if name else []
 
 
 def lines(values: Iterable[object], style: str = "") -> Text:
@@ -46,8 +89,14 @@ def show(*parts: RenderableType) -> None:
             terminal.print(line, soft_wrap=True)
 
 
-def show_json(document: Document, *, indent: int | None = 2) -> None:
-    print(json.dumps(document, indent=indent), flush=True)
+def warn(*parts: Text) -> None:
+    for part in parts:
+        print(part.plain, file=sys.stderr)
+
+
+def show_unwrapped(*parts: Text) -> None:
+    for part in parts:
+        console().print(part, soft_wrap=True)
 
 
 def amounts(counts: Tally) -> list[Document]:
@@ -62,12 +111,21 @@ def at_most(lines: list[str], most: int) -> list[str]:
     return [*lines[:most], f"and {more} more; -o json has them all"] if more > 0 else lines
 
 
-def failures(fleet: Fleet[T]) -> list[Document]:
-    return [{"node": node, "error": error} for node, error in fleet.failed.items()]
+def unread(fleet: Fleet[T]) -> Document:
+    failed = [{"node": node, "error": error} for node, error in fleet.failed.items()]
+    return {"failed": failed, "without_shim": fleet.without_shim}
 
 
 def failure_lines(fleet: Fleet[T]) -> list[Text]:
-    return [plain(f"{node}: not read: {error}", "red") for node, error in fleet.failed.items()]
+    nodes = defaultdict(list)
+    for node, error in fleet.failed.items():
+        nodes[error].append(node)
+    lines = [f"{first_few(names, 3)}: not read: {error}" for error, names in nodes.items()]
+    found = [plain(line, "red") for line in at_most(lines, _MAX_FAILURES)]
+    if fleet.without_shim:
+        which = f"{count(len(fleet.without_shim), 'node')}: {first_few(fleet.without_shim, 3)}"
+        found.append(plain(f"The shim is not meant to run on {which}."))
+    return found
 
 
 def how_many_read(fleet: Fleet[T]) -> str:

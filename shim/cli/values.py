@@ -25,11 +25,25 @@ def for_argparse(read: Callable[[str], T]) -> Callable[[str], T]:
     return convert
 
 
+_A_DAY = 86400.0
+
+
 def duration(text: str) -> float:
     with suppress(durationpy.DurationError):
         if not text.startswith("-"):
             return durationpy.from_str(text).total_seconds()
     raise ValueError("write a duration such as 500ms, 30s or 5m")
+
+
+def count(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,9}", text):
+        raise ValueError("write a whole number such as 4")
+    return int(text)
+
+
+def timeout(text: str) -> float:
+    """As kubectl reads it: a bare number is seconds, and 0 is no limit."""
+    return duration(f"{text}s" if text.isdecimal() else text) or _A_DAY
 
 
 def path(text: str) -> Path:

@@ -15,12 +15,12 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from shim.base.errors import UsageError
-from shim.cli import flags, kubelet_flags, values
+from shim.cli import flags, kubelet_flags, output, values
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.kubelet_config import KubeletConfig
 from shim.core.model.pods import Binding, PodName
 from shim.nodes import stored
-from shim.nodes.fleet import Fleet, T
+from shim.nodes.fleet import Chosen, Fleet, T, Wanted
 from shim.nodes.reading import Given, Reading
 
 if TYPE_CHECKING:
@@ -28,9 +28,14 @@ if TYPE_CHECKING:
 
 
 def add_arguments(
-    parser: argparse.ArgumentParser, *, many: bool = True, kubelet_settings: bool = False
+    parser: argparse.ArgumentParser, *, positional: bool = False, kubelet_settings: bool = False
 ) -> None:
-    parser.add_argument("-o", "--output", choices=["table", "json"], default="table")
+    node_name = values.for_argparse(values.node_name)
+    if positional:
+        parser.usage = "%(prog)s [NODE]... [FLAGS]"
+        parser.add_argument("names", nargs="*", type=node_name, metavar="NODE", help="as --node")
+    parser.add_argument("-o", "--output", choices=output.KINDS, default="table")
+    parser.add_argument("--no-headers", action="store_true", help="leave out tables' headings")
     if kubelet_settings:
         kubelet_flags.add(parser)
     group = parser.add_argument_group("what to read, if not the node that this runs on")
@@ -39,62 +44,79 @@ def add_arguments(
         "--from",
         dest="source",
         metavar="SNAPSHOT",
-        help="a snapshot: a directory, a tar file, or - for stdin",
+        help="a snapshot's directory or tar file, - for stdin, or a directory of snapshots",
     )
     one_of.add_argument(
         "--node",
-        type=values.for_argparse(values.node_name),
-        help="this node, through the shim's pod there",
+        action="append",
+        default=[],
+        type=node_name,
+        help="this node, through the shim's pod there; can be repeated",
     )
-    if many:
-        one_of.add_argument("--all-nodes", action="store_true", help="every node")
-        group.add_argument("-l", "--selector", help="the nodes with these labels")
+    one_of.add_argument("--all-nodes", action="store_true", help="every node")
+    group.add_argument("-l", "--selector", help="the nodes, and not the pods, with these labels")
+    group.add_argument(
+        "-A",
+        "--all-namespaces",
+        action="store_true",
+        help="every namespace, and from a workstation every node unless one is named",
+    )
     group.add_argument(
         "--timeout",
-        type=values.for_argparse(values.duration),
+        "--request-timeout",
+        type=values.for_argparse(values.timeout),
         default="60s",
         metavar="DURATION",
         help="how long to wait for each node (default: 60s)",
     )
-    parser.set_defaults(all_nodes=False, selector=None)
     flags.add(parser, "connecting to the cluster", flags.CONNECTING)
     flags.add(parser, "the node that this runs on", flags.LOCAL)
 
 
 class Where:
     def __init__(self, arguments: argparse.Namespace) -> None:
+        given = vars(arguments)
         self.source: str | None = arguments.source
-        self.node: str | None = arguments.node
-        self.selector: str | None = arguments.selector
-        self.is_many: bool = arguments.all_nodes or self.selector is not None
+        self.names: list[str] = list(dict.fromkeys(given.get("names", []) + arguments.node))
+        self._selector: str | None = arguments.selector
         self._timeout: float = arguments.timeout
-        self._settings = flags.resolve(vars(arguments))
-        self._wants_config = "kubelet_config" in arguments
-        readers = [
-            self.source,
-            vars(arguments).get("kubelet_config"),
-            *set(vars(arguments).get("files") or ()),
-        ]
-        if readers.count("-") > 1:
+        self._settings = flags.resolve(given)
+        self._wants_config = "kubelet_config" in given
+        self.is_many: bool = arguments.all_nodes or self._selector is not None
+        if [self.is_many, self.source is not None, bool(self.names)].count(True) > 1:
+            raise UsageError("name nodes, choose among all, or read a snapshot; drop the others")
+        self.is_many |= len(self.names) > 1 or stored.holds_many(self.source or "")
+        self.is_many |= arguments.all_namespaces and self.is_open
+        if [self.source, given.get("kubelet_config"), *set(given.get("files") or ())].count(
+            "-"
+        ) > 1:
             raise UsageError("each - needs standard input to itself; name a file for one of them")
         config = kubelet_flags.resolve(arguments) if self._wants_config else KubeletConfig()
-        self._given = Given(flags.chosen_modes(vars(arguments)), config)
-        if self.selector is not None and (self.node or self.source):
-            raise UsageError("-l chooses among all nodes; drop it, or drop --node and --from")
+        self._given = Given(flags.chosen_modes(given), config)
         logging.basicConfig(handlers=[logging.NullHandler()])  # Failures are part of the result.
 
     @property
     def is_open(self) -> bool:
         """No node is named, and this machine is none."""
-        if self.source is not None or self.node or self.is_many or self._settings.node_name:
+        if self.source is not None or self.names or self.is_many or self._settings.node_name:
             return False
         return not os.path.exists(self._settings.kubelet_socket)  # noqa: PTH110 - never raises.
 
+    @property
+    def is_cluster(self) -> bool:
+        return self.source is None and (self.is_many or bool(self.names))
+
+    def namespace(self, given: str | None) -> str:
+        if given or self.source is not None:
+            return given or "default"
+        return self.cluster().credentials.namespace()
+
     def find(self, pod: PodName) -> Binding | None:
         """Ask the API server. If no node is named, go to the pod's, or to all if it has none."""
-        binding = asyncio.run(self.cluster().get_binding(pod.key))
+        key = pod._replace(namespace=self.namespace(pod.namespace)).key
+        binding = asyncio.run(self.cluster().get_binding(key))
         if self.is_open and binding and binding.node:
-            self.node = binding.node
+            self.names = [binding.node]
         elif self.is_open:
             self.is_many = True
         return binding
@@ -102,8 +124,8 @@ class Where:
     def read(self, *, check_setup: bool = False) -> Reading:
         if self.source is not None:
             return stored.read(self.source, self._given)
-        if self.node is not None:
-            return asyncio.run(self.cluster().read(self.node))
+        if self.names:
+            return asyncio.run(self.cluster().read(self.names[0]))
         if self.is_open:
             raise UsageError(
                 f"no kubelet's socket is in sight at {self._settings.kubelet_socket}; from a"
@@ -114,13 +136,22 @@ class Where:
         return asyncio.run(local.read(self._settings, self._given, check_setup=check_setup))
 
     def examine_all(self, examine: Callable[[Inspection], T]) -> Fleet[T]:
+        return self.read_all(lambda reading: examine(reading.node))
+
+    def read_all(self, use: Callable[[Reading], T], is_wanted: Wanted = lambda _: True) -> Fleet[T]:
+        if not self.is_many and not self.is_cluster:
+            reading = self.read()
+            return Fleet({reading.node.snapshot.name: use(reading)})
         with _progress_bar() as bar:
             task = bar.add_task("Reading nodes", total=None)
 
             def on_progress(done: int, total: int) -> None:
                 bar.update(task, completed=done, total=total)
 
-            return asyncio.run(self.cluster().examine_all(self.selector, examine, on_progress))
+            if self.source is not None:
+                return stored.examine_all(self.source, self._given, is_wanted, use, on_progress)
+            chosen = Chosen(self.names, self._selector, is_wanted)
+            return asyncio.run(self.cluster().examine_all(chosen, use, on_progress))
 
     def cluster(self) -> "Cluster":
         from shim.nodes.cluster import Cluster

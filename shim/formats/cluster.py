@@ -1,11 +1,13 @@
-"""Pages of the two lists by which the shim's pods are found: nodes' names, and those pods."""
+"""Pages of the cluster's lists: its nodes, the shim's pods and a workload's."""
 
 from pathlib import PurePosixPath
 from typing import NamedTuple, TypeVar
 
 from shim.base.limits import POD_LIST_PAGE_BYTES
+from shim.core.model.constraints import ClusterNode, Constraints
 from shim.core.model.pods import PodKey
-from shim.formats.documents import Camel, Source, decode
+from shim.formats import constraints
+from shim.formats.documents import Camel, Source, as_utf8, decode, encode
 from shim.formats.pods import ListMetadata
 
 T = TypeVar("T")
@@ -19,10 +21,17 @@ class ShimPod(NamedTuple):
     running: bool
     ready: bool
     mounts_podresources: bool  # Anyone can copy a label. This takes the right to mount the host.
+    daemon_set: PodKey | None
+    constraints: Constraints  # A DaemonSet puts the node's name in place of its own affinity.
 
 
 class _Labels(Camel, rename={"container": "podresources-shim/container"}):
     container: str = "shim"
+
+
+class _Owner(Camel):
+    kind: str
+    name: str
 
 
 class _Metadata(Camel):
@@ -30,6 +39,7 @@ class _Metadata(Camel):
     namespace: str = ""
     labels: _Labels | None = None
     deletion_timestamp: str | None = None
+    owner_references: list[_Owner] | None = None
 
 
 class _HostPath(Camel):
@@ -40,7 +50,7 @@ class _Volume(Camel):
     host_path: _HostPath | None = None
 
 
-class _Spec(Camel):
+class _Spec(constraints.Spec):
     node_name: str = ""
     volumes: list[_Volume] | None = None
 
@@ -66,9 +76,45 @@ class _List(Camel):
     metadata: ListMetadata
 
 
-def parse_names(data: Source) -> Page[str]:
+class _Nodes(Camel):
+    items: list[constraints.NodeObject] | None
+    metadata: ListMetadata | None = None
+    failed: dict[str, str] | None = None
+    without_shim: list[str] | None = None
+
+
+class SavedNodes(NamedTuple):
+    nodes: list[ClusterNode]
+    failed: dict[str, str]
+    without_shim: list[str]
+
+
+def parse_nodes(data: Source) -> Page[ClusterNode]:
+    found = decode(data, _Nodes, max_values=POD_LIST_PAGE_BYTES)
+    token = found.metadata.token if found.metadata else None
+    return [*map(constraints.of_node, found.items or ())], token or ""
+
+
+def parse_saved_nodes(data: bytes) -> SavedNodes:
+    found = decode(as_utf8(data), _Nodes, max_values=len(data))
+    nodes = [*map(constraints.of_node, found.items or ())]
+    return SavedNodes(nodes, found.failed or {}, found.without_shim or [])
+
+
+def encode_saved_nodes(saved: SavedNodes) -> bytes:
+    items = [*map(constraints.as_object, saved.nodes)]
+    return encode(_Nodes(items, None, saved.failed, saved.without_shim))
+
+
+def parse_placed_pods(data: Source) -> Page[str]:
+    """The node of each pod that has one, and is neither finished nor on its way out."""
     items, token = _page(data)
-    return [item.metadata.name for item in items], token
+    nodes = []
+    for item in items:
+        has_ended = item.status and item.status.phase in ("Succeeded", "Failed")
+        if item.spec and not has_ended and not item.metadata.deletion_timestamp:
+            nodes.append(item.spec.node_name)
+    return [*filter(None, nodes)], token
 
 
 def parse_shim_pods(data: Source) -> Page[ShimPod]:
@@ -85,6 +131,7 @@ def _shim_pod(item: _Item) -> ShimPod:
     metadata, status = item.metadata, item.status or _Status()
     spec = item.spec or _Spec()
     paths = [volume.host_path.path for volume in spec.volumes or () if volume.host_path]
+    owners = [each.name for each in metadata.owner_references or () if each.kind == "DaemonSet"]
     return ShimPod(
         PodKey(metadata.namespace, metadata.name),
         spec.node_name,
@@ -93,4 +140,6 @@ def _shim_pod(item: _Item) -> ShimPod:
         ready=_Condition("Ready", "True") in (status.conditions or ())
         and not metadata.deletion_timestamp,
         mounts_podresources=any(PurePosixPath(path).name == "pod-resources" for path in paths),
+        daemon_set=PodKey(metadata.namespace, owners[0]) if owners else None,
+        constraints=constraints.of_spec(spec)._replace(terms=None),
     )

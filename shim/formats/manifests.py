@@ -1,16 +1,19 @@
 """The pods in a manifest: bare, in a List, or in the templates of any workload."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from shim.base.errors import FormatError
 from shim.core.model.pods import Pod, PodKey
-from shim.formats import written_specs, yaml_stream
+from shim.core.model.workloads import Workload
+from shim.formats import constraints, written_specs, yaml_stream
 from shim.formats.written_specs import Fields, mapping, mistake
 
 MAX_PODS = 100
 _MAX_DEPTH = 12  # At which a pod template is looked for.
 _MAX_NAME = 253
+_BELONG_IN_A_SPEC = ("resources", "initContainers", "containers")
 _WORKLOADS = {
     *("Pod", "PodTemplate", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"),
     *("ReplicationController", "Job", "CronJob"),
@@ -18,71 +21,103 @@ _WORKLOADS = {
 
 
 class Manifest(NamedTuple):
-    pods: list[Pod]
+    workloads: list[Workload]
     unjudged: list[str]  # Other projects' objects with no pod template. They may start pods.
+
+    @property
+    def pods(self) -> list[Pod]:
+        return [each.pod for each in self.workloads]
 
 
 class _Template(NamedTuple):
     spec: Fields
     path: str
     label: str  # What tells it from the workload's other templates.
+    owner: Fields  # The object that has the template, and says how many pods it wants.
 
 
-def parse(data: bytes) -> Manifest:
+def parse(data: bytes, namespace: str = "default") -> Manifest:
+    """`namespace` is for objects that name none."""
     manifest = Manifest([], [])
     documents = [document for document in yaml_stream.load(data) if document]
     for number, document in enumerate(documents, 1):
         try:
-            _add(document, "", manifest)
+            _add(document, "", namespace, manifest)
         except FormatError as error:
             where = f"document {number}: " if len(documents) > 1 else ""
             raise FormatError(f"{where}{error}", fix=error.fix) from None
     return manifest
 
 
-def _add(document: object, path: str, manifest: Manifest) -> None:
+def _add(document: object, path: str, namespace: str, manifest: Manifest) -> None:
     if not isinstance(document, dict):
         raise mistake(path or "the document", "is not an object", "give a Kubernetes manifest")
     if isinstance(document.get("items"), list) and path.count(".") < _MAX_DEPTH:
         for index, item in enumerate(document["items"]):
-            _add(item, f"{path}items[{index}].", manifest)
+            _add(item, f"{path}items[{index}].", namespace, manifest)
         return
     metadata, kind = mapping(document.get("metadata"), f"{path}metadata"), _text(document, "kind")
     name = _text(metadata, "name") or _text(metadata, "generateName") or "pod"
-    templates = list(_templates(document, path, "", 0))
+    templates = list(_templates(document, {}, path, "", 0))
     if not templates and kind in _WORKLOADS:
         fix = "check the spelling and the indentation of 'containers'"
         raise mistake(f"{path}spec", "has no pod with containers", fix)
     if not templates and "spec" in document and _is_custom(_text(document, "apiVersion")):
         manifest.unjudged.append(f"{kind} {name}")
-    if len(manifest.pods) + len(templates) > MAX_PODS:
+    if len(manifest.workloads) + len(templates) > MAX_PODS:
         raise FormatError(f"it is past the limit of {MAX_PODS} pods", fix="split it")
     for template, suffix in zip(templates, _suffixes(templates), strict=True):
-        key = PodKey(_text(metadata, "namespace") or "default", name + suffix)
+        key = PodKey(_text(metadata, "namespace") or namespace, name + suffix)
         spec = written_specs.read(template.spec, template.path)
-        manifest.pods.append(Pod(key, uid=_text(metadata, "uid"), phase="Pending", spec=spec))
+        workload = Workload(
+            Pod(key, uid=_text(metadata, "uid"), phase="Pending", spec=spec),
+            constraints.of_written_spec(template.spec, template.path),
+            None if kind == "DaemonSet" else _replicas(template),
+            _selector(kind, _text(metadata, "name"), template),
+        )
+        manifest.workloads.append(workload)
 
 
-def _templates(value: object, path: str, label: str, depth: int) -> Iterator[_Template]:
+def _replicas(template: _Template) -> int:
+    """How many run at once."""
+
+    def number(name: str, default: int) -> int:
+        found = template.owner.get(name)
+        if found is not None and not re.fullmatch("[0-9]{1,9}", str(found)):
+            cause = f"has {str(found)[:40]!r} as its {name}"
+            raise mistake(f"the owner of {template.path}", cause, "write a number such as 3")
+        return default if found is None else int(found)
+
+    parallelism = number("parallelism", 1)
+    return number("replicas", min(parallelism, number("completions", parallelism)))
+
+
+def _selector(kind: str, name: str, template: _Template) -> str:
+    if kind == "Job":
+        return f"job-name={name}" if name else ""
+    found = template.owner.get("selector")
+    is_known = kind in _WORKLOADS and found is not None
+    return constraints.label_selector(found, "spec.selector") if is_known else ""
+
+
+def _templates(
+    value: object, owner: Fields, path: str, label: str, depth: int
+) -> Iterator[_Template]:
     """Each `spec` with containers, wherever it is: so other projects' workloads read too."""
     if depth < _MAX_DEPTH and isinstance(value, dict):
         for name, inner in value.items():
             if name == "spec" and isinstance(inner, dict) and "containers" in inner:
-                written_specs.refuse_stray(
-                    value, ("resources", "initContainers", "containers"), path
-                )
-                yield _Template(inner, f"{path}spec", label)
+                written_specs.refuse_stray(value, _BELONG_IN_A_SPEC, path)
+                yield _Template(inner, f"{path}spec", label, owner)
             elif name not in ("metadata", "status") and isinstance(inner, dict | list):
                 step = str(name)[:_MAX_NAME]
-                is_generic = name in ("spec", "template")
-                yield from _templates(
-                    inner, f"{path}{step}.", label if is_generic else step, depth + 1
-                )
+                inner_label = label if name in ("spec", "template") else step
+                yield from _templates(inner, value, f"{path}{step}.", inner_label, depth + 1)
     elif depth < _MAX_DEPTH and isinstance(value, list):
         for index, inner in enumerate(value):
             if inner and isinstance(inner, dict):
                 name = _text(inner, "name") or _text(inner, "groupName") or str(index)
-                yield from _templates(inner, f"{path[:-1]}[{index}].", name, depth + 1)
+                yield from _templates(inner, {}, f"{path[:-1]}[{index}].", name, depth + 1)
 
 
 def _suffixes(templates: list[_Template]) -> list[str]:

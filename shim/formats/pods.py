@@ -26,7 +26,7 @@ from shim.core.model.pods import (
     Pods,
     PodSpec,
 )
-from shim.formats import documents, specs
+from shim.formats import constraints, documents, specs
 from shim.formats.documents import EMPTY, Camel, Document, Quantities, Source, decode
 
 _MAX_MESSAGE = 500
@@ -134,7 +134,8 @@ def parse_binding(data: Source) -> Binding:
     node = _decode(parts.spec, _Placement).node_name or ""
     conditions = _decode(parts.status, _Conditions).conditions or ()
     message = next((each.message for each in conditions if each.type == "PodScheduled"), None)
-    return Binding(_pod(parts), node, (message or "")[: 4 * _MAX_MESSAGE])
+    where = constraints.of_spec(_decode(parts.spec, constraints.Spec))
+    return Binding(_pod(parts), node, (message or "")[: 4 * _MAX_MESSAGE], where)
 
 
 def is_elsewhere(data: Source, node: str) -> bool:

@@ -1,18 +1,19 @@
 """Reads nodes of the cluster through their shims, from wherever the caller's kubeconfig works."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 
 from shim.base.errors import FormatError, MissingInputError, UsageError, own_words
-from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Binding, PodKey
+from shim.core.model.workloads import Workload
 from shim.formats import kubelet_config
 from shim.formats.snapshot import DamagedError
-from shim.nodes.fleet import Fleet, T
+from shim.nodes.fleet import Chosen, Fleet, Progress, T
 from shim.nodes.reading import Given, Reading
-from shim.sources import shim_pods
+from shim.sources import cluster_objects, shim_pods
 from shim.sources.apiserver import ApiError, Session, get_binding, get_configz
 from shim.sources.credentials import Credentials
 from shim.sources.shim_pods import NodeError, Target
@@ -42,35 +43,44 @@ class Cluster:
             raise UsageError(f"cannot read node {name}: {error}") from None
 
     async def examine_all(
-        self,
-        selector: str | None,
-        examine: Callable[[Inspection], T],
-        on_progress: Callable[[int, int], None],
+        self, chosen: Chosen, examine: Callable[[Reading], T], on_progress: Progress
     ) -> Fleet[T]:
-        """`on_progress` hears how many nodes are done, and of how many."""
-        done: dict[str, T] = {}
-        failed: dict[str, str] = {}
+        fleet = Fleet[T]()
         async with Session(self.credentials) as api:
-            targets = await _find_targets(api, selector)
+            targets = await _find_targets(api, chosen, fleet)
             waiting = iter(targets)
 
             async def work() -> None:
                 for target in waiting:
                     try:
-                        done[target.node] = examine((await self._read(api, target)).node)
+                        fleet.done[target.node] = examine(await self._read(api, target))
                     except (NodeError, DamagedError, MissingInputError, UsageError) as error:
-                        failed[target.node] = str(error)
-                    on_progress(len(done) + len(failed), len(targets))
+                        fleet.failed[target.node] = str(error)
+                    on_progress(len(fleet.done) + len(fleet.failed), len(targets))
 
             await asyncio.gather(*(work() for _ in range(MAX_PARALLEL)))
-        return Fleet(dict(sorted(done.items())), dict(sorted(failed.items())))
+        fleet.sort()
+        return fleet
 
     async def get_binding(self, key: PodKey) -> Binding | None:
+        async with self._asking(f"get the pod {key}") as api:
+            return await get_binding(api, key, timeout=self.timeout)
+
+    async def get_workload(self, resource: str, key: PodKey) -> Workload | None:
+        async with self._asking(f"get {resource}/{key.name} in {key.namespace}") as api:
+            return await cluster_objects.get_workload(api, resource, key)
+
+    async def nodes_of_pods(self, workload: Workload) -> list[str]:
+        async with self._asking(f"list the pods of {workload.pod.key}") as api:
+            return await cluster_objects.nodes_of_pods(api, workload)
+
+    @asynccontextmanager
+    async def _asking(self, what: str) -> AsyncIterator[Session]:
         try:
             async with Session(self.credentials) as api:
-                return await get_binding(api, key, timeout=self.timeout)
+                yield api
         except ApiError as error:
-            raise UsageError(f"cannot get the pod {key}: {error}") from None
+            raise UsageError(f"cannot {what}: {error}") from None
 
     async def _read(self, api: Session, target: Target) -> Reading:
         files = await shim_pods.fetch_snapshot(api, target, timeout=self.timeout)
@@ -102,11 +112,18 @@ class Cluster:
         return reading._replace(node=replace(node, configz_failure=failure))
 
 
-async def _find_targets(api: Session, selector: str | None) -> list[Target]:
+async def _find_targets(api: Session, chosen: Chosen, fleet: Fleet[T]) -> list[Target]:
     try:
-        targets = await shim_pods.find_nodes(api, selector)
+        nodes = await cluster_objects.list_nodes(api, chosen.selector)
+        fleet.nodes = {n.name: n for n in nodes if not chosen.names or n.name in chosen.names}
+        wanted = [*filter(chosen.is_wanted, fleet.nodes.values())]
+        targets, fleet.without_shim = await shim_pods.find_shims(api, wanted)
     except ApiError as error:
         raise UsageError(f"cannot find the nodes and their shims: {error}") from None
-    if not targets:
-        raise UsageError("no node matches; see 'kubectl get nodes --show-labels'")
+    if unknown := sorted(set(chosen.names) - fleet.nodes.keys()):
+        raise UsageError(f"there is no node {' or '.join(unknown)}; see 'kubectl get nodes'")
+    if not nodes:
+        raise UsageError(
+            "no node matches; -l selects nodes, not pods: see 'kubectl get nodes --show-labels'"
+        )
     return targets

@@ -1,14 +1,31 @@
 """What was found on many nodes."""
 
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
+
+from shim.core.model.constraints import ClusterNode
 
 T = TypeVar("T")
+Wanted = Callable[[ClusterNode], bool]
+Progress = Callable[[int, int], None]  # Hears how many nodes are done, and of how many.
 
 
-@dataclass(frozen=True)
+class Chosen(NamedTuple):
+    names: Sequence[str]  # All, if there are none.
+    selector: str | None
+    is_wanted: Wanted
+
+
+@dataclass
 class Fleet(Generic[T]):
     """By node. Only a conclusion is kept of each, so memory does not grow with their snapshots."""
 
-    done: dict[str, T]
-    failed: dict[str, str]  # Why it was not read.
+    done: dict[str, T] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)  # Why it was not read.
+    without_shim: list[str] = field(default_factory=list)  # The shim is not meant for these.
+    nodes: dict[str, ClusterNode] = field(default_factory=dict)  # Those not wanted too, if known.
+
+    def sort(self) -> None:
+        self.done = dict(sorted(self.done.items()))
+        self.failed = dict(sorted(self.failed.items()))

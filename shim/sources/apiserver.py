@@ -57,12 +57,12 @@ class Session:
 
     @asynccontextmanager
     async def request(
-        self, what: str, path: str, query: Pairs, timeout: float, accept: str = "application/json"
+        self, what: str, path: str, query: Pairs, timeout: float
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """`what` is the verb and the resource, as a role would name them."""
         async with (
             self.client(what, timeout) as client,
-            await client.get(path, query, accept) as response,
+            await client.get(path, query) as response,
         ):
             if response.status != HTTPStatus.OK:
                 raise await _refusal(response, what)

@@ -10,6 +10,8 @@ import tarfile
 import tempfile
 import time
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -106,13 +108,19 @@ def _decompressed(stream: io.BufferedReader) -> io.BufferedIOBase:
 
 
 def write_directory(files: Files, target: Path) -> None:
-    """The snapshot appears whole or not at all: rename refuses a directory that holds anything."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    staging = Path(tempfile.mkdtemp(prefix=".snapshot-", dir=target.parent))
-    try:
+    with staged(target) as staging:
         for name, data in files.items():
             (staging / name).parent.mkdir(parents=True, exist_ok=True)
             (staging / name).write_bytes(data)
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """The directory appears whole or not at all: rename refuses one that holds anything."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    staging = Path(tempfile.mkdtemp(prefix=".snapshot-", dir=target.parent))
+    try:
+        yield staging
         staging.rename(target)
     finally:
         shutil.rmtree(staging, ignore_errors=True)

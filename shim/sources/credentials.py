@@ -44,8 +44,8 @@ class Client:
             read_bufsize=2**16,
         )
 
-    async def get(self, path: str, query: Pairs, accept: str) -> aiohttp.ClientResponse:
-        return await self._session.get(**await self._prepare(path, query, accept))
+    async def get(self, path: str, query: Pairs) -> aiohttp.ClientResponse:
+        return await self._session.get(**await self._prepare(path, query, "application/json"))
 
     async def websocket(
         self, path: str, query: Pairs, protocol: str
@@ -107,6 +107,14 @@ class Credentials:
             if not paths:
                 fix = "set automountServiceAccountToken, or pass --kubeconfig"
             raise UsageError(f"cannot use {source}; {fix}", quote=_explain(error)) from None
+
+    def namespace(self) -> str:
+        """That of the context. `connect` is the one to report a kubeconfig that cannot be read."""
+        with suppress(Exception):
+            contexts, chosen = _config.list_kube_config_contexts(self._kubeconfig_paths() or "")
+            chosen = next((each for each in contexts if each["name"] == self.context), chosen)
+            return str(chosen["context"]["namespace"])
+        return "default"
 
     def _kubeconfig_paths(self) -> str | None:
         paths = self.kubeconfig or os.environ.get("KUBECONFIG")

@@ -2,34 +2,26 @@
 
 import asyncio
 import io
-from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from http import HTTPStatus
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import aiohttp
 
-from shim.base import limits
 from shim.base.errors import TooLargeError
+from shim.core.model.constraints import ClusterNode, Constraints
 from shim.core.model.pods import PodKey
-from shim.formats import cluster, documents, watch
-from shim.formats.cluster import Page, ShimPod
+from shim.formats import documents, watch
+from shim.formats.cluster import ShimPod
 from shim.formats.snapshot import DamagedError, Files
-from shim.sources import archive
-from shim.sources.apiserver import ApiError, Session, pod_path, read
+from shim.sources import archive, cluster_objects
+from shim.sources.apiserver import ApiError, Session, pod_path
 from shim.sources.credentials import Pairs
 
-_LABEL = (
-    "podresources-shim/container"  # On the chart's pods, and on any with the shim as a sidecar.
-)
+_LABEL = "podresources-shim/container"  # On the chart's pods, and on any with it as a sidecar.
 _COMMAND = ("podresources-shim", "snapshot", "-")
 _PROTOCOL = "v4.channel.k8s.io"
 _STDOUT, _STDERR, _STATUS = 1, 2, 3
-_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
-_PAGE_SIZE = "250"
-_TIMEOUT = 60.0
-
-T = TypeVar("T")
 
 
 class NodeError(Exception):
@@ -41,12 +33,32 @@ class Target(NamedTuple):
     pod: ShimPod | None
 
 
-async def find_nodes(api: Session, selector: str | None) -> list[Target]:
-    query = [("labelSelector", selector)] if selector else []
-    pages = _pages(api, "nodes", query, cluster.parse_names, _METADATA_ONLY)
-    names = sorted([name async for name in pages])
+async def find_shims(api: Session, nodes: list[ClusterNode]) -> tuple[list[Target], list[str]]:
+    """With the nodes that no pod of the shim is meant for."""
     pods = await _find_shims(api, [])
-    return [Target(name, pods.get(name)) for name in names]
+    owners = {pod.daemon_set: pod for pod in pods.values()}
+    ranges = [await _range_of(api, pod) for pod in owners.values()]
+    targets, others = [], []
+    for node in nodes:
+        # Kubernetes' own taints stand for trouble, and not for a choice.
+        taints = tuple(t for t in node.taints if not t.key.startswith("node.kubernetes.io/"))
+        is_left_out = all(each.obstacle(node._replace(taints=taints)) for each in ranges)
+        if ranges and is_left_out and node.name not in pods:
+            others.append(node.name)
+        else:
+            targets.append(Target(node.name, pods.get(node.name)))
+    return targets, others
+
+
+async def _range_of(api: Session, pod: ShimPod) -> Constraints:
+    """Only the DaemonSet has its node affinity, and the caller may not be allowed to see it."""
+    with suppress(ApiError):
+        owner = pod.daemon_set and await cluster_objects.get_workload(
+            api, "daemonsets", pod.daemon_set
+        )
+        if owner:
+            return pod.constraints._replace(terms=owner.constraints.terms)
+    return pod.constraints
 
 
 async def find_node(api: Session, name: str) -> Target:
@@ -78,37 +90,11 @@ async def _find_shims(api: Session, query: Pairs) -> dict[str, ShimPod]:
     """During a rollout a node has two. The one that is ready serves."""
     found: dict[str, ShimPod] = {}
     query = [("labelSelector", _LABEL), *query]
-    async for pod in _pages(api, "pods", query, cluster.parse_shim_pods):
+    async for pod in cluster_objects.list_shims(api, query):
         if pod.mounts_podresources:
             rivals = found.get(pod.node, pod), pod
             found[pod.node] = max(rivals, key=lambda each: (each.running, each.ready))
     return found
-
-
-async def _pages(
-    api: Session,
-    resource: str,
-    query: Pairs,
-    parse: Callable[[bytearray], Page[T]],
-    accept: str = "application/json",
-) -> AsyncIterator[T]:
-    token = None
-    while token != "":
-        paging = [("limit", _PAGE_SIZE), *([("continue", token)] if token else [])]
-        path = f"/api/v1/{resource}"
-        try:
-            async with api.request(
-                f"list {resource}", path, [*query, *paging], _TIMEOUT, accept
-            ) as r:
-                items, token = parse(await read(r, limits.POD_LIST_PAGE_BYTES))
-        except ApiError as error:
-            if error.status == HTTPStatus.FORBIDDEN:
-                raise ApiError(
-                    f"you lack the permission to list {resource} in the cluster"
-                ) from None
-            raise
-        for item in items:
-            yield item
 
 
 async def _exec(api: Session, pod: PodKey, container: str, timeout: float) -> io.BytesIO:
@@ -122,11 +108,8 @@ async def _exec(api: Session, pod: PodKey, container: str, timeout: float) -> io
             raise _refusal(pod, error.status) from None
         try:
             async for message in socket:
-                if message.type is aiohttp.WSMsgType.BINARY and message.data[:1] in (
-                    b"\1",
-                    b"\2",
-                    b"\3",
-                ):
+                is_binary = message.type is aiohttp.WSMsgType.BINARY
+                if is_binary and message.data and message.data[0] in streams:
                     streams[message.data[0]].write(message.data[1:])
                 if sum(stream.tell() for stream in streams.values()) > archive.MAX_BYTES:
                     raise TooLargeError(archive.MAX_BYTES)

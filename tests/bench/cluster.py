@@ -13,6 +13,7 @@ from shim.core.analysis.fit.answer import ask
 from shim.core.model.kubelet_config import KubeletConfig, Policy
 from shim.formats import manifests
 from shim.nodes.reading import Given, Reading
+from shim.sim.node import NAME
 from shim.sources import archive
 from tests.bench import rig
 from tests.cluster import simulate_cluster, tar_of
@@ -29,15 +30,19 @@ def _manifest(path, **limits):
 
 async def many_nodes():
     async with rig.full_node(110) as node:
+        totals = node.api.nodes[NAME]["status"]["allocatable"]
+        totals |= {"cpu": "440", "pods": "250"}
         await command("snapshot", node.directory / "saved", *arguments(node.flags))
         tar, kubeconfig = tar_of(node.directory / "saved"), node.directory / "cluster"
-        manifest = _manifest(node.directory / "pod.json", cpu=100, memory="1Gi")
-        fit = ("fit", "-f", manifest, "--topology-policy=single-numa-node")
-        for count in (125, 500):
+        manifest = _manifest(node.directory / "pod.json", cpu=8, memory="4Gi")
+        fit = ("fit", "-f", manifest, "--topology-policy=single-numa-node", "--replicas=5000")
+        answer = await command(*fit, "--from", node.directory / "saved", "-ojson")
+        print(f"Each node has room for {json.loads(answer[1])['replicas']['fit']} replicas.")
+        for count in (125, 500, 2000):
             async with simulate_cluster(kubeconfig) as cluster:
                 for number in range(count):
                     cluster.add(f"node-{number}", tar)
-                for words in (("zones",), ("doctor",), fit):
+                for words in (("zones",), fit, ("doctor",))[: 2 if count > 500 else 3]:
                     flags = ("--all-nodes", "--kubeconfig", kubeconfig)
                     status, mib, seconds = await rig.run_measured(*COMMAND, *words, *flags)
                     print(

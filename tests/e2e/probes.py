@@ -35,10 +35,14 @@ def random_pod(name, chance):
     apps = [container(f"a{n}") for n in range(chance.choice([1, 1, 2]))]
     if chance.random() < 0.1:
         apps[0]["resources"]["requests"] = {"cpu": "100m"}  # Not Guaranteed.
-    # For want of this volume it never gets further than admission, which is quick.
-    apps[0]["volumeMounts"] = [{"name": "absent", "mountPath": "/absent"}]
+    return held_at_admission(name, inits, apps)
+
+
+def held_at_admission(name, inits, apps):
+    """For want of a volume it never gets further than admission, which is quick."""
+    first = apps[0] | {"volumeMounts": [{"name": "absent", "mountPath": "/absent"}]}
     volumes = [{"name": "absent", "hostPath": {"path": "/absent", "type": "Directory"}}]
-    return lab.pod(name, containers=apps, initContainers=inits, volumes=volumes)
+    return lab.pod(name, containers=[first, *apps[1:]], initContainers=inits, volumes=volumes)
 
 
 async def checkpoint_files():

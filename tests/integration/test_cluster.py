@@ -89,17 +89,12 @@ async def test_zones_puts_the_most_wrong_first_and_adds_up(cluster):
     status, report = await as_json("zones", "--all-nodes")
     lines = list(dict.fromkeys((row["node"], row["zone"]) for row in report["zones"]))
     assert (status, lines[:3]) == (0, [("b-hiding", 0), ("c-released", 0), ("b-hiding", 1)])
-    assert report["totals"] == {
-        "hidden": {"cpu": 10, "memory": 512 * 2**20, "example.com/vf": 2},
-        "wrongly_held": {"memory": 512 * 2**20},
-    }
+    assert report["totals"]["hidden"] == {"cpu": 10, "memory": 512 * 2**20, "example.com/vf": 2}
+    assert report["totals"]["wrongly_held"] == {"memory": 512 * 2**20}
     out = (await command("zones", "--all-nodes"))[1]
-    assert out.splitlines()[1].split()[:5] == ["b-hiding", "0", "cpu", "0", "(4),"]
-    assert out.splitlines()[-3:] == [
-        "Read 3 of 3 nodes.",
-        "Hidden: cpu 10, memory 512Mi, example.com/vf 2",
-        "Wrongly held: memory 512Mi",
-    ]
+    first = out.splitlines()[1].split()
+    assert (first[:3], first[-1].split(",")[0]) == (["b-hiding", "0", "0"], "cpu=4")
+    assert "Hidden: cpu 10, memory 512Mi, example.com/vf 2\nWrongly held: memory 512Mi" in out
 
 
 async def test_doctor_groups_by_check(cluster):
@@ -122,7 +117,7 @@ async def test_fit_lists_where_the_pod_would_go_and_why_not_elsewhere(cluster):
     assert (status, report["admitted_on"]) == (0, ["a-right", "c-released"])
     assert report["rejected_on"] == [{"reason": "TopologyAffinityError", "nodes": ["b-hiding"]}]
     status, out, _ = await command(*FIT, "--all-nodes", stdin=POD.replace(b"6", b"9"))
-    assert (status, "would be admitted on 0 of 3 nodes" in out) == (1, True)
+    assert (status, "There is room on 0 of 3 nodes" in out) == (1, True)
     status, report = await as_json(
         *FIT, "--all-nodes", stdin=POD.replace(b"cpu: 6", b"a.io/gpu: 1")
     )

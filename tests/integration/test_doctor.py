@@ -34,6 +34,7 @@ FINDINGS = {
     "pod-level-repeated": {},
     "resize-infeasible": {},
     "dra-replaces-plugin": {},
+    "dra-who-holds-gpu": {},
     "eight-zones-slow-admission": {},
     "init-ties-zone": {
         "terminated-pods": "work/second",

@@ -3,54 +3,89 @@
 import argparse
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote
 
 from shim.base.errors import FaultError, UsageError
 from shim.base.text import printable
 from shim.cli import output, values, where
 from shim.core.model.snapshot import KUBELET_CONFIG, LIST, PODS
-from shim.formats import snapshot
+from shim.formats import cluster, snapshot
+from shim.nodes import stored
+from shim.nodes.reading import Reading
 from shim.sources import archive
 
-EXAMPLES = ("--node NODE - > node.tar",)
+EXAMPLES = ("--node NODE - > node.tar", "--all-nodes fleet")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s DIR [FLAGS]"
     parser.add_argument("target", metavar="DIR", help="a new directory, or - for tar on stdout")
-    where.add_arguments(parser, many=False, kubelet_settings=True)
+    where.add_arguments(parser, kubelet_settings=True)
 
 
 def run(arguments: argparse.Namespace) -> int:
     target = _check_target(arguments.target)
-    found, inspection = where.Where(arguments).read(check_setup=True)
+    nodes, form = where.Where(arguments), output.Form.of(arguments)
+    if nodes.is_many:
+        if not target:
+            raise UsageError("a tar stream is for one node; name a directory")
+        return _save_all(nodes, target, form)
+    files, missing = _for_sharing(nodes.read(check_setup=True))
+    if target:
+        with _writing(target):
+            archive.write_directory(files, target)
+    else:
+        sys.stdout.buffer.write(archive.as_tar(files))
+    for name, why in missing.items():
+        print(printable(f"left out {name}: {why}"), file=sys.stderr)
+    if target and form.is_document:
+        form.dump({"path": str(target), "files": list(files), "missing": missing})
+    elif target:
+        output.show(output.plain(f"Saved {len(files)} files in {target}"))
+    return 0
+
+
+def _save_all(nodes: where.Where, target: Path, form: output.Form) -> int:
+    with _writing(target), archive.staged(target) as staging:
+
+        def save(reading: Reading) -> None:
+            name = quote(reading.node.snapshot.name, safe="").lstrip(".") or "node"
+            archive.write_directory(_for_sharing(reading)[0], staging / name)
+
+        fleet = nodes.read_all(save)
+        saved = cluster.SavedNodes([*fleet.nodes.values()], fleet.failed, fleet.without_shim)
+        (staging / stored.NODES).write_bytes(cluster.encode_saved_nodes(saved))
+    if form.is_document:
+        form.dump({"path": str(target), "nodes": list(fleet.done), **output.unread(fleet)})
+    else:
+        summary = f"{output.how_many_read(fleet)}, and saved them in {target}"
+        output.show(*output.failure_lines(fleet), output.plain(summary))
+    return output.status_of(fleet)
+
+
+def _for_sharing(reading: Reading) -> tuple[snapshot.Files, dict[str, str]]:
+    """With why each other file is missing."""
+    found, inspection = reading
     node = inspection.snapshot
     if node.reply is None and node.pods is None:
         raise UsageError(f"nothing to save: {node.why_missing(LIST)}; {node.why_missing(PODS)}")
     settings = node.settings or inspection.options.names
     config = inspection.kubelet_config
     kept = replace(node, settings=settings, kubelet_config=config if config.knows_options else None)
-    files = snapshot.for_sharing(found, kept)
     missing = dict(node.missing)
     if inspection.configz_failure:
         missing[KUBELET_CONFIG] = inspection.configz_failure
-    if target:
-        _save(files, target)
-    else:
-        sys.stdout.buffer.write(archive.as_tar(files))
-    for name, why in missing.items():
-        print(printable(f"left out {name}: {why}"), file=sys.stderr)
-    if target and arguments.output == "json":
-        output.show_json({"path": str(target), "files": list(files), "missing": missing})
-    elif target:
-        output.show(output.plain(f"Saved {len(files)} files in {target}"))
-    return 0
+    return snapshot.for_sharing(found, kept), missing
 
 
-def _save(files: snapshot.Files, target: Path) -> None:
+@contextmanager
+def _writing(target: Path) -> Iterator[None]:
     try:
-        archive.write_directory(files, target)
+        yield
     except OSError as error:
         raise FaultError(
             f"cannot write {target}: {error.strerror}; choose another place, or pass - for a tar"

@@ -11,11 +11,13 @@ from shim.core.admission.device_manager import DeviceManager
 from shim.core.admission.hints import Budget, ResourceHints, SearchLimitError, TopologyHint
 from shim.core.admission.memory_manager import GroupError, MemoryManager
 from shim.core.admission.provider import Amounts, Attempt, HintProvider, RejectedError
-from shim.core.admission.state import KubeletState
+from shim.core.admission.state import ActivePod, KubeletState
 from shim.core.admission.topology_manager import HintMerger
 from shim.core.admission.verdict import Failure, Placement, Verdict, Verdicts
+from shim.core.model import holdings
+from shim.core.model.holdings import NOTHING, Holdings
 from shim.core.model.kubelet_config import PREFER_CLOSEST, KubeletConfig, Policy, Scope
-from shim.core.model.pods import Container, PodSpec
+from shim.core.model.pods import Container, PodKey, PodSpec
 from shim.core.model.units import count
 
 _Requests = dict[HintProvider, Amounts]
@@ -25,7 +27,7 @@ def admit(state: KubeletState, spec: PodSpec, config: KubeletConfig, budget: Bud
     """Raises SearchLimitError if the budget does not last for even one run."""
     verdicts: dict[tuple[object, ...], Verdict] = {}
     causes: set[str] = set()
-    hints: list[list[ResourceHints]] = []
+    runs: list[_Admission] = []
     pending = deque[tuple[Fork, Verdict | None]]([(Fork(), None)])
     while pending:
         fork, parent = pending[0]
@@ -38,7 +40,7 @@ def admit(state: KubeletState, spec: PodSpec, config: KubeletConfig, budget: Bud
                 raise
             break
         if not parent:
-            hints = admission.merged
+            runs.append(admission)
         elif verdict.result != parent.result:
             causes.add(fork.cause)
         same = verdicts.get(verdict.result, verdict)
@@ -46,7 +48,9 @@ def admit(state: KubeletState, spec: PodSpec, config: KubeletConfig, budget: Bud
         verdicts[verdict.result] = replace(same, containers=containers)
         pending.popleft()
         pending += [(each, verdict) for each in branches.not_followed]
-    return Verdicts(list(verdicts.values()), sorted(causes), complete=not pending, hints=hints)
+    return Verdicts(
+        list(verdicts.values()), sorted(causes), not pending, runs[0].merged, runs[0].next_state
+    )
 
 
 class _Admission:
@@ -80,6 +84,19 @@ class _Admission:
             return Verdict(error.reason, (), str(error), failure)
         evicts = f"it is critical, so the kubelet evicts other pods to free {' and '.join(lacking)}"
         return Verdict(containers=placements, message=evicts if lacking else "")
+
+    def next_state(self) -> KubeletState:
+        """With this pod's holdings. Whose each holding is gets lost, and so do the totals."""
+        state, groups = self._state, self._memory.groups
+        taken = Holdings(self._cpus.taken(), self._devices.taken(), self._memory.taken())
+        held = holdings.combine([state.taken, taken])
+        everyone = ActivePod(
+            PodKey("", ""), None, held, memory_affinities=frozenset(groups.values())
+        )
+        cells = {zone: zones_of(group) for zone, group in groups.items()}
+        return replace(
+            state, active_pods=(everyone,), unowned=NOTHING, saved_cells=cells, totals=None
+        )
 
     def _place_containers(self) -> tuple[Placement, ...]:
         """Scope.Admit"""

@@ -78,6 +78,9 @@ class CpuManager:
     def available(self, resource: str) -> dict[int, int]:
         return Counter(self._state.topology[cpu] for cpu in self._free | self._reusable)
 
+    def taken(self) -> tuple[int, ...]:
+        return tuple(sorted(self._state.free_cpus - self._free))
+
     def _socket_aligned(self, min_affinity_size: int) -> list[int]:
         """isHintSocketAligned: the zones of each set of as few sockets as will do."""
         if ALIGN_BY_SOCKET not in self._options or not self._sockets:

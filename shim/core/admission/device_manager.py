@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import reduce
 from operator import or_
 
-from shim.core.admission.bitmask import single_bits, zones_of
+from shim.core.admission.bitmask import mask_of, single_bits, zones_of
 from shim.core.admission.branches import Behaviour
 from shim.core.admission.hints import (
     Affinities,
@@ -15,6 +15,7 @@ from shim.core.admission.hints import (
     min_affinity_size,
 )
 from shim.core.admission.provider import Amounts, Attempt, peak, unexpected
+from shim.core.model.holdings import Device
 from shim.core.model.pods import Container
 
 _NO_ZONE = 0
@@ -52,6 +53,17 @@ class DeviceManager:
         usable = Requirement(0, self._free[resource] + self._reusable[resource])
         anywhere = usable.attached.get(_NO_ZONE, 0)
         return {z: anywhere + usable.supply(1 << z) for z in zones_of(self._state.all_zones)}
+
+    def taken(self) -> tuple[Device, ...]:
+        """Any of those that are attached alike will do."""
+        state, devices = self._state, list[Device]()
+        left = {name: Counter(state.free_devices.get(name)) - n for name, n in self._free.items()}
+        held = state.taken.ids()
+        for (resource, id_), zones in state.allocatable.device_zones().items():
+            if left[resource][mask_of(zones)] and (resource, id_) not in held:
+                left[resource][mask_of(zones)] -= 1
+                devices.append(Device(resource, id_, tuple(sorted(zones))))
+        return tuple(devices)
 
     def _has_zones(self, resource: str) -> bool:
         """deviceHasTopologyAlignment"""

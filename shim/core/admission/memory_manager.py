@@ -26,7 +26,7 @@ from shim.core.admission.provider import (
     peak,
     unexpected,
 )
-from shim.core.model.holdings import take
+from shim.core.model.holdings import Block, take
 from shim.core.model.pods import Container
 from shim.core.model.tally import Tally
 from shim.core.model.units import is_memory
@@ -92,6 +92,10 @@ class MemoryManager:
 
     def available(self, resource: str) -> dict[int, int]:
         return {z: self._free[z, resource] + self._reusable[1 << z, resource] for z in self._zones}
+
+    def taken(self) -> tuple[Block, ...]:
+        booked = self._state.free_memory - self._free
+        return tuple(Block(name, size, (zone or 0,)) for (zone, name), size in booked.items())
 
     def _hints(self, requested: Amounts) -> ResourceHints:
         """calculateHints: any of the zones that are in no group, or one group as it is."""

@@ -9,6 +9,7 @@ from shim.core.admission.state import ActivePod, KubeletState
 from shim.core.model.pods import Pod, PodSpec, Resources
 from shim.core.model.units import format_amount, is_extended
 
+_DEFAULT_MAX_PODS = 110
 _CHECKED_FIRST = ("cpu", "memory", "ephemeral-storage")
 
 
@@ -32,6 +33,28 @@ def check(state: KubeletState, spec: PodSpec) -> list[str]:
     return [shortage.resource for shortage in shortages]
 
 
+def left_of(state: KubeletState, name: str) -> int | None:
+    """In thousandths, for CPUs. None if the Node does not tell."""
+    if not state.totals or name not in state.totals:
+        return None
+    return _left(state.totals, name, state.active_pods)
+
+
+def room_for(state: KubeletState, spec: PodSpec) -> float:
+    """For how many such pods the totals have room, with any fraction."""
+    totals = state.totals or {}
+    rooms = [max(0.0, float(totals.get("pods", _DEFAULT_MAX_PODS)) - len(state.active_pods))]
+    for name in _resources_of(spec):
+        if name in totals and name not in state.all_devices and (requested := _request(spec, name)):
+            rooms.append(_left(totals, name, state.active_pods) / requested)
+    return min(rooms)
+
+
+def _left(totals: Resources, name: str, pods: Sequence[ActivePod]) -> int:
+    requested = sum(_request(each.pod.allocated_spec, name) for each in pods if each.pod)
+    return max(0, _amount(totals, name) - requested)
+
+
 class _Shortage(NamedTuple):
     resource: str
     message: str
@@ -45,14 +68,13 @@ def _shortages(
         return
     if "pods" in totals and len(others) >= totals["pods"]:
         yield _Shortage("pods", f"the node has all of its {totals['pods']} pods")
-    specs = [each.pod.allocated_spec for each in others if each.pod]
     for name in _resources_of(spec):
         if is_extended(name) and name not in totals:
             continue  # The kubelet takes it for a resource of the cluster.
         if name in state.all_devices:
             continue  # sanitizeNodeAllocatable raises it to what the device manager has granted.
         requested = _request(spec, name)
-        left = max(0, _amount(totals, name) - sum(_request(other, name) for other in specs))
+        left = _left(totals, name, others)
         if requested > left:
             yield _Shortage(
                 name,

@@ -1,11 +1,12 @@
 """What an admission comes to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from shim.core.admission.hints import ResourceHints
 from shim.core.admission.provider import Amounts
+from shim.core.admission.state import KubeletState
 from shim.core.model.holdings import Zones
 
 
@@ -53,8 +54,9 @@ class Verdict:
 class Verdicts(NamedTuple):
     possible: list[Verdict]
     depends_on: list[str]  # What makes for more than one.
-    complete: bool = True  # False if there were too many branches to follow them all.
-    hints: Sequence[Sequence[ResourceHints]] = ()  # Of each merge in the first run.
+    complete: bool  # False if there were too many branches to follow them all.
+    hints: Sequence[Sequence[ResourceHints]]  # Of each merge in the first run.
+    next_state: Callable[[], KubeletState]  # After that run.
 
     @property
     def worst(self) -> Verdict:

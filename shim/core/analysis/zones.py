@@ -13,6 +13,8 @@ from shim.core.model.tally import Tally, add, describe, in_order, tally
 from shim.core.model.topology import Topology
 from shim.core.model.units import format_zones
 
+CLAIMS = "Devices that come through claims (DRA) are not counted."
+
 
 @dataclass(frozen=True, slots=True)
 class Balance:
@@ -98,4 +100,6 @@ def account(node: Inspection) -> Account:
     ]
     lost = Tally({(row.zone, row.resource): row.unowned for row in rows})
     notes += [f"No pod owns or can have this; see 'doctor': {line}." for line in describe(lost)]
+    if any(each.pod.spec.has_claims for each in node.decision.holders if each.pod):
+        notes.append(CLAIMS)
     return Account(node.snapshot.name, rows, node.caveats(), notes)

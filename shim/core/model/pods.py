@@ -10,6 +10,7 @@ from decimal import Decimal
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
+from shim.core.model.constraints import Constraints
 from shim.core.model.units import is_extended
 
 MIRROR = "kubernetes.io/config.mirror"
@@ -197,6 +198,7 @@ class Binding(NamedTuple):
     pod: Pod
     node: str  # Empty while it waits for one.
     scheduler_message: str
+    constraints: Constraints = Constraints()
 
 
 Pods = Mapping[PodKey, Pod]

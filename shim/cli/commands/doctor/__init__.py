@@ -10,7 +10,7 @@ from shim.core.analysis.checks.finding import Severity
 from shim.core.analysis.doctor import CHECKS, Report, diagnose
 from shim.core.analysis.inspection import Inspection
 
-EXAMPLES = ("--node NODE", "--all-nodes --fail-on critical")
+EXAMPLES = ("NODE", "--all-nodes --fail-on critical")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,11 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="warning",
         help="exit 1 for findings this severe that the shim does not correct (default: warning)",
     )
-    where.add_arguments(parser, kubelet_settings=True)
+    where.add_arguments(parser, positional=True, kubelet_settings=True)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    nodes, as_json = where.Where(arguments), arguments.output == "json"
+    nodes, form = where.Where(arguments), output.Form.of(arguments)
     ignored = _check_names(arguments.ignore)
 
     def examine(node: Inspection) -> Report:
@@ -37,11 +37,11 @@ def run(arguments: argparse.Namespace) -> int:
 
     if nodes.is_many:
         fleet = nodes.examine_all(examine)
-        fleet_view.show(fleet, as_json=as_json)
+        fleet_view.show(fleet, form)
         fails = any(report.fails(arguments.fail_on) for report in fleet.done.values())
         return output.status_of(fleet) or int(fails)
     report = diagnose(nodes.read(check_setup=True).node, ignored)
-    view.show(report, ignored, as_json=as_json)
+    view.show(report, ignored, form)
     _need_a_result(report)
     return int(report.fails(arguments.fail_on))
 

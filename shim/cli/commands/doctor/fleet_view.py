@@ -43,9 +43,9 @@ def shortened(report: Report) -> Report:
     return replace(report, findings=findings)
 
 
-def show(fleet: Fleet[Report], *, as_json: bool) -> None:
-    if as_json:
-        output.show_json(_document(fleet))
+def show(fleet: Fleet[Report], form: output.Form) -> None:
+    if form.is_document:
+        form.dump(_document(fleet))
     else:
         output.show(*_parts(fleet))
 
@@ -81,7 +81,7 @@ def _document(fleet: Fleet[Report]) -> Document:
         "nodes": list(fleet.done),
         "findings": findings,
         "skipped": [{**skip._asdict(), "nodes": nodes} for skip, nodes in _skips(fleet).items()],
-        "failed": output.failures(fleet),
+        **output.unread(fleet),
     }
 
 

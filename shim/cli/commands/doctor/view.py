@@ -14,9 +14,9 @@ from shim.formats.documents import Document
 _MAX_EVIDENCE_LINES = 10
 
 
-def show(report: Report, ignored: list[str], *, as_json: bool) -> None:
-    if as_json:
-        output.show_json(_document(report) | {"ignored": ignored})
+def show(report: Report, ignored: list[str], form: output.Form) -> None:
+    if form.is_document:
+        form.dump(_document(report) | {"ignored": ignored})
     else:
         output.show(*_parts(report))
 

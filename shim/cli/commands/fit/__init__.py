@@ -1,24 +1,37 @@
-"""`fit`: whether the node's kubelet would admit a pod now, and if not, why."""
+"""`fit`: whether a kubelet would admit a pod now, or how many replicas fit, and if not, why."""
 
 import argparse
+import asyncio
 from dataclasses import replace
 
 from shim.base.errors import UsageError
-from shim.cli import output, where
+from shim.cli import output, values, where
 from shim.cli.commands.fit import fleet_view, question, view
+from shim.cli.commands.fit.question import Subject
+from shim.core.analysis.fit import replicas
 from shim.core.analysis.fit.answer import Answer, ask
+from shim.core.analysis.fit.question import Question
+from shim.core.analysis.fit.replicas import Room
+from shim.core.analysis.fit.rollout import Rollout
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.pods import Pod, PodName
+from shim.core.model.constraints import ClusterNode
+from shim.core.model.pods import Pod
+from shim.core.model.workloads import Workload
+from shim.nodes.fleet import Fleet
+from shim.nodes.reading import Reading
 
-EXAMPLES = ("-f solver.yaml --node NODE", "NAMESPACE/POD")
+EXAMPLES = ("-f solver.yaml --all-nodes", "deploy/NAME --replicas 50", "NAMESPACE/POD")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s (POD | -f FILE) [FLAGS]"
+    parser.usage = "%(prog)s (POD | KIND/NAME | -f FILE) [FLAGS]"
     parser.add_argument(
-        "pod", nargs="?", metavar="POD", help="a pod that waits, was rejected, or runs"
+        "pod",
+        nargs="?",
+        metavar="POD",
+        help="a pod that waits, was rejected or runs; or a workload, as in deploy/NAME or job/NAME",
     )
-    parser.add_argument("-n", "--namespace", help="the namespace of POD")
+    parser.add_argument("-n", "--namespace", help="of POD, and of manifests that name none")
     parser.add_argument(
         "-f",
         "--filename",
@@ -27,43 +40,82 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a manifest, a directory of them, or - for stdin; can be repeated",
     )
+    parser.add_argument(
+        "--replicas",
+        type=values.for_argparse(values.count),
+        metavar="N",
+        help="how many have to fit (default: across nodes, as many as the manifest wants)",
+    )
     where.add_arguments(parser, kubelet_settings=True)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    nodes, as_json = where.Where(arguments), arguments.output == "json"
+    nodes, form = where.Where(arguments), output.Form.of(arguments)
     if (arguments.files is None) == (arguments.pod is None):
         raise UsageError("give either a pod's name or -f FILE; see 'podresources-shim fit --help'")
-    node, said = None, ""
     if arguments.files:
-        pods, unjudged = question.read_manifests(arguments.files)
+        subject = question.in_files(arguments.files, arguments.namespace, nodes)
     else:
-        binding, node = question.named_pod(PodName(arguments.pod, arguments.namespace), nodes)
-        pods, unjudged, said = [binding.pod], [], binding.scheduler_message
-        if binding.pod.phase == "Running" and (not node or node.snapshot.name != binding.node):
-            pods = [replace(binding.pod, uid="", phase="Pending")]  # As if it were moved.
-    remarks = [question.unjudged_line(unjudged)] if unjudged else []
-    if len(pods) > 1:
-        remarks.append("Each pod is looked at alone, not beside the others.")
+        subject = question.named(arguments.pod, arguments.namespace, nodes)
+    if arguments.replicas is not None:
+        workloads = [each._replace(replicas=arguments.replicas) for each in subject.workloads]
+        return _across_nodes(subject._replace(workloads=workloads), nodes, form)
+    return _across_nodes(subject, nodes, form) if nodes.is_many else _on_one(subject, nodes, form)
 
-    def answer(node: Inspection, pod: Pod, *, with_changes: bool) -> Answer:
-        found = ask(node, pod, with_changes=with_changes)
-        return replace(found, caveats=[*found.caveats, *remarks])
 
-    if not nodes.is_many:
-        node = node or nodes.read().node
-        answers = [answer(node, pod, with_changes=True) for pod in pods]
-        view.show(node.snapshot.name, answers, said, as_json=as_json)
-        return int(not all(each.verdict.admitted for each in answers))
+def _on_one(subject: Subject, nodes: where.Where, form: output.Form) -> int:
+    node = subject.node or nodes.read().node
+    answers = [_answer(subject, node, each.pod, with_changes=True) for each in subject.workloads]
+    view.show(node.snapshot.name, answers, subject.scheduler_message, form)
+    return int(not all(each.verdict.admitted for each in answers))
 
-    if len(pods) > 1:
-        raise UsageError("for many nodes, give a file with one pod")
-    pod = pods[0]
-    # The table has no changes, and neither form has shortfalls.
-    fleet = nodes.examine_all(
-        lambda node: replace(answer(node, pod, with_changes=as_json), zones=[])
-    )
-    fleet_view.show(pod, fleet, said, as_json=as_json)
-    if any(each.verdict.admitted for each in fleet.done.values()):
-        return 0
-    return output.status_of(fleet) or 1
+
+def _across_nodes(subject: Subject, nodes: where.Where, form: output.Form) -> int:
+    workloads = [each._replace(pod=question.one_more(each.pod)) for each in subject.workloads]
+    running = [_nodes_of_pods(each, nodes) for each in workloads]
+
+    def room(node: Inspection, workload: Workload) -> Room:
+        answer = _answer(subject, node, workload.pod, with_changes=form.is_document)
+        most = 1 if workload.replicas is None else None
+        return replicas.room(Question(node, workload.pod, answer.config), answer, most=most)
+
+    def examine(reading: Reading) -> list[Room]:
+        return [room(reading.node, each) for each in workloads]
+
+    def is_wanted(node: ClusterNode) -> bool:
+        return not all(each.constraints.obstacle(node) for each in workloads)
+
+    fleet = nodes.read_all(examine, is_wanted)
+    rollouts = [_rollout(n, each, running[n], fleet) for n, each in enumerate(workloads)]
+    fleet_view.show(rollouts, fleet, subject.scheduler_message, form)
+    if fleet.failed and not fleet.done:
+        return 2
+    return int(any(each.fit < each.wanted for each in rollouts))
+
+
+def _answer(subject: Subject, node: Inspection, pod: Pod, *, with_changes: bool) -> Answer:
+    found = ask(node, pod, with_changes=with_changes)
+    return replace(found, caveats=[*found.caveats, *subject.remarks])
+
+
+def _nodes_of_pods(workload: Workload, nodes: where.Where) -> list[str] | None:
+    if not workload.selector or not nodes.is_cluster:
+        return None
+    return asyncio.run(nodes.cluster().nodes_of_pods(workload))
+
+
+def _rollout(
+    index: int, workload: Workload, running: list[str] | None, fleet: Fleet[list[Room]]
+) -> Rollout:
+    constraints = workload.constraints
+    obstacles = {name: constraints.obstacle(node) for name, node in fleet.nodes.items()}
+    excluded = {name: cause for name, cause in obstacles.items() if cause}
+    rooms = {name: found[index] for name, found in fleet.done.items() if name not in excluded}
+    unjudged = list(constraints.unjudged)
+    if rooms.keys() - fleet.nodes.keys():
+        unjudged.append("labels, taints and cordons, which a single node's snapshot lacks")
+    if running is None and (workload.selector or workload.replicas != 1):
+        unjudged.append("the pods that it has already")
+    if fleet.failed.keys() - excluded.keys():
+        unjudged.append("the nodes that were not read")
+    return Rollout(workload, rooms, excluded, running or [], unjudged)

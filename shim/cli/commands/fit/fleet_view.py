@@ -1,83 +1,122 @@
-"""`fit --all-nodes`: where a pod would be admitted, and the other nodes by reason."""
+"""`fit` across nodes: how many replicas fit where, and the other nodes by cause."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
-from rich.console import RenderableType
-from rich.table import Column
 from rich.text import Text
 
 from shim.cli import output
 from shim.cli.commands.fit import view
 from shim.core.analysis.fit.answer import Answer
-from shim.core.model.pods import Pod
-from shim.core.model.units import count, first_few
+from shim.core.analysis.fit.replicas import Room
+from shim.core.analysis.fit.rollout import Rollout, grouped
+from shim.core.model.units import count, first_few, format_zones
 from shim.formats.documents import Document
-from shim.nodes.fleet import Fleet
+from shim.nodes.fleet import Fleet, T
 
-_MAX_NODES_SHOWN = 20
-
-
-def show(pod: Pod, fleet: Fleet[Answer], scheduler_message: str, *, as_json: bool) -> None:
-    if as_json:
-        output.show_json(_document(fleet) | {"scheduler_message": scheduler_message})
-    else:
-        output.show(*_parts(pod, fleet), *view.quoted(scheduler_message))
+_MAX_ROWS, _MAX_CAUSES, _MAX_NAMES = 6, 4, 3
 
 
-def _admitted(fleet: Fleet[Answer]) -> dict[str, Answer]:
-    return {name: answer for name, answer in fleet.done.items() if answer.verdict.admitted}
+def show(
+    rollouts: list[Rollout], fleet: Fleet[T], scheduler_message: str, form: output.Form
+) -> None:
+    if form.is_document:
+        decisive = next((each for each in rollouts if each.fit < each.wanted), rollouts[0])
+        templates = [_summary(each) for each in rollouts]
+        more = {"templates": templates, "scheduler_message": scheduler_message}
+        nodes = [_node_document(name, room) for name, room in decisive.rooms.items()]
+        form.dump({**_summary(decisive), "nodes": nodes, **output.unread(fleet), **more})
+        return
+    for rollout in rollouts:
+        _show_rollout(rollout, form)
+    output.show(*output.failure_lines(fleet), *view.quoted(scheduler_message))
+    output.show(*(output.plain(line, "yellow") for line in _caveats(rollouts)))
 
 
-def _nodes_by_reason(fleet: Fleet[Answer]) -> dict[str, list[str]]:
-    nodes = defaultdict(list)
-    for name, answer in fleet.done.items():
-        if not answer.verdict.admitted:
-            nodes[answer.verdict.reason].append(name)
-    return nodes
-
-
-def _document(fleet: Fleet[Answer]) -> Document:
-    admitted, rejected = _admitted(fleet), _nodes_by_reason(fleet)
+def _summary(rollout: Rollout) -> Document:
+    admitted = [name for name, room in rollout.rooms.items() if room.answer.verdict.admitted]
+    reasons = {name: rollout.rooms[name].answer.verdict.reason for name in rollout.misses}
     return {
+        "pod": str(rollout.workload.pod.key),
+        "replicas": {
+            "wanted": rollout.wanted,
+            "fit": rollout.fit,
+            "running": len(rollout.running),
+            "certain": rollout.certain,
+            "more_on": rollout.more_on,
+        },
         "admitted": bool(admitted),
-        "admitted_on": list(admitted),
-        "rejected_on": [{"reason": reason, "nodes": names} for reason, names in rejected.items()],
-        "nodes": [{"node": name, **view.document(answer)} for name, answer in fleet.done.items()],
-        "failed": output.failures(fleet),
+        "admitted_on": admitted,
+        "rejected_on": [{"reason": r, "nodes": names} for r, names in grouped(reasons).items()],
+        "excluded_from": [{"cause": c, "nodes": n} for c, n in grouped(rollout.excluded).items()],
+        "unjudged": rollout.unjudged,
     }
 
 
-def _parts(pod: Pod, fleet: Fleet[Answer]) -> Iterator[RenderableType]:
-    admitted, asked = _admitted(fleet), count(len(fleet.done), "node")
-    headline = f"{pod.key} would be admitted on {len(admitted)} of {asked}."
-    yield output.plain(headline if fleet.done else "No node could be asked.", "bold")
-    if admitted:
-        yield _placements(admitted)
-    for reason, names in _nodes_by_reason(fleet).items():
-        label = output.plain(f"{reason} on {count(len(names), 'node')}: ", "bold red")
-        yield Text.assemble(label, output.plain(first_few(names, _MAX_NODES_SHOWN)))
-    yield from output.failure_lines(fleet)
-    yield from (output.plain(line, "yellow") for line in _caveats(fleet))
+def _node_document(name: str, room: Room) -> Document:
+    more = {"replicas": room.replicas, "miss": room.miss and room.miss._asdict()}
+    return {"node": name, **view.document(room.answer), **more}
 
 
-def _placements(admitted: dict[str, Answer]) -> RenderableType:
-    table = output.table(Column(max_width=44), Column(), header=False)
-    for name, answer in admitted.items():
-        lines = view.placement(answer.verdict)
-        if len(answer.outcomes) > 1:
-            lines.append("or other zones")
-        table.add_row(output.plain(name), output.lines(lines))
-    return table
+def _show_rollout(rollout: Rollout, form: output.Form) -> None:
+    output.show(_headline(rollout))
+    rows = [(name, n, _place(rollout.rooms[name].answer)) for name, n in rollout.more_on.items()]
+    shown = rows if form.is_wide else rows[:_MAX_ROWS]
+    form.rows(("NODE", "REPLICAS", "THE FIRST IN"), shown)
+    if len(shown) < len(rows):
+        output.show(Text(f"and {count(len(rows) - len(shown), 'more node')}; -o wide has them all"))
+    output.show_unwrapped(*_rejections(rollout, form))
 
 
-def _caveats(fleet: Fleet[Answer]) -> Iterator[str]:
-    nodes = defaultdict(list)
-    for name, answer in fleet.done.items():
-        if answer.scheduler and answer.scheduler.explanation:
-            nodes[view.schedulers_view(answer.scheduler)].append(name)
-        for caveat in answer.caveats:
-            nodes[caveat].append(name)
-    for caveat, names in nodes.items():
-        is_everywhere = len(names) == len(fleet.done)
-        yield caveat if is_everywhere else f"{first_few(names, 3)}: {caveat}"
+def _headline(rollout: Rollout) -> Text:
+    fits = "fit" if rollout.certain else "probably fit"
+    text = f"{rollout.workload.pod.key}: {rollout.wanted} wanted, and {rollout.fit} {fits}"
+    if rollout.running:
+        text += f", with the {len(rollout.running)} that it has"
+    text += f". There is room on {len(rollout.more_on)} of {count(len(rollout.rooms), 'node')}."
+    return output.plain(text, "bold red" if rollout.fit < rollout.wanted else "bold green")
+
+
+def _place(answer: Answer) -> str:
+    zones = sorted({zone for each in answer.verdict.containers for zone in each.zones})
+    place = format_zones(zones) if zones else "no particular zone"
+    return place if len(answer.outcomes) == 1 else f"{place}, or others"
+
+
+def _rejections(rollout: Rollout, form: output.Form) -> Iterator[Text]:
+    misses = rollout.misses
+    groups = grouped({name: miss.cause for name, miss in misses.items()})
+    most = len(misses) + len(rollout.excluded) if form.is_wide else None
+    lines = []
+    for cause, names in groups.items():
+        nearest = [f"{n} ({misses[n].detail})" if misses[n].detail else n for n in names]
+        lines.append(f"{cause} on {count(len(names), 'node')}: {first_few(nearest, most or 2)}")
+    yield from (output.plain(line, "red") for line in output.at_most(lines, most or _MAX_CAUSES))
+    lines = [
+        f"Kept off {count(len(names), 'node')} by {cause}: {first_few(names, most or _MAX_NAMES)}"
+        for cause, names in grouped(rollout.excluded).items()
+    ]
+    yield from map(output.plain, output.at_most(lines, most or _MAX_CAUSES))
+
+
+def _caveats(rollouts: list[Rollout]) -> Iterator[str]:
+    nodes, read = defaultdict[str, dict[str, None]](dict), set[str]()
+    for rollout in rollouts:
+        if rollout.unjudged:
+            yield f"Not judged for {rollout.workload.pod.key}: {'; '.join(rollout.unjudged)}."
+        read.update(rollout.rooms)
+        for name, room in rollout.rooms.items():
+            for caveat in _caveats_of(room.answer):
+                nodes[caveat][name] = None
+    lines = [
+        caveat if len(names) == len(read) else f"{first_few(list(names), _MAX_NAMES)}: {caveat}"
+        for caveat, names in sorted(nodes.items(), key=lambda pair: -len(pair[1]))
+    ]
+    yield from output.at_most(lines, _MAX_ROWS)
+
+
+def _caveats_of(answer: Answer) -> Iterator[str]:
+    if answer.scheduler and answer.scheduler.explanation:
+        yield view.schedulers_view(answer.scheduler)
+    yield from (f"It depends on {cause}." for cause in answer.depends_on)
+    yield from answer.caveats

@@ -1,43 +1,88 @@
 """Which pods `fit` is asked about."""
 
+import asyncio
 import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from shim.base.errors import UsageError
 from shim.cli import files
 from shim.cli.where import Where
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.pods import Binding, Pod, PodName
+from shim.core.model.pods import Binding, Pod, PodKey, PodName
 from shim.core.model.snapshot import PODS
 from shim.core.model.units import first_few
+from shim.core.model.workloads import Workload
 from shim.formats import manifests
-from shim.formats.manifests import Manifest
 
+_SPELLINGS = {  # As kubectl takes them, and prints them with -o name.
+    "pods": ("po", "pod"),
+    "deployments": ("deploy", "deployment", "deployment.apps"),
+    "statefulsets": ("sts", "statefulset", "statefulset.apps"),
+    "replicasets": ("rs", "replicaset", "replicaset.apps"),
+    "daemonsets": ("ds", "daemonset", "daemonset.apps"),
+    "jobs": ("job", "job.batch"),
+    "cronjobs": ("cj", "cronjob", "cronjob.batch"),
+}
+_RESOURCES = {word: name for name, words in _SPELLINGS.items() for word in (name, *words)}
 _PIPE_IT = "pipe in its manifest: kubectl get pod NAME -o yaml | podresources-shim fit -f - ..."
 
 
-def read_manifests(names: list[str]) -> Manifest:
+class Subject(NamedTuple):
+    workloads: list[Workload]
+    remarks: Sequence[str] = ()
+    scheduler_message: str = ""
+    node: Inspection | None = None  # If it had to be read to find the pod.
+
+
+def in_files(names: list[str], namespace: str | None, nodes: Where) -> Subject:
     paths = [file for name in dict.fromkeys(names) for file in _files_in(name)]
-    everything = Manifest([], [])
+    parse = partial(manifests.parse, namespace=nodes.namespace(namespace))
+    workloads, unjudged = list[Workload](), list[str]()
     for file in paths:
-        manifest = files.read(file, "-f", manifests.parse)
-        everything.pods.extend(manifest.pods)
-        everything.unjudged.extend(manifest.unjudged)
-        if len(everything.pods) > manifests.MAX_PODS:
+        manifest = files.read(file, "-f", parse)
+        workloads += manifest.workloads
+        unjudged += manifest.unjudged
+        if len(workloads) > manifests.MAX_PODS:
             raise UsageError(
                 f"the files are past the limit of {manifests.MAX_PODS} pods; give fewer"
             )
-    if everything.unjudged and not everything.pods:
-        raise UsageError(unjudged_line(everything.unjudged))
-    if not everything.pods:
-        raise UsageError(
-            f"cannot use {files.shown(names[0])}: it has no pod; give a Pod or a workload"
-        )
-    return everything
+    remarks = [_unjudged_line(unjudged)] if unjudged else []
+    if not workloads:
+        no_pod = f"cannot use {files.shown(names[0])}: it has no pod; give a Pod or a workload"
+        raise UsageError(remarks[0] if remarks else no_pod)
+    for key in (each.pod.key for each in workloads):
+        if namespace not in (None, key.namespace):
+            raise UsageError(f"{key} is not in the namespace {namespace}; drop -n")
+    if len(workloads) > 1:
+        remarks.append("Each template is judged apart, as if the others took no room.")
+    return Subject(workloads, remarks)
 
 
-def unjudged_line(objects: list[str]) -> str:
+def named(text: str, namespace: str | None, nodes: Where) -> Subject:
+    kind, _, name = text.partition("/")
+    resource = _RESOURCES.get(kind.lower()) if name else None
+    if resource in (None, "pods"):
+        return _pod(PodName(name if resource else text, namespace), nodes)
+    if nodes.source is not None:
+        raise UsageError(f"a snapshot has no {resource}; pass the manifest with -f")
+    key = PodKey(nodes.namespace(namespace), name)
+    workload = asyncio.run(nodes.cluster().get_workload(str(resource), key))
+    if not workload:
+        raise UsageError(f"there is no {text} in the namespace {key.namespace}; pass -n NAMESPACE")
+    nodes.is_many |= nodes.is_open
+    return Subject([workload])
+
+
+def one_more(pod: Pod) -> Pod:
+    """A pod that has its place is asked about as if another like it came."""
+    return replace(pod, uid="", phase="Pending", statuses=()) if pod.admitted else pod
+
+
+def _unjudged_line(objects: list[str]) -> str:
     return (
         f"Not judged, for want of a pod template: {first_few(objects, 5)}. If that starts a pod,"
         " ask about the pod instead."
@@ -52,8 +97,17 @@ def _files_in(name: str) -> list[str]:
     return sorted(str(path) for path in found if path.is_file())
 
 
-def named_pod(name: PodName, nodes: Where) -> tuple[Binding, Inspection | None]:
+def _pod(name: PodName, nodes: Where) -> Subject:
+    binding, node = _binding(name, nodes)
+    is_here = node is not None and node.snapshot.name == binding.node
+    workload = Workload(binding.pod if is_here else one_more(binding.pod), binding.constraints)
+    return Subject([workload], (), binding.scheduler_message, node)
+
+
+def _binding(name: PodName, nodes: Where) -> tuple[Binding, Inspection | None]:
     """With its node, unless it is asked about on many."""
+    if nodes.is_many and nodes.source is not None:
+        raise UsageError(f"name one snapshot in {nodes.source}, or {_PIPE_IT}")
     binding = None
     if nodes.is_open or nodes.is_many:
         binding = nodes.find(name) or _no_such_pod(name)

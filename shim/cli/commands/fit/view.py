@@ -20,11 +20,11 @@ from shim.formats.documents import Document
 _MAX_ZONES_SHOWN, _MAX_HOLDERS_SHOWN, _MAX_OUTCOMES_SHOWN = 8, 3, 4
 
 
-def show(node: str, answers: list[Answer], scheduler_message: str, *, as_json: bool) -> None:
-    if as_json:
+def show(node: str, answers: list[Answer], scheduler_message: str, form: output.Form) -> None:
+    if form.is_document:
         decisive = next((each for each in answers if not each.verdict.admitted), answers[0])
         more = {"pods": [*map(document, answers)], "scheduler_message": scheduler_message}
-        output.show_json({"node": node, **document(decisive), **more})
+        form.dump({"node": node, **document(decisive), **more})
         return
     for answer in answers:
         if answer is not answers[0]:
@@ -102,7 +102,7 @@ def _zone_document(zone: ZoneReport) -> Document:
     }
 
 
-def placement(verdict: Verdict) -> list[str]:
+def _placement(verdict: Verdict) -> list[str]:
     lines = []
     for each in verdict.containers:
         parts = [format_zones(each.zones) if each.zones else "not tied to a zone"]
@@ -124,7 +124,7 @@ def picture(answer: Answer) -> Iterator[RenderableType]:
         table.add_row("Policy", output.plain(_settings(answer.config)))
     admitted = [each for each in answer.outcomes if each.admitted]
     for number, each in enumerate(admitted[:_MAX_OUTCOMES_SHOWN]):
-        table.add_row("Or" if number else "Zones", output.lines(placement(each)))
+        table.add_row("Or" if number else "Zones", output.lines(_placement(each)))
     if len(admitted) > _MAX_OUTCOMES_SHOWN:
         table.add_row("", Text("-o json has the other outcomes"))
     if admitted:

@@ -6,35 +6,46 @@ from shim.base.errors import UsageError
 from shim.cli import output, where
 from shim.cli.commands.pods import view
 from shim.core.analysis import pods
+from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import PodName
+from shim.nodes.fleet import Fleet
 
-EXAMPLES = ("--node NODE", "NAMESPACE/POD")
+EXAMPLES = ("--node NODE -o wide", "NAMESPACE/POD", "--holding GPU-5f1c -A")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [POD] [FLAGS]"
     parser.add_argument("pod", nargs="?", metavar="POD", help="only this NAME or NAMESPACE/NAME")
     parser.add_argument("-n", "--namespace", help="only this namespace")
+    parser.add_argument(
+        "--holding", metavar="ID", help="only who has this device, CPU number or claim"
+    )
     where.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    nodes, as_json = where.Where(arguments), arguments.output == "json"
-    wanted = PodName(arguments.pod, arguments.namespace)
+    nodes, form = where.Where(arguments), output.Form.of(arguments)
+    wanted = PodName(arguments.pod, None if arguments.all_namespaces else arguments.namespace)
     if wanted.text is not None and nodes.is_open:
         nodes.find(wanted)
-    if nodes.is_many:
-        fleet = nodes.examine_all(lambda node: pods.find(node, wanted))
-        is_found = any(each.rows for each in fleet.done.values())
-        if wanted.text is not None and not is_found and not fleet.failed:
-            raise _no_such_pod("no kubelet lists a pod", wanted)
-        view.show_fleet(fleet, wide=wanted.text is not None, as_json=as_json)
-        return output.status_of(fleet)
-    found = pods.find(nodes.read().node, wanted)
-    if wanted.text is not None and not found.rows:
-        raise _no_such_pod("the kubelet lists no pod", wanted)
-    view.show(found, wide=wanted.text is not None, as_json=as_json)
-    return 0
+    if arguments.holding is not None:
+        nodes.is_many |= nodes.is_open
+        form = form if form.is_document else form._replace(kind="wide")
+
+    def examine(node: Inspection) -> pods.NodePods:
+        found = pods.find(node, wanted)
+        return found if arguments.holding is None else pods.holding(found, arguments.holding)
+
+    fleet = nodes.examine_all(examine) if nodes.is_many else Fleet({"": examine(nodes.read().node)})
+    is_found = any(each.rows for each in fleet.done.values())
+    if wanted.text is not None and not is_found and not fleet.failed and arguments.holding is None:
+        start = "no kubelet lists a pod" if nodes.is_many else "the kubelet lists no pod"
+        raise _no_such_pod(start, wanted)
+    view.show(fleet, form, is_many=nodes.is_many, with_causes=wanted.text is not None)
+    if arguments.holding is not None and not is_found:
+        output.warn(output.plain(f"No live pod that was read is listed with {arguments.holding}."))
+        return output.status_of(fleet) or 1
+    return output.status_of(fleet)
 
 
 def _no_such_pod(start: str, wanted: PodName) -> UsageError:

@@ -21,20 +21,20 @@ _PARTS = (  # Each has a glyph of its own, so that no meaning rests on colour.
 )
 
 
-def show(account: Account, *, as_json: bool) -> None:
-    if as_json:
-        output.show_json(asdict(account))
+def show(account: Account, form: output.Form) -> None:
+    if form.is_document:
+        form.dump(asdict(account))
     else:
-        output.show(picture(account))
+        output.show(picture(account, headers=form.headers))
 
 
-def watch(readings: Iterable[Account | Exception], *, as_json: bool) -> None:
+def watch(readings: Iterable[Account | Exception], form: output.Form) -> None:
     """Redraw a terminal in place. A pipe gets one table, or one line of JSON, after another."""
     terminal = output.console()
-    if as_json:
+    if form.is_document:
         for each in readings:
             document = asdict(each) if isinstance(each, Account) else {"error": str(each)}
-            output.show_json(document, indent=None)
+            form.dump(document, in_a_stream=True)
     elif terminal.is_terminal:
         with Live(console=terminal, auto_refresh=False) as live:
             for each in readings:
@@ -48,7 +48,7 @@ def _frame(reading: Account | Exception) -> RenderableType:
     return picture(reading) if isinstance(reading, Account) else output.plain(reading, "red")
 
 
-def picture(account: Account) -> RenderableType:
+def picture(account: Account, *, headers: bool = True) -> RenderableType:
     balances = account.zones
     if not balances:
         return Text("This kubelet assigns no CPUs, memory or devices: its policies are 'none'.")
@@ -65,6 +65,7 @@ def picture(account: Account) -> RenderableType:
         Column("TOTAL", justify="right", no_wrap=True),
         Column("KUBELET\nFREE", justify="right", no_wrap=True),
         Column("REALLY\nFREE", justify="right", no_wrap=True),
+        header=headers,
     )
     for previous, row in zip([None, *balances], balances, strict=False):
         zone = "none" if row.zone is None else row.zone
@@ -85,7 +86,11 @@ def picture(account: Account) -> RenderableType:
         Text.assemble(glyph, f" {name}") for glyph, (name, *_) in zip(glyphs, _PARTS, strict=True)
     )
     notes = [output.plain(note, "yellow") for note in account.notes + account.caveats]
-    return Group(table, Text(), *([legend] if bar_width else []), *notes)
+    if not headers:
+        return Group(table, *notes)
+    return Group(
+        *output.node_heading(account.node), table, Text(), *([legend] if bar_width else []), *notes
+    )
 
 
 def _bar(row: Balance, glyphs: list[Text], width: int) -> Text:

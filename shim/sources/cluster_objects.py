@@ -1,0 +1,67 @@
+"""The cluster's nodes, pods and workloads, read with the caller's own rights."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from http import HTTPStatus
+from typing import TypeVar
+
+from shim.base import limits
+from shim.core.model.constraints import ClusterNode
+from shim.core.model.pods import PodKey
+from shim.core.model.workloads import Workload
+from shim.formats import cluster, manifests
+from shim.formats.cluster import Page, ShimPod
+from shim.sources.apiserver import AbsentError, ApiError, Session, read, segment
+from shim.sources.credentials import Pairs
+
+GROUPS = {
+    **dict.fromkeys(("deployments", "statefulsets", "replicasets", "daemonsets"), "apps"),
+    **dict.fromkeys(("jobs", "cronjobs"), "batch"),
+}
+_PAGE_SIZE = "250"
+_TIMEOUT = 60.0
+
+T = TypeVar("T")
+
+
+async def list_nodes(api: Session, selector: str | None) -> list[ClusterNode]:
+    query = [("labelSelector", selector)] if selector else []
+    nodes = [node async for node in _pages(api, "nodes", query, cluster.parse_nodes)]
+    return sorted(nodes, key=lambda node: node.name)
+
+
+def list_shims(api: Session, query: Pairs) -> AsyncIterator[ShimPod]:
+    return _pages(api, "pods", query, cluster.parse_shim_pods)
+
+
+async def nodes_of_pods(api: Session, workload: Workload) -> list[str]:
+    path = f"namespaces/{segment(workload.pod.key.namespace)}/pods"
+    query = [("labelSelector", workload.selector)]
+    return [node async for node in _pages(api, path, query, cluster.parse_placed_pods)]
+
+
+async def get_workload(api: Session, resource: str, key: PodKey) -> Workload | None:
+    path = f"/apis/{GROUPS[resource]}/v1/namespaces/{segment(key.namespace)}"
+    path += f"/{resource}/{segment(key.name)}"
+    with suppress(AbsentError):
+        async with api.request(f"get {resource}", path, (), _TIMEOUT) as response:
+            found = manifests.parse(bytes(await read(response, limits.MIB)))
+            return next(iter(found.workloads), None)
+    return None
+
+
+async def _pages(
+    api: Session, path: str, query: Pairs, parse: Callable[[bytearray], Page[T]]
+) -> AsyncIterator[T]:
+    action, token = f"list {path.rpartition('/')[2]}", None
+    while token != "":
+        paging = [("limit", _PAGE_SIZE), *([("continue", token)] if token else [])]
+        try:
+            async with api.request(action, f"/api/v1/{path}", [*query, *paging], _TIMEOUT) as reply:
+                items, token = parse(await read(reply, limits.POD_LIST_PAGE_BYTES))
+        except ApiError as error:
+            if error.status == HTTPStatus.FORBIDDEN:
+                raise ApiError(f"you lack the permission to {action} in the cluster") from None
+            raise
+        for item in items:
+            yield item
