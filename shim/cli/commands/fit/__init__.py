@@ -116,6 +116,6 @@ def _rollout(
         unjudged.append("labels, taints and cordons, which a single node's snapshot lacks")
     if running is None and (workload.selector or workload.replicas != 1):
         unjudged.append("the pods that it has already")
-    if fleet.failed.keys() - excluded.keys():
+    if {*fleet.failed, *fleet.without_shim} - excluded.keys():
         unjudged.append("the nodes that were not read")
     return Rollout(workload, rooms, excluded, running or [], unjudged)
