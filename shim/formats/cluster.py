@@ -3,12 +3,14 @@
 from pathlib import PurePosixPath
 from typing import NamedTuple, TypeVar
 
+from msgspec import Raw
+
 from shim.base.limits import POD_LIST_PAGE_BYTES
 from shim.core.model.constraints import ClusterNode, Constraints
-from shim.core.model.pods import PodKey
+from shim.core.model.pods import Binding, PodKey
 from shim.formats import constraints
 from shim.formats.documents import Camel, Source, as_utf8, decode, encode
-from shim.formats.pods import ListMetadata
+from shim.formats.pods import ListMetadata, parse_binding
 
 T = TypeVar("T")
 Page = tuple[list[T], str]  # With the token for the next one, or "".
@@ -76,6 +78,11 @@ class _List(Camel):
     metadata: ListMetadata
 
 
+class _Pods(Camel):
+    items: list[Raw] | None
+    metadata: ListMetadata
+
+
 class _Nodes(Camel):
     items: list[constraints.NodeObject] | None
     metadata: ListMetadata | None = None
@@ -106,15 +113,12 @@ def encode_saved_nodes(saved: SavedNodes) -> bytes:
     return encode(_Nodes(items, None, saved.failed, saved.without_shim))
 
 
-def parse_placed_pods(data: Source) -> Page[str]:
-    """The node of each pod that has one, and is neither finished nor on its way out."""
-    items, token = _page(data)
-    nodes = []
-    for item in items:
-        has_ended = item.status and item.status.phase in ("Succeeded", "Failed")
-        if item.spec and not has_ended and not item.metadata.deletion_timestamp:
-            nodes.append(item.spec.node_name)
-    return [*filter(None, nodes)], token
+def parse_placed_pods(data: Source) -> Page[Binding]:
+    """Those that have a node, and are neither finished nor on their way out."""
+    found = decode(data, _Pods, max_values=POD_LIST_PAGE_BYTES)
+    bindings = [each for each in map(parse_binding, found.items or ()) if each.node]
+    staying = [b for b in bindings if not b.pod.terminal_phase and not b.pod.deleting]
+    return staying, found.metadata.token or ""
 
 
 def parse_shim_pods(data: Source) -> Page[ShimPod]:

@@ -83,6 +83,7 @@ class Spec(Camel):
     topology_spread_constraints: list[_Spread] | None = None
     containers: list[_Container] | None = None
     host_network: bool | None = None
+    resource_claims: list[Camel] | None = None
 
 
 class _NodeMetadata(Camel):
@@ -163,5 +164,6 @@ def _unjudged(spec: Spec, affinity: _Affinity) -> tuple[str, ...]:
         "pod anti-affinity": affinity.pod_anti_affinity and affinity.pod_anti_affinity.required,
         "topology spread": "DoNotSchedule" in spread,
         "host ports": any(port.host_port or spec.host_network for port in ports),
+        "claims (DRA)": spec.resource_claims,
     }
     return tuple(name for name, is_present in present.items() if is_present)

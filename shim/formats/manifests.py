@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from math import prod
 from typing import NamedTuple
 
 from shim.base.errors import FormatError
+from shim.core.model.constraints import DAEMON_SET_TOLERATIONS
 from shim.core.model.pods import Pod, PodKey
 from shim.core.model.workloads import Workload
 from shim.formats import constraints, written_specs, yaml_stream
@@ -33,7 +35,11 @@ class _Template(NamedTuple):
     spec: Fields
     path: str
     label: str  # What tells it from the workload's other templates.
-    owner: Fields  # The object that has the template, and says how many pods it wants.
+    parents: tuple[Fields, ...]  # The objects around it, the innermost last.
+
+    @property
+    def owner(self) -> Fields:
+        return self.parents[-1] if self.parents else {}
 
 
 def parse(data: bytes, namespace: str = "default") -> Manifest:
@@ -58,7 +64,7 @@ def _add(document: object, path: str, namespace: str, manifest: Manifest) -> Non
         return
     metadata, kind = mapping(document.get("metadata"), f"{path}metadata"), _text(document, "kind")
     name = _text(metadata, "name") or _text(metadata, "generateName") or "pod"
-    templates = list(_templates(document, {}, path, "", 0))
+    templates = list(_templates(document, (), path, "", 0))
     if not templates and kind in _WORKLOADS:
         fix = "check the spelling and the indentation of 'containers'"
         raise mistake(f"{path}spec", "has no pod with containers", fix)
@@ -69,27 +75,35 @@ def _add(document: object, path: str, namespace: str, manifest: Manifest) -> Non
     for template, suffix in zip(templates, _suffixes(templates), strict=True):
         key = PodKey(_text(metadata, "namespace") or namespace, name + suffix)
         spec = written_specs.read(template.spec, template.path)
-        workload = Workload(
-            Pod(key, uid=_text(metadata, "uid"), phase="Pending", spec=spec),
-            constraints.of_written_spec(template.spec, template.path),
-            None if kind == "DaemonSet" else _replicas(template),
-            _selector(kind, _text(metadata, "name"), template),
-        )
-        manifest.workloads.append(workload)
+        pod = Pod(key, uid=_text(metadata, "uid"), phase="Pending", spec=spec)
+        manifest.workloads.append(_workload(pod, kind, _text(metadata, "name"), template))
+
+
+def _workload(pod: Pod, kind: str, name: str, template: _Template) -> Workload:
+    where = constraints.of_written_spec(template.spec, template.path)
+    if not (kind == "Pod" and pod.uid):  # One from the cluster has a node because it was bound.
+        where = where._replace(node_name=_text(template.spec, "nodeName"))
+    selector = _selector(kind, name, template)
+    if kind == "DaemonSet":
+        where = where._replace(tolerations=where.tolerations + DAEMON_SET_TOLERATIONS)
+        return Workload(pod, where, None, selector, one_per_node=True)
+    is_known = kind in ("", *_WORKLOADS) or "replicas" in template.owner
+    return Workload(pod, where, _replicas(template), selector, is_count_known=is_known)
 
 
 def _replicas(template: _Template) -> int:
-    """How many run at once."""
+    """How many run at once. One that is scaled to 0 is asked about as if it wanted one."""
 
-    def number(name: str, default: int) -> int:
-        found = template.owner.get(name)
+    def number(fields: Fields, name: str, default: int) -> int:
+        found = fields.get(name)
         if found is not None and not re.fullmatch("[0-9]{1,9}", str(found)):
             cause = f"has {str(found)[:40]!r} as its {name}"
             raise mistake(f"the owner of {template.path}", cause, "write a number such as 3")
         return default if found is None else int(found)
 
-    parallelism = number("parallelism", 1)
-    return number("replicas", min(parallelism, number("completions", parallelism)))
+    parallelism = number(template.owner, "parallelism", 1)
+    at_once = min(parallelism, number(template.owner, "completions", parallelism))
+    return max(1, at_once * prod(number(each, "replicas", 1) for each in template.parents))
 
 
 def _selector(kind: str, name: str, template: _Template) -> str:
@@ -101,23 +115,25 @@ def _selector(kind: str, name: str, template: _Template) -> str:
 
 
 def _templates(
-    value: object, owner: Fields, path: str, label: str, depth: int
+    value: object, parents: tuple[Fields, ...], path: str, label: str, depth: int
 ) -> Iterator[_Template]:
     """Each `spec` with containers, wherever it is: so other projects' workloads read too."""
     if depth < _MAX_DEPTH and isinstance(value, dict):
         for name, inner in value.items():
             if name == "spec" and isinstance(inner, dict) and "containers" in inner:
                 written_specs.refuse_stray(value, _BELONG_IN_A_SPEC, path)
-                yield _Template(inner, f"{path}spec", label, owner)
+                yield _Template(inner, f"{path}spec", label, parents)
             elif name not in ("metadata", "status") and isinstance(inner, dict | list):
                 step = str(name)[:_MAX_NAME]
                 inner_label = label if name in ("spec", "template") else step
-                yield from _templates(inner, value, f"{path}{step}.", inner_label, depth + 1)
+                yield from _templates(
+                    inner, (*parents, value), f"{path}{step}.", inner_label, depth + 1
+                )
     elif depth < _MAX_DEPTH and isinstance(value, list):
         for index, inner in enumerate(value):
             if inner and isinstance(inner, dict):
                 name = _text(inner, "name") or _text(inner, "groupName") or str(index)
-                yield from _templates(inner, {}, f"{path[:-1]}[{index}].", name, depth + 1)
+                yield from _templates(inner, parents, f"{path[:-1]}[{index}].", name, depth + 1)
 
 
 def _suffixes(templates: list[_Template]) -> list[str]:

@@ -70,9 +70,9 @@ class Cluster:
         async with self._asking(f"get {resource}/{key.name} in {key.namespace}") as api:
             return await cluster_objects.get_workload(api, resource, key)
 
-    async def nodes_of_pods(self, workload: Workload) -> list[str]:
+    async def pods_of(self, workload: Workload) -> list[Binding]:
         async with self._asking(f"list the pods of {workload.pod.key}") as api:
-            return await cluster_objects.nodes_of_pods(api, workload)
+            return await cluster_objects.pods_of(api, workload)
 
     @asynccontextmanager
     async def _asking(self, what: str) -> AsyncIterator[Session]:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from shim.base import limits
 from shim.core.model.constraints import ClusterNode
-from shim.core.model.pods import PodKey
+from shim.core.model.pods import Binding, PodKey
 from shim.core.model.workloads import Workload
 from shim.formats import cluster, manifests
 from shim.formats.cluster import Page, ShimPod
@@ -34,10 +34,10 @@ def list_shims(api: Session, query: Pairs) -> AsyncIterator[ShimPod]:
     return _pages(api, "pods", query, cluster.parse_shim_pods)
 
 
-async def nodes_of_pods(api: Session, workload: Workload) -> list[str]:
+async def pods_of(api: Session, workload: Workload) -> list[Binding]:
     path = f"namespaces/{segment(workload.pod.key.namespace)}/pods"
     query = [("labelSelector", workload.selector)]
-    return [node async for node in _pages(api, path, query, cluster.parse_placed_pods)]
+    return [each async for each in _pages(api, path, query, cluster.parse_placed_pods)]
 
 
 async def get_workload(api: Session, resource: str, key: PodKey) -> Workload | None:

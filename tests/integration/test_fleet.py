@@ -1,6 +1,7 @@
 """Will my rollout fit, what room do I have, and who holds this?"""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -91,24 +92,46 @@ async def test_the_nearest_miss_comes_first(cluster):
     assert "for cpu on 2 nodes: busy (zone 0 lacks 1), a-full (zone 0 lacks 3)" in out
 
 
-async def test_pods_that_it_has_count_if_they_have_a_node_and_go_on(cluster):
-    for phase, node, app in (
-        ("Running", "busy", "solver"),
-        ("Pending", "", "solver"),
-        ("Failed", "busy", "solver"),
-        ("Running", "busy", "other"),
-    ):
-        pod = {"spec": {"nodeName": node}, "status": {"phase": phase}}
-        cluster.replicas.append(pod | {"metadata": {"name": "p", "labels": {"app": app}}})
+def has_pod(cluster, node, *, phase="Running", app="solver", cpus="4"):
+    amounts = {"cpu": cpus, "memory": "64Mi"}
+    containers = [{"name": "app", "resources": {"requests": amounts}}, {"name": "injected"}]
+    metadata = {"name": "p", "namespace": "default", "uid": "u", "labels": {"app": app}}
+    spec = {"nodeName": node, "containers": containers}
+    cluster.replicas.append({"metadata": metadata, "spec": spec, "status": {"phase": phase}})
+
+
+async def test_pods_that_it_has_count_if_they_are_placed_and_as_wanted(cluster):
+    has_pod(cluster, "busy")
+    has_pod(cluster, "", phase="Pending")
+    has_pod(cluster, "busy", phase="Failed")
+    has_pod(cluster, "busy", app="other")
     cluster.workloads["solver"] = deployment(4)
     status, out, _ = await command("fit", "deploy/solver", SINGLE, "-ojson")
     found = json.loads(out)["replicas"]
     assert (status, found["wanted"], found["fit"], found["running"]) == (0, 4, 4, 1)
+    assert (await fit(deployment(1), "--node=a-full", "--replicas=1"))[0] == 1
+    status, out = await fit(deployment(1, cpus=64), "-A")
+    assert (status, "1 pod with other requests" in " ".join(out.split())) == (1, True)
 
 
-async def test_a_daemon_set_wants_one_on_each_node(cluster):
+async def test_a_daemon_set_wants_one_on_each_node_cordoned_or_unread(cluster):
+    cluster.add("broken", 500, labels=GPU_POOL)
     status, report = await fit(deployment(None, "DaemonSet", cpus=2), "-A", "-ojson")
-    assert (status, report["replicas"]["wanted"], report["replicas"]["fit"]) == (1, 3, 2)
+    assert (status, report["replicas"]["wanted"]) == (1, 5)
+    assert report["replicas"]["more_on"] == {"busy": 1, "cordoned": 1, "empty": 1}
+
+
+@pytest.mark.parametrize(("node", "more_on"), [("a-full", {}), ("tainted", {"tainted": 3})])
+async def test_a_node_name_passes_the_scheduler_by(cluster, node, more_on):
+    report = (await fit(deployment(3, nodeName=node), "-A", "-ojson"))[1]
+    assert report["replicas"]["more_on"] == more_on
+
+
+def test_a_namespace_may_have_the_name_of_a_kind(in_process, tmp_path):
+    source = shutil.copytree(CASES / "shared-gpu-request-refused", tmp_path / "node")
+    pods = (source / "pods.json").read_text()
+    (source / "pods.json").write_text(pods.replace('"work"', '"jobs"'))
+    assert "jobs/big was rejected" in in_process("fit", "jobs/big", SINGLE, "--from", source)[1]
 
 
 async def test_each_template_is_judged_apart(cluster):
@@ -232,7 +255,8 @@ async def test_each_answer_fits_a_screen_for_200_nodes(cluster):
         ("doctor busy --request-timeout 30", "PASSED"),
         ("pods --node busy --request-timeout=0 -o wide", "example.com/vf=vf0"),
         (f"fit pod/a --node busy {SINGLE}", "default/a runs on this node"),
-        ("version", "podresources-shim 0."),
+        ("pods pod/a --node busy", "default/a"),
+        ("--context sim version --client", "podresources-shim 0."),
     ],
 )
 async def test_kubectls_habits(cluster, words, expected):

@@ -74,7 +74,7 @@ def test_tolerations(taint, toleration, allowed):
         (
             "StatefulSet",
             {"replicas": 0, "selector": term("a In x y", "b DoesNotExist")},
-            0,
+            1,
             "a in (x,y),!b",
         ),
         ("Job", {"parallelism": 8}, 8, "job-name=w"),
@@ -83,7 +83,7 @@ def test_tolerations(taint, toleration, allowed):
     ],
 )
 def test_how_many_pods_are_wanted_at_once(kind, owner, replicas, selector):
-    assert workload(kind, owner)[2:] == (replicas, selector)
+    assert workload(kind, owner)[2:4] == (replicas, selector)
 
 
 @pytest.mark.parametrize(
@@ -92,3 +92,10 @@ def test_how_many_pods_are_wanted_at_once(kind, owner, replicas, selector):
 def test_what_the_api_server_would_refuse_is_refused(fields):
     with pytest.raises(FormatError, match=r"replicas|nodeSelector"):
         workload(**fields)
+
+
+def test_a_job_set_wants_each_of_its_jobs_pods_and_that_is_a_guess():
+    job = {"spec": {"parallelism": 2, "template": {"spec": {"containers": [{"name": "app"}]}}}}
+    document = {"kind": "JobSet", "spec": {"replicatedJobs": [{"replicas": 8, "template": job}]}}
+    (found,) = manifests.parse(json.dumps(document).encode()).workloads
+    assert (found.replicas, found.is_count_known) == (16, False)

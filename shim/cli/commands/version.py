@@ -3,12 +3,14 @@
 import argparse
 
 from shim import __version__
+from shim.cli import flags
 
 EXAMPLES = ("",)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s"
+    parser.add_argument("--client", action="store_true", help="changes nothing: no shim is asked")
+    flags.add(parser, "taken for the sake of aliases, and not used", flags.CONNECTING)
 
 
 def run(arguments: argparse.Namespace) -> int:

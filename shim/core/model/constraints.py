@@ -40,6 +40,14 @@ class Toleration(NamedTuple):
         return self.operator == "Exists" or (self.operator == "Equal" and self.value == taint.value)
 
 
+_TROUBLES = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
+DAEMON_SET_TOLERATIONS = (  # Its controller adds them.
+    *(Toleration(f"node.kubernetes.io/{k}", "Exists", "", "NoSchedule") for k in _TROUBLES),
+    Toleration("node.kubernetes.io/not-ready", "Exists", "", "NoExecute"),
+    Toleration("node.kubernetes.io/unreachable", "Exists", "", "NoExecute"),
+)
+
+
 class Expression(NamedTuple):
     key: str
     operator: str
@@ -75,15 +83,21 @@ class Constraints(NamedTuple):
     terms: tuple[Term, ...] | None = None  # Any one will do. None if no affinity is required.
     tolerations: tuple[Toleration, ...] = ()
     unjudged: tuple[str, ...] = ()  # Its other constraints.
+    node_name: str = ""  # With this it passes the scheduler by.
 
     def obstacle(self, node: ClusterNode) -> str:
         """Empty if the pod may go there."""
+        if self.node_name not in ("", node.name):
+            return "its nodeName"
         if not self.selector.items() <= node.labels.items():
             return "the node selector"
         if self.terms is not None and not any(term.matches(node) for term in self.terms):
             return "the node affinity"
         for taint in node.taints:
             is_tolerated = any(each.tolerates(taint) for each in self.tolerations)
-            if taint.effect != "PreferNoSchedule" and not is_tolerated:
+            repels = taint.effect == "NoExecute" or (
+                taint.effect == "NoSchedule" and not self.node_name
+            )
+            if repels and not is_tolerated:
                 return "a cordon" if taint == CORDON else f"the taint {taint}"
         return ""

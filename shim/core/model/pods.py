@@ -4,6 +4,7 @@ A pod is terminated when its phase is Succeeded or Failed and none of its contai
 Reasons and deletion timestamps never decide it, and a status that cannot be read means live.
 """
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
@@ -39,15 +40,20 @@ class PodKey(NamedTuple):
 class PodName(NamedTuple):
     """As a user gives it. A part that is left out matches any pod."""
 
-    text: str | None  # NAME or NAMESPACE/NAME.
+    text: str | None  # NAME, NAMESPACE/NAME or pod/NAME.
     namespace: str | None
 
     def matches(self, key: PodKey) -> bool:
-        return self.text in (None, key.name, str(key)) and self.namespace in (None, key.namespace)
+        is_named = self._without_kind in (None, key.name) or self.text == str(key)
+        return is_named and self.namespace in (None, key.namespace)
+
+    @property
+    def _without_kind(self) -> str | None:
+        return self.text and re.sub("^(po|pods?)/", "", self.text)
 
     @property
     def key(self) -> PodKey:
-        namespace, _, name = (self.text or "").rpartition("/")
+        namespace, _, name = (self._without_kind or "").rpartition("/")
         return PodKey(namespace or self.namespace or "default", name)
 
 

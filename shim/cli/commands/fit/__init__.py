@@ -8,16 +8,14 @@ from shim.base.errors import UsageError
 from shim.cli import output, values, where
 from shim.cli.commands.fit import fleet_view, question, view
 from shim.cli.commands.fit.question import Subject
-from shim.core.analysis.fit import replicas
+from shim.core.analysis.fit import replicas, rollout
 from shim.core.analysis.fit.answer import Answer, ask
 from shim.core.analysis.fit.question import Question
 from shim.core.analysis.fit.replicas import Room
-from shim.core.analysis.fit.rollout import Rollout
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.constraints import ClusterNode
-from shim.core.model.pods import Pod
+from shim.core.model.pods import Binding, Pod
 from shim.core.model.workloads import Workload
-from shim.nodes.fleet import Fleet
 from shim.nodes.reading import Reading
 
 EXAMPLES = ("-f solver.yaml --all-nodes", "deploy/NAME --replicas 50", "NAMESPACE/POD")
@@ -53,12 +51,14 @@ def run(arguments: argparse.Namespace) -> int:
     nodes, form = where.Where(arguments), output.Form.of(arguments)
     if (arguments.files is None) == (arguments.pod is None):
         raise UsageError("give either a pod's name or -f FILE; see 'podresources-shim fit --help'")
+    nodes.is_many |= arguments.replicas is not None and (nodes.is_open or nodes.is_cluster)
     if arguments.files:
         subject = question.in_files(arguments.files, arguments.namespace, nodes)
     else:
         subject = question.named(arguments.pod, arguments.namespace, nodes)
     if arguments.replicas is not None:
-        workloads = [each._replace(replicas=arguments.replicas) for each in subject.workloads]
+        asked = {"replicas": arguments.replicas, "is_count_known": True}
+        workloads = [each._replace(**asked) for each in subject.workloads]
         return _across_nodes(subject._replace(workloads=workloads), nodes, form)
     return _across_nodes(subject, nodes, form) if nodes.is_many else _on_one(subject, nodes, form)
 
@@ -72,11 +72,11 @@ def _on_one(subject: Subject, nodes: where.Where, form: output.Form) -> int:
 
 def _across_nodes(subject: Subject, nodes: where.Where, form: output.Form) -> int:
     workloads = [each._replace(pod=question.one_more(each.pod)) for each in subject.workloads]
-    running = [_nodes_of_pods(each, nodes) for each in workloads]
+    present = [_pods_of(each, nodes) for each in workloads]
 
     def room(node: Inspection, workload: Workload) -> Room:
         answer = _answer(subject, node, workload.pod, with_changes=form.is_document)
-        most = 1 if workload.replicas is None else None
+        most = 1 if workload.one_per_node else None
         return replicas.room(Question(node, workload.pod, answer.config), answer, most=most)
 
     def examine(reading: Reading) -> list[Room]:
@@ -86,7 +86,10 @@ def _across_nodes(subject: Subject, nodes: where.Where, form: output.Form) -> in
         return not all(each.constraints.obstacle(node) for each in workloads)
 
     fleet = nodes.read_all(examine, is_wanted)
-    rollouts = [_rollout(n, each, running[n], fleet) for n, each in enumerate(workloads)]
+    unread, rollouts = {*fleet.failed, *fleet.without_shim}, []
+    for index, workload in enumerate(workloads):
+        rooms = {name: found[index] for name, found in fleet.done.items()}
+        rollouts.append(rollout.of(workload, rooms, fleet.nodes, unread, present[index]))
     fleet_view.show(rollouts, fleet, subject.scheduler_message, form)
     if fleet.failed and not fleet.done:
         return 2
@@ -98,24 +101,7 @@ def _answer(subject: Subject, node: Inspection, pod: Pod, *, with_changes: bool)
     return replace(found, caveats=[*found.caveats, *subject.remarks])
 
 
-def _nodes_of_pods(workload: Workload, nodes: where.Where) -> list[str] | None:
+def _pods_of(workload: Workload, nodes: where.Where) -> list[Binding] | None:
     if not workload.selector or not nodes.is_cluster:
         return None
-    return asyncio.run(nodes.cluster().nodes_of_pods(workload))
-
-
-def _rollout(
-    index: int, workload: Workload, running: list[str] | None, fleet: Fleet[list[Room]]
-) -> Rollout:
-    constraints = workload.constraints
-    obstacles = {name: constraints.obstacle(node) for name, node in fleet.nodes.items()}
-    excluded = {name: cause for name, cause in obstacles.items() if cause}
-    rooms = {name: found[index] for name, found in fleet.done.items() if name not in excluded}
-    unjudged = list(constraints.unjudged)
-    if rooms.keys() - fleet.nodes.keys():
-        unjudged.append("labels, taints and cordons, which a single node's snapshot lacks")
-    if running is None and (workload.selector or workload.replicas != 1):
-        unjudged.append("the pods that it has already")
-    if {*fleet.failed, *fleet.without_shim} - excluded.keys():
-        unjudged.append("the nodes that were not read")
-    return Rollout(workload, rooms, excluded, running or [], unjudged)
+    return asyncio.run(nodes.cluster().pods_of(workload))

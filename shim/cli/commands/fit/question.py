@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,6 @@ from shim.core.model.workloads import Workload
 from shim.formats import manifests
 
 _SPELLINGS = {  # As kubectl takes them, and prints them with -o name.
-    "pods": ("po", "pod"),
     "deployments": ("deploy", "deployment", "deployment.apps"),
     "statefulsets": ("sts", "statefulset", "statefulset.apps"),
     "replicasets": ("rs", "replicaset", "replicaset.apps"),
@@ -63,16 +63,25 @@ def in_files(names: list[str], namespace: str | None, nodes: Where) -> Subject:
 
 
 def named(text: str, namespace: str | None, nodes: Where) -> Subject:
+    """What looks like a kind may also be a namespace."""
     kind, _, name = text.partition("/")
-    resource = _RESOURCES.get(kind.lower()) if name else None
-    if resource in (None, "pods"):
-        return _pod(PodName(name if resource else text, namespace), nodes)
+    if not name or kind.lower() not in _RESOURCES:
+        return _pod(PodName(text, namespace), nodes)
+    try:
+        return _workload(_RESOURCES[kind.lower()], name, namespace, nodes)
+    except UsageError:
+        with suppress(UsageError):
+            return _pod(PodName(text, namespace), nodes)
+        raise
+
+
+def _workload(resource: str, name: str, namespace: str | None, nodes: Where) -> Subject:
     if nodes.source is not None:
         raise UsageError(f"a snapshot has no {resource}; pass the manifest with -f")
     key = PodKey(nodes.namespace(namespace), name)
-    workload = asyncio.run(nodes.cluster().get_workload(str(resource), key))
+    workload = asyncio.run(nodes.cluster().get_workload(resource, key))
     if not workload:
-        raise UsageError(f"there is no {text} in the namespace {key.namespace}; pass -n NAMESPACE")
+        raise UsageError(f"the namespace {key.namespace} has no {resource}/{name}; see -n")
     nodes.is_many |= nodes.is_open
     return Subject([workload])
 
