@@ -12,6 +12,7 @@ from tests.e2e.steps import (
     install,
     names,
     restart_kubelet,
+    rolled_out,
     settled,
     shim_pods,
     start,
@@ -112,16 +113,11 @@ async def test_its_commands_agree_with_its_socket_and_with_its_snapshot(shim):
         assert json.loads((await command(name, "--from=-", "-ojson", stdin=tar))[1]) == document
 
 
-async def shim_pods_on():
-    return sorted(pod["spec"].get("nodeName", "") for pod in await shim_pods())
-
-
 async def test_a_workstation_sees_each_node_or_why_not(shim, tmp_path):
     await start("web", container(cpu="2", memory="64Mi"))
     for name, labels in (("bare", {"kubernetes.io/os": "linux"}), ("other", {})):
         metadata, spec = {"name": name, "labels": labels}, {"unschedulable": True}
         await lab.apply({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec})
-    await wait(shim_pods_on, ["bare", lab.NODE])
     admin = ("-ojson", "--kubeconfig", lab.KUBECONFIG, "--timeout=5m")
     try:
         status, out, _ = await command("zones", "--all-nodes", *admin)
@@ -133,8 +129,7 @@ async def test_a_workstation_sees_each_node_or_why_not(shim, tmp_path):
         }
     finally:
         await lab.kubectl("delete", "node", "bare", "other")
-        on_bare = "--field-selector=spec.nodeName=bare"
-        await lab.kubectl("delete", "pods", "-n", lab.NAMESPACE, on_bare, "--force")
+        await rolled_out()
 
     await lab.apply(
         lab.pod("waiting", container(cpu="8", memory="64Mi"), nodeName="", schedulerName="none")

@@ -45,8 +45,9 @@ def give_each_zone_its_own_id(holders: Sequence[_Holder]) -> None:
     zones: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
     for holder in holders:
         for group in holder.devices:
-            for id_ in group.device_ids:
-                zones[group.resource_name, id_].update(node.ID for node in group.topology.nodes)
+            attached = [node.ID for node in group.topology.nodes]
+            for id_ in group.device_ids if attached else ():
+                zones[group.resource_name, id_].update(attached)
     if all(len(found) < 2 for found in zones.values()):
         return
     for holder in holders:

@@ -6,9 +6,9 @@ to say that it is not free. The same goes for what the checkpoints have lost.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
-from shim.core.model import holdings
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.holdings import NOTHING, Block, Device, Holdings, take
 from shim.core.model.reply import Entry, listed_ids
@@ -33,7 +33,8 @@ def find(state: NodeState, entries: Sequence[Entry], devices: OfferedDevices) ->
     unhealthy = [device for device in devices.known if device.key not in usable]
     if not leaked and not unhealthy:
         return NOTHING
-    listed = set(listed_ids(entries))
+    in_question = {*leaked.cpus, *(device.key for device in unhealthy)}
+    listed = in_question.intersection(listed_ids(entries))
     return Holdings(
         cpus=tuple(cpu for cpu in leaked.cpus if cpu not in listed),
         devices=tuple(device for device in unhealthy if device.key not in listed),
@@ -58,11 +59,12 @@ def offered_devices(state: NodeState, entries: Sequence[Entry]) -> OfferedDevice
 
 
 def _held_and_unhealthy(entries: Sequence[Entry], allocatable: Holdings) -> list[Device]:
-    missing = set(listed_ids(entries)) - allocatable.ids()
-    if not missing:
+    """Only those with a zone: some plugins have an id with none for each MiB of a GPU."""
+    healthy = allocatable.ids()
+    if healthy.issuperset(listed_ids(entries)):
         return []
-    held = holdings.combine(entry.read_holdings() for entry in entries)
-    return [device for device in held.devices if device.key in missing]
+    held = (entry.read_holdings().devices for entry in entries if entry.is_in_a_zone)
+    return [d for d in chain.from_iterable(held) if d.zones and d.key not in healthy]
 
 
 def unowned(checkpoints: Checkpoints | None, allocatable_cpus: Iterable[int]) -> Holdings:

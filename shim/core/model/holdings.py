@@ -99,11 +99,10 @@ def cpus_as_devices(held: Holdings, zone_of_cpu: Mapping[int, int]) -> Holdings:
 
 
 def from_message(message: v1.ContainerResources | v1.AllocatableResourcesResponse) -> Holdings:
-    devices = [
-        Device(group.resource_name, device_id, _zones(group.topology))
-        for group in message.devices
-        for device_id in group.device_ids
-    ]
+    devices = []
+    for group in message.devices:
+        resource, zones = group.resource_name, _zones(group.topology)
+        devices += [Device(resource, device_id, zones) for device_id in group.device_ids]
     claims = message.dynamic_resources if isinstance(message, v1.ContainerResources) else ()
     return Holdings(
         tuple(sorted(message.cpu_ids)),

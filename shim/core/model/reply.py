@@ -75,8 +75,7 @@ class Entry:
 
     @cached_property
     def is_in_a_zone(self) -> bool:
-        held = self.container_total
-        return bool(held.cpus or held.zones({}))
+        return any(map(_is_in_a_zone, self.message().containers))
 
     @cached_property
     def wide_blocks(self) -> tuple[Block, ...]:
@@ -113,6 +112,14 @@ class Entry:
             raw = make(self, argument)
             self._derived = make, argument, None if raw == self.raw else Entry(raw, self.key)
         return self._derived[2] or self
+
+
+def _is_in_a_zone(container: v1.ContainerResources) -> bool:
+    return (
+        bool(container.cpu_ids)
+        or any(block.topology.nodes for block in container.memory)
+        or any(group.device_ids and group.topology.nodes for group in container.devices)
+    )
 
 
 def _extended(entry: Entry, containers: Containers) -> bytes:

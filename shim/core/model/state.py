@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from shim.core.model.checkpoints import Checkpoints
-from shim.core.model.holdings import Device, Holdings
+from shim.core.model.holdings import NOTHING, Device, Holdings
 from shim.core.model.pods import Pod, PodKey, Pods, by_kubelet_uid
 from shim.core.model.reply import Entry, Reply
 from shim.core.model.topology import Topology
@@ -21,7 +21,9 @@ class Lookup(NamedTuple):
 
     @classmethod
     def of(cls, entry: Entry, watched: Pod | None, found: Pod | None) -> "Lookup":
-        return cls(watched.uid if watched else "", entry.holdings, found)
+        if not watched:  # Then nothing is dropped on its word.
+            return cls("", NOTHING, found)
+        return cls(watched.uid, entry.holdings, found)
 
     @property
     def live_pod(self) -> Pod | None:
