@@ -367,3 +367,14 @@ def test_a_pod_cannot_go_where_its_device_is_not(fit, tmp_path):
     (source / "node.json").unlink()
     answer = fit(source, pod, SINGLE)
     assert (answer["admitted"], answer["certain"]) == (False, False)
+
+
+async def test_memory_is_free_where_the_kubelet_has_not_booked_it(empty_node):
+    """As a real 1.31.4 kubelet did, after a block over both zones had gone."""
+    empty_node.run(Pod("moved", (Container(memory=1500 * MI),)))
+    booked = empty_node.managers.reserved
+    booked[0]["memory"], booked[1]["memory"] = 0, 1500 * MI
+    empty_node.write_checkpoints()
+    wanted = json.dumps(manifest({"cpu": 1, "memory": "1Gi"})).encode()
+    status, text = await ask(empty_node, "-f-", SINGLE, stdin=wanted)
+    assert (status, "container c0: zone 0" in text) == (0, True)

@@ -30,6 +30,8 @@ class KubeletState:
     distances: Distances | None = None
     active_pods: tuple[ActivePod, ...] = ()
     unowned: Holdings = NOTHING  # What the checkpoints keep for no pod.
+    # Kubelets before 1.32 can book a block in another zone than its own, and go by their books.
+    unbooked: Tally = field(default_factory=Tally)
     registered_resources: frozenset[str] = frozenset()
     saved_cells: Mapping[int, Zones] = field(default_factory=dict)
     totals: Resources | None = None  # The Node's allocatable.
@@ -59,7 +61,8 @@ class KubeletState:
 
     @cached_property
     def free_memory(self) -> Tally:
-        return self.memory_capacity - tally([Holdings(memory=self.taken.memory)], {})
+        booked = tally([Holdings(memory=self.taken.memory)], {}) - self.unbooked
+        return self.memory_capacity - booked
 
     @cached_property
     def memory_groups(self) -> Mapping[int, int]:

@@ -19,6 +19,7 @@ from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.holdings import Block, Holdings, take
 from shim.core.model.kubelet_config import KubeletConfig, Policy, Scope
 from shim.core.model.pods import Container, Pod, PodKey, PodSpec
+from shim.core.model.tally import Tally
 from shim.core.model.units import format_amount, is_memory
 
 _OTHERS = PodKey("", "")
@@ -46,7 +47,8 @@ def _as_saved(node: Inspection, saved: Checkpoints) -> KubeletState:
     blocks = [Block(name, size, (zone,)) for (zone, name), size in saved.reserved.items()]
     affinities = frozenset(mask_of(block.zones) for block in saved.assigned.memory)
     booked = ActivePod(_OTHERS, None, Holdings(memory=tuple(blocks)), memory_affinities=affinities)
-    return replace(as_it_is(node), active_pods=(booked,), unowned=holdings.NOTHING, totals=None)
+    state = replace(as_it_is(node), unowned=holdings.NOTHING, unbooked=Tally(), totals=None)
+    return replace(state, active_pods=(booked,))
 
 
 def _released_inits(saved: Checkpoints, pod: Pod) -> list[Container]:
