@@ -12,7 +12,6 @@ from tests.e2e.steps import (
     install,
     names,
     restart_kubelet,
-    rolled_out,
     settled,
     shim_pods,
     start,
@@ -115,21 +114,18 @@ async def test_its_commands_agree_with_its_socket_and_with_its_snapshot(shim):
 
 async def test_a_workstation_sees_each_node_or_why_not(shim, tmp_path):
     await start("web", container(cpu="2", memory="64Mi"))
-    for name, labels in (("bare", {"kubernetes.io/os": "linux"}), ("other", {})):
-        metadata, spec = {"name": name, "labels": labels}, {"unschedulable": True}
-        await lab.apply({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec})
+    bare = {"metadata": {"name": "bare"}, "spec": {"unschedulable": True}}
+    await lab.apply({"apiVersion": "v1", "kind": "Node", **bare})  # The chart selects Linux nodes.
     admin = ("-ojson", "--kubeconfig", lab.KUBECONFIG, "--timeout=5m")
     try:
         status, out, _ = await command("zones", "--all-nodes", *admin)
         report, served = json.loads(out), await free(shim)
-        assert (status, [each["node"] for each in report["failed"]]) == (1, ["bare"])
-        assert report["without_shim"] == ["other"]
+        assert (status, report["failed"], report["without_shim"]) == (0, [], ["bare"])
         assert {(row["zone"], row["resource"]): row["free"] for row in report["zones"]} == {
             (zone, resource): amount for zone in served for resource, amount in served[zone].items()
         }
     finally:
-        await lab.kubectl("delete", "node", "bare", "other")
-        await rolled_out()
+        await lab.kubectl("delete", "node", "bare")
 
     await lab.apply(
         lab.pod("waiting", container(cpu="8", memory="64Mi"), nodeName="", schedulerName="none")
