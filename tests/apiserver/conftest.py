@@ -8,5 +8,6 @@ from tests import lab
 @pytest.fixture(scope="session", autouse=True)
 def _api_server():
     with lab.started("api"):
-        asyncio.run(lab.kubectl("apply", "-k", "deploy/kustomize/base"))
+        for overlay in ("namespace", "base"):
+            asyncio.run(lab.kubectl("apply", "-k", f"deploy/kustomize/{overlay}"))
         yield
