@@ -4,7 +4,6 @@ import argparse
 import json
 import shutil
 import sys
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from shim.base.text import printable
 from shim.core.model.tally import Tally, in_order
 from shim.core.model.units import count, first_few
 from shim.formats.documents import Document
-from shim.nodes.fleet import Fleet, T
+from shim.nodes.fleet import Fleet, T, grouped
 
 KINDS = ("table", "wide", "json", "yaml")
 WIDTH = 80
@@ -117,9 +116,7 @@ def unread(fleet: Fleet[T]) -> Document:
 
 
 def failure_lines(fleet: Fleet[T]) -> list[Text]:
-    nodes = defaultdict(list)
-    for node, error in fleet.failed.items():
-        nodes[error].append(node)
+    nodes = grouped(fleet.failed)
     lines = [f"{first_few(names, 3)}: not read: {error}" for error, names in nodes.items()]
     found = [plain(line, "red") for line in at_most(lines, _MAX_FAILURES)]
     if fleet.without_shim:

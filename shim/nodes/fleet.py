@@ -1,6 +1,7 @@
 """What was found on many nodes."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
@@ -29,3 +30,11 @@ class Fleet(Generic[T]):
     def sort(self) -> None:
         self.done = dict(sorted(self.done.items()))
         self.failed = dict(sorted(self.failed.items()))
+
+
+def grouped(causes: Mapping[str, str]) -> dict[str, list[str]]:
+    """The nodes of each cause, in their order."""
+    nodes = defaultdict(list)
+    for name, cause in causes.items():
+        nodes[cause].append(name)
+    return nodes

@@ -60,4 +60,9 @@ class Verdicts(NamedTuple):
 
     @property
     def worst(self) -> Verdict:
-        return next((each for each in self.possible if not each.admitted), self.possible[0])
+        return worst_of(self.possible)
+
+
+def worst_of(outcomes: Sequence[Verdict]) -> Verdict:
+    """A pod counts as admitted only if it is in each outcome."""
+    return next((each for each in outcomes if not each.admitted), outcomes[0])

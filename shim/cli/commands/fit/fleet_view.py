@@ -9,10 +9,10 @@ from shim.cli import output
 from shim.cli.commands.fit import view
 from shim.core.analysis.fit.answer import Answer
 from shim.core.analysis.fit.replicas import Room
-from shim.core.analysis.fit.rollout import Rollout, grouped
+from shim.core.analysis.fit.rollout import Rollout
 from shim.core.model.units import count, first_few, format_zones
 from shim.formats.documents import Document
-from shim.nodes.fleet import Fleet, T
+from shim.nodes.fleet import Fleet, T, grouped
 
 _MAX_ROWS, _MAX_CAUSES, _MAX_NAMES = 6, 4, 3
 

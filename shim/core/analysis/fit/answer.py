@@ -8,7 +8,7 @@ from shim.base.errors import MissingInputError, UsageError
 from shim.core.admission.admit import admit
 from shim.core.admission.hints import Budget, SearchLimitError
 from shim.core.admission.provider import UNEXPECTED
-from shim.core.admission.verdict import Placement, Verdict
+from shim.core.admission.verdict import Placement, Verdict, worst_of
 from shim.core.analysis import grants
 from shim.core.analysis.fit import caveats, changes, doubts, past, removals, scheduler, shortfalls
 from shim.core.analysis.fit.past import Past
@@ -54,8 +54,7 @@ class Answer:
 
     @property
     def verdict(self) -> Verdict:
-        """The pod counts as admitted only if it is in each outcome."""
-        return next((each for each in self.outcomes if not each.admitted), self.outcomes[0])
+        return worst_of(self.outcomes)
 
     def obstacles(self) -> Iterator[str]:
         for zone in self.zones:

@@ -1,6 +1,5 @@
 """Whether all of a workload's replicas fit on the nodes that it may go to."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
@@ -70,11 +69,3 @@ def of(
     if outdated := len(here) - len(running):
         unjudged.append(f"the room that its {count(outdated, 'pod')} with other requests will free")
     return Rollout(workload, rooms, excluded, running, wanted, unjudged)
-
-
-def grouped(causes: Mapping[str, str]) -> dict[str, list[str]]:
-    """The nodes of each cause, in their order."""
-    nodes = defaultdict(list)
-    for name, cause in causes.items():
-        nodes[cause].append(name)
-    return nodes
