@@ -21,14 +21,14 @@ from shim.base.errors import UsageError
 from shim.base.settings import Settings
 from shim.base.timing import Timing
 from shim.core.corrections.decision import Decision
-from shim.core.model.pods import PodKey
+from shim.core.model.pods import Pod, PodKey
 from shim.server.service import PodResourcesService
 from shim.sources.kubelet import CallError
 from shim.sources.podwatch import PodWatch
 
 log = logging.getLogger(__name__)
 
-_EAGER_SECONDS, _EAGER_POLL, _PATIENT_POLL = 5.0, 0.1, 2.0
+_FIRST_POLL = 0.1
 _MAX_PENDING = 10_000
 
 
@@ -79,9 +79,9 @@ class Notifier:
         self._for_scheduler = for_scheduler
         self._settles_at: float | None = None
         self._repeat_at: list[float] = []
-        self._pending: set[PodKey] = set()
+        self._pending: dict[PodKey, float] = {}  # Since when List has yet to show each change.
+        self._signalled: int | None = None  # The digest of what exporters were last woken for.
         self._news = asyncio.Event()
-        self._last_news = 0.0
         self._broken: set[NotifyFile] = set()
 
     def create_files(self) -> None:
@@ -93,8 +93,9 @@ class Notifier:
                     f"cannot create {file.path}: {error.strerror}; choose another path"
                 ) from None
 
-    def start_watching(self) -> None:
+    def start_watching(self, latest: Decision | None) -> None:
         if self._files:
+            self._signalled = _digest(latest) if latest else None
             self._watch.on_change = self._note
 
     def wake(self) -> None:
@@ -105,8 +106,7 @@ class Notifier:
 
     def _note(self, key: PodKey) -> None:
         if len(self._pending) < _MAX_PENDING:
-            self._pending.add(key)
-        self._last_news = monotonic()
+            self._pending[key] = monotonic()
         settles_at = self._watch.last_arrival + self._timing.binding
         if self._for_scheduler and settles_at > monotonic():
             self._settles_at = settles_at
@@ -138,26 +138,38 @@ class Notifier:
         if self._settles_at:
             deadlines.append(self._settles_at)
         if self._pending:
-            eager = monotonic() - self._last_news < _EAGER_SECONDS
-            deadlines.append(monotonic() + (_EAGER_POLL if eager else _PATIENT_POLL))
+            # A pod can be bound and never listed, so the gaps grow with the wait.
+            waited = monotonic() - max(self._pending.values())
+            deadlines.append(monotonic() + min(max(waited / 2, _FIRST_POLL), self._timing.sample))
         with suppress(TimeoutError):
             async with asyncio.timeout_at(min(deadlines, default=None)):
                 await self._news.wait()
         self._news.clear()
 
     async def _list_shows_a_change(self) -> bool:
-        changed, self._pending = self._pending, set()
-        shown: set[PodKey] = set()
-        with suppress(CallError):
+        asked_about = self._pending.copy()
+        try:
             decision = await self._service.decision(monotonic() + self._timing.call)
-            shown = {key for key in changed if self._shows(decision, key)}
-        self._pending |= changed - shown
-        return bool(shown)
+        except CallError:
+            return False
+        shown = [key for key in asked_about if self._shows(decision, key)]
+        if not shown:
+            return False
+        for key in shown:
+            if self._pending[key] == asked_about[key]:  # Else it has changed again meanwhile.
+                del self._pending[key]
+        before, self._signalled = self._signalled, _digest(decision)
+        # A pod that came and went leaves the digest as it was, and an exporter may have seen it.
+        return before != self._signalled or not all(map(self._pod, shown))
+
+    def _pod(self, key: PodKey) -> Pod | None:
+        pod = self._watch.cache.get(key)
+        return None if not pod or pod.deleted else pod
 
     def _shows(self, decision: Decision, key: PodKey) -> bool:
-        outcome, pod = decision.for_exporters.by_key.get(key), self._watch.cache.pods.get(key)
+        outcome, pod = decision.for_exporters.by_key.get(key), self._pod(key)
         listed_as_live = outcome is not None and outcome.status.may_be_live
-        return listed_as_live == bool(pod and not pod.terminated and not pod.deleted)
+        return listed_as_live == bool(pod and not pod.terminated)
 
     def _signal(self) -> None:
         self.signals += 1
@@ -169,3 +181,11 @@ class Notifier:
                 if file not in self._broken:
                     self._broken.add(file)
                     log.warning("cannot wake the exporter through %s: %s", file.path, error)
+
+
+def _digest(decision: Decision) -> int:
+    """Of all that exporters and schedulers go by. A container's restart changes none of it."""
+    entries = frozenset(entry.raw for entry in decision.for_exporters.entries)
+    pods = (decision.state.pods or {}).values()
+    phases = frozenset((pod.uid, pod.phase) for pod in pods if not pod.deleted)
+    return hash((entries, phases))

@@ -160,7 +160,7 @@ class _Process:
             await asyncio.sleep(self.timing.socket_check)
         if not self.watch.synced.is_set():
             self.watch.report_unusable("did not arrive within --sync-timeout")
-        self.notifier.start_watching()
+        self.notifier.start_watching(self.decisions.latest)
         for listener in self.listeners:
             await listener.publish()
         log.info(

@@ -75,6 +75,23 @@ async def test_a_steady_node_is_not_polled(node, shim):
     assert await shim.metric("wakeups_total") == 0
 
 
+async def test_a_pod_that_is_never_listed_costs_ever_fewer_lists(node, shim):
+    before = len(node.kubelet.calls)
+    node.api.put(render.pod_object(pod("orphan"), NAME) | {"status": {"phase": "Pending"}})
+    await asyncio.sleep(3)
+    lists = [method for _, method in node.kubelet.calls][before:].count(api.LIST)
+    assert 2 <= lists <= 10
+
+
+async def test_a_restart_of_a_container_wakes_nobody(node, shim):
+    calls, restarted = len(node.kubelet.calls), render.pod_object(node.web, NAME)
+    restarted["status"]["containerStatuses"][0]["containerID"] = "containerd://another"
+    node.api.put(restarted)
+    await eventually(lambda: len(node.kubelet.calls) > calls)
+    await asyncio.sleep(0.3)
+    assert await shim.metric("wakeups_total") == 0
+
+
 @pytest.mark.parametrize(("match", "signals"), [("off", 1), ("dedicated", 3), ("shared", 3)])
 async def test_a_scheduler_with_a_cache_gets_the_signal_again_after_its_resync(
     node, match, signals
