@@ -17,7 +17,6 @@ from shim.base.kubelet_files import CPU, DEVICES, MEMORY, CheckpointFile
 from shim.core.model.checkpoints import Checkpoints, MemoryTable
 from shim.core.model.holdings import Block, Device, Holdings, Zones
 from shim.core.model.units import parse_cpus
-from shim.formats import documents
 from shim.formats.documents import Camel, decode
 
 _MAX_ASSIGNED_CPUS = 8 * limits.CPUS  # Init containers share CPUs, so some are named again.
@@ -101,7 +100,7 @@ def without_allocation_responses(data: bytes) -> bytes:
     """The device checkpoint less what plugins told the kubelet: environment, mounts, secrets."""
     entries, registered = _device_state(data)
     kept = {"PodDeviceEntries": entries, "RegisteredDevices": dict.fromkeys(registered)}
-    return documents.encode({"Data": kept})
+    return msgspec.json.encode({"Data": kept})  # Indented, it could outgrow its limit.
 
 
 def _parse_cpu(data: bytes) -> Checkpoints:

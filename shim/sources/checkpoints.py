@@ -9,7 +9,7 @@ from shim.base.errors import FormatError
 from shim.base.kubelet_files import CHECKPOINTS, CheckpointFile
 from shim.core.model.checkpoints import Checkpoints, merge
 from shim.formats import checkpoints
-from shim.sources.checkpoint_files import Reading, Source
+from shim.sources.checkpoint_files import Reading, Readings, Source
 from shim.sources.checkpoint_reader import MISSING, OK, UNREADABLE
 
 log = logging.getLogger(__name__)
@@ -26,6 +26,7 @@ class Current(NamedTuple):
 class _Parsed(NamedTuple):
     reading: Reading
     state: str
+    error: str
     content: Checkpoints
 
     @property
@@ -43,6 +44,13 @@ class CheckpointCache:
     @property
     def states(self) -> dict[str, str]:
         return {f.name: self._parsed[f].state if self._parsed else MISSING for f in CHECKPOINTS}
+
+    @property
+    def readings(self) -> Readings:
+        """The latest ones. A file that does not parse is unreadable."""
+        return {
+            f: p.reading._replace(state=p.state, error=p.error) for f, p in self._parsed.items()
+        }
 
     async def read(self) -> Current:
         """The checkpoints as they are now. A file is parsed again only when it has changed."""
@@ -86,4 +94,4 @@ class CheckpointCache:
             )
         elif was_unreadable and state != UNREADABLE:
             log.info("%s is no longer unreadable", self.source.name(file))
-        return _Parsed(reading, state, content)
+        return _Parsed(reading, state, error, content)

@@ -27,6 +27,7 @@ from shim.core.corrections.listing import Listing
 from shim.core.corrections.outcome import Action, Outcome, Status
 from shim.core.corrections.withheld import OfferedDevices
 from shim.core.model.holdings import Holdings
+from shim.core.model.pods import PodKey
 from shim.core.model.reply import Entry
 from shim.core.model.state import NodeState
 
@@ -80,6 +81,17 @@ class Decision:
     @property
     def surely_live(self) -> list[Outcome]:
         return [each for each in self.outcomes if each.listed and each.status.is_surely_live]
+
+    @property
+    def unconfirmed(self) -> list[PodKey]:
+        """Listed pods that seem to have ended, and are kept since nothing vouches for that."""
+        in_doubt = self.listed_as(
+            Status.UNCONFIRMED,
+            Status.STATIC_POD_MAY_RUN,
+            Status.STATIC_POD_RUNS_AGAIN,
+            Status.UNKNOWN,
+        )
+        return [each.key for each in in_doubt if each.pod]
 
     @cached_property
     def to_look_up(self) -> list[Entry]:
