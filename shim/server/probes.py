@@ -4,30 +4,13 @@ A task that dies ends the process, so answering at all is being alive. After the
 neither probe depends on the API server: a restart would only lose the phases that the shim knows.
 """
 
-import asyncio
-import logging
-from collections import deque
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing
+from collections.abc import Callable
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest
 
-from shim.base.errors import UsageError
-from shim.base.timing import Timing
 
-# Any pod can reach this port. These bound what it can make us hold.
-_MAX_CONNECTIONS, _BACKLOG, _MAX_REQUEST_BYTES = 64, 32, 2**15
-
-# aiohttp would log a traceback for each malformed request, and anyone can send those.
-_quiet = logging.getLogger(__name__)
-_quiet.setLevel(logging.CRITICAL)
-
-
-@asynccontextmanager
-async def serve_http(
-    address: tuple[str, int], ready: Callable[[], bool], registry: CollectorRegistry, timing: Timing
-) -> AsyncIterator[None]:
+def routes(ready: Callable[[], bool], registry: CollectorRegistry) -> list[web.RouteDef]:
     async def livez(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
@@ -42,74 +25,4 @@ async def serve_http(
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=generate_latest(registry), headers=headers)
 
-    async def one_request_only(_: web.Request, response: web.StreamResponse) -> None:
-        response.force_close()
-        response.headers["Connection"] = "close"
-
-    app = web.Application(handler_args={"logger": _quiet})
-    app.on_response_prepare.append(one_request_only)
-    app.add_routes(
-        [web.get("/livez", livez), web.get("/readyz", readyz), web.get("/metrics", metrics)]
-    )
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    assert runner.server
-    host, port = address
-    connections = _Connections(runner.server, timing.http_connection)
-    try:
-        try:
-            server = await asyncio.get_running_loop().create_server(
-                connections.accept, host or None, port, backlog=_BACKLOG
-            )
-        except (OSError, UnicodeError) as error:
-            raise UsageError(
-                f"cannot serve HTTP on {host}:{port}: {error}; choose another --http"
-            ) from None
-        with closing(server):
-            yield
-    finally:
-        await runner.cleanup()
-
-
-class _Connections:
-    """A new connection pushes out the oldest, so that idle ones cannot lock the probes out."""
-
-    def __init__(self, server: web.Server, lifetime: float) -> None:
-        self._server = server
-        self._lifetime = lifetime
-        self._recent: deque[tuple[_Connection, asyncio.TimerHandle]] = deque()
-
-    def accept(self) -> "_Connection":
-        if len(self._recent) >= _MAX_CONNECTIONS:
-            oldest, timer = self._recent.popleft()
-            timer.cancel()
-            oldest.abort()
-        connection = _Connection(self._server())
-        timer = asyncio.get_running_loop().call_later(self._lifetime, connection.abort)
-        self._recent.append((connection, timer))
-        return connection
-
-
-class _Connection(asyncio.Protocol):
-    """Counts the bytes before aiohttp sees them: it keeps what it refuses, in its errors."""
-
-    def __init__(self, handler: web.RequestHandler) -> None:
-        self._handler = handler
-        self._received = 0
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._handler.connection_made(transport)
-
-    def data_received(self, data: bytes) -> None:
-        self._received += len(data)
-        if self._received > _MAX_REQUEST_BYTES:
-            self.abort()
-        else:
-            self._handler.data_received(data)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._handler.connection_lost(exc)
-
-    def abort(self) -> None:
-        if self._handler.transport:
-            self._handler.transport.abort()
+    return [web.get("/livez", livez), web.get("/readyz", readyz), web.get("/metrics", metrics)]

@@ -197,7 +197,12 @@ class _Process:
         return None
 
     async def _serve_http(self, stack: AsyncExitStack, start: _Start, host: str, port: int) -> None:
-        from shim.server import metrics, probes, sampler  # Memory that only --http should cost.
+        from shim.server import (
+            http,
+            metrics,
+            probes,
+            sampler,
+        )  # Memory that only --http should cost.
 
         zones = sampler.ZoneSampler(self.service, self.decisions, self.timing)
         state = metrics.State(
@@ -212,8 +217,9 @@ class _Process:
         )
         recorder = metrics.Metrics(state)
         self.handlers.observe = recorder.observe
+        routes = probes.routes(self._is_ready, recorder.registry)
         await stack.enter_async_context(
-            probes.serve_http((host, port), self._is_ready, recorder.registry, self.timing)
+            http.serve(routes, (host, port), flag="--http", lifetime=self.timing.http_connection)
         )
         start("the zone sampler", zones.run())
 
