@@ -5,8 +5,13 @@ import sys
 
 import yaml
 
+
+def ours(pairs: dict[str, str]) -> dict[str, str]:
+    return {key: value for key, value in pairs.items() if key.startswith("podresources-shim/")}
+
+
 (daemonset,) = (each for each in yaml.safe_load_all(sys.stdin) if each["kind"] == "DaemonSet")
-pod = daemonset["spec"]["template"]["spec"]
+metadata, pod = (daemonset["spec"]["template"][part] for part in ("metadata", "spec"))
 shim, reader = pod["containers"]
 
 # The exporter starts once this probe passes, and exits if the socket is not there.
@@ -19,7 +24,7 @@ for volume in pod["volumes"]:
         volume.update(hostPath=None, emptyDir={})
 
 template = {
-    "metadata": {"labels": {"podresources-shim/container": "shim"}},
+    "metadata": {part: ours(metadata[part]) for part in ("labels", "annotations")},
     "spec": {
         "automountServiceAccountToken": False,
         "initContainers": [each | {"restartPolicy": "Always"} for each in (reader, shim)],

@@ -1,10 +1,11 @@
-"""An API server with many nodes, whose shims answer an exec with a given snapshot."""
+"""An API server with many nodes, whose shims are reached through its port-forward."""
 
 import asyncio
 import io
 import json
 import re
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
+from typing import NamedTuple
 
 from aiohttp import web
 
@@ -13,6 +14,13 @@ from shim.sim.apiserver import ApiServer, refusal
 from shim.sources import archive
 
 LABELS = {"podresources-shim/container": "shim"}
+PORT = 9441
+
+
+class Live(NamedTuple):
+    """A real shim's port on this machine."""
+
+    port: int
 
 
 def tar_of(directory):
@@ -49,10 +57,11 @@ class Cluster:
         self.replicas, self.shim_spec, self.asked = [], {}, set()
 
     def add(self, name, answer=None, *, phase="Running", labels=None, **node_spec):
-        """`answer` is a tar stream, an error's text, an HTTP status, or "hang"."""
+        """`answer` is a tar stream, Live, the runtime's error, an HTTP status or "hang"."""
         self.nodes.append({"metadata": {"name": name, "labels": labels or {}}, "spec": node_spec})
         if answer is not None:
             metadata = {"name": f"shim-{name}", "namespace": "infra", "labels": LABELS}
+            metadata["annotations"] = {"podresources-shim/snapshot-port": str(PORT)}
             metadata["ownerReferences"] = [{"kind": "DaemonSet", "name": "shim"}]
             volumes = [{"hostPath": {"path": "/var/lib/kubelet/pod-resources"}}]
             spec = {"nodeName": name, "volumes": volumes, **self.shim_spec}
@@ -61,14 +70,16 @@ class Cluster:
             self.answers[metadata["name"]] = answer
 
     async def list(self, request):
-        kind, query = request.match_info.get("kind", "replicas"), request.query
-        if kind in self.forbidden:
+        namespace, query = request.match_info.get("namespace"), request.query
+        kind = "replicas" if namespace == "default" else request.match_info.get("kind", "pods")
+        if (f"pods in {namespace}" if namespace else kind) in self.forbidden:
             return refusal(403, "Forbidden")
         node = query.get("fieldSelector", "").partition("=")[2]
         items = [
             each
             for each in getattr(self, kind)
             if matches(query.get("labelSelector", ""), each["metadata"]["labels"])
+            and namespace in (None, each["metadata"].get("namespace", "default"))
             and (not node or each["spec"]["nodeName"] == node)
         ]
         start = int(query.get("continue", 0))
@@ -77,6 +88,8 @@ class Cluster:
         return web.json_response({"metadata": metadata, "items": items[start:end]})
 
     async def get(self, request):
+        if "get" in self.forbidden:
+            return refusal(403, "Forbidden")
         found = self.workloads.get(request.match_info["name"])
         return web.json_response(found) if found else refusal(404, "NotFound")
 
@@ -89,40 +102,54 @@ class Cluster:
             web.json_response({"kubeletconfig": config}) if config else refusal(503, "Unavailable")
         )
 
-    async def exec(self, request):
-        answer = 403 if "exec" in self.forbidden else self.answers[request.match_info["pod"]]
+    async def forward(self, request):
+        name = request.match_info["pod"]
+        answer = 403 if "portforward" in self.forbidden else self.answers[name]
         if isinstance(answer, int):
             return refusal(answer, "Refused")
-        assert request.query.getall("command") == ["podresources-shim", "snapshot", "-"]
-        assert request.query["container"] == "shim"
-        self.asked.add(request.match_info["pod"].removeprefix("shim-"))
+        assert request.query["ports"] == str(PORT)
+        self.asked.add(name.removeprefix("shim-"))
         socket = web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
         await socket.prepare(request)
         self.running += 1
         self.most_running = max(self.most_running, self.running)
-        await socket.send_bytes(b"\1")
+        for channel in (b"\0", b"\1"):
+            await socket.send_bytes(channel + PORT.to_bytes(2, "little"))
+        sent = await socket.receive_bytes()
         await asyncio.sleep(3600 if answer == "hang" else self.delay)
-        status = {"metadata": {}, "status": "Success"}
-        if isinstance(answer, str):
-            await socket.send_bytes(b"\2" + answer.encode() + b"\n")
-            status = {"status": "Failure", "reason": "NonZeroExitCode", "message": "exit code 2"}
-        for start in range(0, len(answer) if isinstance(answer, bytes) else 0, 2**15):
-            await socket.send_bytes(b"\1" + answer[start : start + 2**15])
         self.running -= 1
-        await socket.send_bytes(b"\3" + json.dumps(status).encode())
+        if isinstance(answer, str):
+            await socket.send_bytes(b"\1" + answer.encode())
+        else:
+            async for chunk in _reply(answer, sent.removeprefix(b"\0")):
+                await socket.send_bytes(b"\0" + chunk)
         await socket.close()
         return socket
+
+
+async def _reply(answer, request):
+    if isinstance(answer, Live):
+        reader, writer = await asyncio.open_connection("127.0.0.1", answer.port)
+        with closing(writer):
+            writer.write(request)
+            while chunk := await reader.read(2**15):
+                yield chunk
+        return
+    if not answer.startswith(b"HTTP/"):
+        answer = b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(answer), answer)
+    for start in range(0, len(answer), 2**15):
+        yield answer[start : start + 2**15]
 
 
 @asynccontextmanager
 async def simulate_cluster(kubeconfig):
     cluster, app = Cluster(), web.Application()
     app.router.add_get("/api/v1/{kind}", cluster.list)
-    app.router.add_get("/api/v1/namespaces/default/pods", cluster.list)
+    app.router.add_get("/api/v1/namespaces/{namespace}/pods", cluster.list)
     app.router.add_get("/api/v1/namespaces/default/pods/{name}", cluster.get)
     app.router.add_get("/apis/{group}/v1/namespaces/{namespace}/{kind}/{name}", cluster.get)
     app.router.add_get("/api/v1/nodes/{node}/proxy/configz", cluster.configz)
-    app.router.add_get("/api/v1/namespaces/infra/pods/{pod}/exec", cluster.exec)
+    app.router.add_get("/api/v1/namespaces/infra/pods/{pod}/portforward", cluster.forward)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()

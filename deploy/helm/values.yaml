@@ -29,6 +29,7 @@ syncTimeout: 10s
 logLevel: info
 logFormat: text
 port: 9440 # Probes and metrics.
+snapshotPort: 9441 # On the pod's loopback. --node and --all-nodes reach it by a port-forward.
 
 checkpoints:
   # Adds what init containers and sidecars hold. A second container, with no token and no port,
@@ -51,6 +52,8 @@ hostCgroups: true
 
 rbac:
   create: true
+  # Subjects who may use --node and --all-nodes, as in [{kind: Group, name: sre}].
+  askers: []
   useSCC: "" # On OpenShift, the SecurityContextConstraints that the pods may use.
 serviceAccount:
   create: true

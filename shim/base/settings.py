@@ -32,6 +32,7 @@ class Settings(NamedTuple):
     sysfs: Path
     cgroup_root: Path
     http: tuple[str, int] | None
+    snapshot_port: int | None
     log_level: str
     log_format: str
 

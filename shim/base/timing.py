@@ -27,6 +27,8 @@ class Timing:
     handover: float = 20.0  # With `call`, under the 30 s that a pod is given to stop.
     unread_reply: float = 1.0
     http_connection: float = 10.0
+    snapshot_connection: float = 600.0  # With the wait for its turn.
+    unread_snapshot: float = 30.0
     binding: float = 5.0  # How long a new pod keeps the fingerprints apart: one usual resync.
     unmatched: float = 120.0  # Longer than pods take to settle. After that the log names them.
     wake_gap: float = 0.5

@@ -71,12 +71,15 @@ _FLAGS = {
     "sysfs": _Flag("DIR", values.path, "/sys", "where to read which zone a CPU is in"),
     "cgroup-root": _Flag("DIR", values.path, "/sys/fs/cgroup", "the host's cgroups"),
     "http": _Flag("HOST:PORT", values.host_port, None, "address of /livez, /readyz and /metrics"),
+    "snapshot-port": _Flag(
+        "PORT", values.port, None, "the port on 127.0.0.1 at which --node gets snapshots"
+    ),
     "log-level": _choice(("debug", "info", "warning", "error"), "info", "the least that is logged"),
     "log-format": _choice(("text", "json"), "text", "how log lines look"),
 }
 CONNECTING = ("kubeconfig", "context", "as")
 READER = ("kubelet-dir", "device-plugins-dir", "checkpoint-socket")
-SERVING = tuple(name for name in _FLAGS if name not in (*CONNECTING, "cgroup-root"))
+SERVING = tuple(name for name in _FLAGS if name not in CONNECTING)
 LOCAL = (
     *("kubelet-socket", "listen", "node-name", "terminated", "match-scheduler", "checkpoints"),
     *(*READER, "sysfs", "cgroup-root", "http"),

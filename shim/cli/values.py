@@ -96,11 +96,17 @@ def name(text: str) -> str:
     return text
 
 
+def port(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,5}", text) or not 0 < int(text) < 2**16:
+        raise ValueError("write a port from 1 to 65535")
+    return int(text)
+
+
 def host_port(text: str) -> tuple[str, int]:
-    match = re.fullmatch(r"(?:\[(.+)\]|([^:]*)):([0-9]{1,5})", text)
-    if not match or not 0 < int(match[3]) < 2**16:
+    match = re.fullmatch(r"(?:\[(.+)\]|([^:]*)):([0-9]+)", text)
+    if not match:
         raise ValueError("write HOST:PORT, such as 127.0.0.1:9440, or :9440 for every address")
-    return match[1] or match[2], int(match[3])
+    return match[1] or match[2], port(match[3])
 
 
 def switch(text: str) -> bool:

@@ -62,6 +62,12 @@ def add_arguments(
         help="every namespace, and from a workstation every node unless one is named",
     )
     group.add_argument(
+        "--shim-namespace",
+        type=values.for_argparse(values.name),
+        metavar="NS",
+        help="where the shim's pods are (default: anywhere, or else in podresources-shim)",
+    )
+    group.add_argument(
         "--timeout",
         "--request-timeout",
         type=values.for_argparse(values.timeout),
@@ -80,6 +86,7 @@ class Where:
         self.names: list[str] = list(dict.fromkeys(given.get("names", []) + arguments.node))
         self._selector: str | None = arguments.selector
         self._timeout: float = arguments.timeout
+        self._shim_namespace: str | None = arguments.shim_namespace
         self._settings = flags.resolve(given)
         self._wants_config = "kubelet_config" in given
         self.is_many: bool = arguments.all_nodes or self._selector is not None
@@ -158,7 +165,11 @@ class Where:
         from shim.sources.credentials import Credentials
 
         return Cluster(
-            Credentials.of(self._settings), self._given, self._timeout, self._wants_config
+            Credentials.of(self._settings),
+            self._given,
+            self._timeout,
+            self._shim_namespace,
+            self._wants_config,
         )
 
 

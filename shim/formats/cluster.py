@@ -1,5 +1,6 @@
 """Pages of the cluster's lists: its nodes, the shim's pods and a workload's."""
 
+import re
 from pathlib import PurePosixPath
 from typing import NamedTuple, TypeVar
 
@@ -9,7 +10,7 @@ from shim.base.limits import POD_LIST_PAGE_BYTES
 from shim.core.model.constraints import ClusterNode, Constraints
 from shim.core.model.pods import Binding, PodKey
 from shim.formats import constraints
-from shim.formats.documents import Camel, Source, as_utf8, decode, encode
+from shim.formats.documents import EMPTY, Camel, Source, as_utf8, decode, encode
 from shim.formats.pods import ListMetadata, parse_binding
 
 T = TypeVar("T")
@@ -19,7 +20,8 @@ Page = tuple[list[T], str]  # With the token for the next one, or "".
 class ShimPod(NamedTuple):
     key: PodKey
     node: str
-    container: str
+    version: str
+    snapshot_port: int | None
     running: bool
     ready: bool
     mounts_podresources: bool  # Anyone can copy a label. This takes the right to mount the host.
@@ -27,8 +29,16 @@ class ShimPod(NamedTuple):
     constraints: Constraints  # A DaemonSet puts the node's name in place of its own affinity.
 
 
-class _Labels(Camel, rename={"container": "podresources-shim/container"}):
+class _Labels(
+    Camel,
+    rename={"container": "podresources-shim/container", "version": "app.kubernetes.io/version"},
+):
     container: str = "shim"
+    version: str = ""
+
+
+class _Annotations(Camel, rename={"port": "podresources-shim/snapshot-port"}):
+    port: str = ""
 
 
 class _Owner(Camel):
@@ -40,6 +50,7 @@ class _Metadata(Camel):
     name: str
     namespace: str = ""
     labels: _Labels | None = None
+    annotations: _Annotations | None = None
     deletion_timestamp: str | None = None
     owner_references: list[_Owner] | None = None
 
@@ -52,8 +63,15 @@ class _Volume(Camel):
     host_path: _HostPath | None = None
 
 
-class _Spec(constraints.Spec):
+class _Container(Camel):
+    name: str
+    image: str = ""
+
+
+class _Spec(Camel):
     node_name: str = ""
+    containers: list[_Container] | None = None
+    init_containers: list[_Container] | None = None
     volumes: list[_Volume] | None = None
 
 
@@ -69,7 +87,7 @@ class _Status(Camel):
 
 class _Item(Camel):
     metadata: _Metadata
-    spec: _Spec | None = None
+    spec: Raw = EMPTY
     status: _Status | None = None
 
 
@@ -133,17 +151,27 @@ def _page(data: Source) -> Page[_Item]:
 
 def _shim_pod(item: _Item) -> ShimPod:
     metadata, status = item.metadata, item.status or _Status()
-    spec = item.spec or _Spec()
+    spec = decode(item.spec, _Spec)
     paths = [volume.host_path.path for volume in spec.volumes or () if volume.host_path]
     owners = [each.name for each in metadata.owner_references or () if each.kind == "DaemonSet"]
+    port = (metadata.annotations or _Annotations()).port
     return ShimPod(
         PodKey(metadata.namespace, metadata.name),
         spec.node_name,
-        (metadata.labels or _Labels()).container,
+        _version(metadata.labels or _Labels(), spec),
+        snapshot_port=int(port) if re.fullmatch("[0-9]{1,5}", port) else None,
         running=status.phase == "Running",
         ready=_Condition("Ready", "True") in (status.conditions or ())
         and not metadata.deletion_timestamp,
         mounts_podresources=any(PurePosixPath(path).name == "pod-resources" for path in paths),
         daemon_set=PodKey(metadata.namespace, owners[0]) if owners else None,
-        constraints=constraints.of_spec(spec)._replace(terms=None),
+        constraints=constraints.of_spec(decode(item.spec, constraints.Spec))._replace(terms=None),
     )
+
+
+def _version(labels: _Labels, spec: _Spec) -> str:
+    """As a sidecar, the shim is in a pod with another program's labels."""
+    containers = [*(spec.containers or ()), *(spec.init_containers or ())]
+    images = [each.image for each in containers if each.name == labels.container]
+    tags = [image.partition("@")[0].rpartition("/")[2].partition(":")[2] for image in images]
+    return next(filter(None, [*tags, labels.version]), "unknown")

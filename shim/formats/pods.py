@@ -245,9 +245,15 @@ def _shared_spec(data: bytes) -> PodSpec:
 
 
 def encode_list(pods: Pods) -> bytes:
+    return b"".join(list_parts(pods))
+
+
+def list_parts(pods: Pods) -> Iterator[bytes]:
     """One pod on each line, since there may be tens of thousands."""
-    items = b",\n".join(map(encode_pod, pods.values()))
-    return b'{"kind": "PodList", "items": [\n%b\n]}\n' % items
+    yield b'{"kind": "PodList", "items": [\n'
+    for number, pod in enumerate(pods.values()):
+        yield b",\n" + encode_pod(pod) if number else encode_pod(pod)
+    yield b"\n]}\n"
 
 
 def encode_pod(pod: Pod) -> bytes:

@@ -1,8 +1,9 @@
 """The snapshot format: named files, to and from a Snapshot. docs/snapshots.md describes it."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -53,6 +54,7 @@ from shim.formats.replies import parse_allocatable, parse_reply
 
 FORMAT_VERSION = 1
 MANIFEST = "snapshot.json"
+URL_PATH = "/snapshot"  # On a shim's --snapshot-port.
 
 # Each of the kubelet's replies has a twin for people, which is read only if the reply is gone.
 TWINS = {LIST: "list.json", ALLOCATABLE: "allocatable.json"}
@@ -91,6 +93,8 @@ class _Manifest(_Version):
     node: str | None = None
     missing: dict[str, str] | None = None
     unconfirmed: list[str] | None = None
+    deleted: list[str] | None = None
+    pods_outdated: str | None = None
     problems: list[_Problem] | None = None
     settings: dict[str, str] | None = None
     sha256: dict[str, str] | None = None
@@ -113,12 +117,14 @@ def parse(files: Files) -> Snapshot:
     files = _with_wire_forms(files)
     node_object = _read(files, NODE, node.parse_node)
     name = node_object.name if node_object else manifest.node or ""
+    deleted = frozenset(manifest.deleted or ())
     return Snapshot(
         name=name,
         reply=_read(files, LIST, parse_reply),
         allocatable=_read(files, ALLOCATABLE, parse_allocatable_holdings),
         served=_read(files, SERVED, parse_reply),
-        pods=_read(files, PODS, lambda data: _parse_pods(data, name)),
+        pods=_read(files, PODS, lambda data: _parse_pods(data, name, deleted)),
+        pods_outdated=manifest.pods_outdated or "",
         node=node_object,
         published=_read(files, PUBLISHED, node.parse_published),
         topology=_read(files, TOPOLOGY, topology.parse_zones),
@@ -163,12 +169,15 @@ def parse_allocatable_holdings(data: bytes) -> Holdings:
 
 
 def encode_manifest(snapshot: Snapshot, files: Files) -> bytes:
+    known = snapshot.pods or {}
     return documents.encode(
         {
             "format_version": FORMAT_VERSION,
             "node": snapshot.name,
             "missing": snapshot.missing,
             "unconfirmed": sorted(snapshot.unconfirmed),
+            "deleted": sorted(str(key) for key, pod in known.items() if pod.deleted),
+            "pods_outdated": snapshot.pods_outdated,
             "problems": None
             if snapshot.problems is None
             else [_Problem(*p) for p in snapshot.problems],
@@ -229,10 +238,10 @@ def _parse_manifest(data: bytes) -> _Manifest:
     return decode(data, _Manifest)
 
 
-def _parse_pods(data: bytes, node_name: str) -> Pods:
+def _parse_pods(data: bytes, node_name: str, deleted: Set[str]) -> Pods:
     found = {}
     for pod in pods.parse_list(data, node_name).pods:
-        found[pod.key] = pod
+        found[pod.key] = replace(pod, deleted=True) if str(pod.key) in deleted else pod
         check_count(len(found))
     return found
 

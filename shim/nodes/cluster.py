@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 
@@ -27,13 +27,14 @@ class Cluster:
     credentials: Credentials
     given: Given
     timeout: float  # For each node.
+    shim_namespace: str | None = None
     with_configz: bool = False
     _may_proxy: bool = True
 
     async def read(self, name: str) -> Reading:
         try:
             async with Session(self.credentials) as api:
-                target = await shim_pods.find_node(api, name)
+                target = await shim_pods.find_node(api, self.shim_namespace, name)
                 if not target.pod:
                     raise NodeError(
                         "no pod of the shim is on a node of that name; see 'kubectl get nodes'"
@@ -47,7 +48,7 @@ class Cluster:
     ) -> Fleet[T]:
         fleet = Fleet[T]()
         async with Session(self.credentials) as api:
-            targets = await _find_targets(api, chosen, fleet)
+            targets = await _find_targets(api, self.shim_namespace, chosen, fleet)
             waiting = iter(targets)
 
             async def work() -> None:
@@ -63,23 +64,29 @@ class Cluster:
         return fleet
 
     async def get_binding(self, key: PodKey) -> Binding | None:
-        async with self._asking(f"get the pod {key}") as api:
+        async with self._asking(f"get the pod {key}", "name its node with --node") as api:
             return await get_binding(api, key, timeout=self.timeout)
 
     async def get_workload(self, resource: str, key: PodKey) -> Workload | None:
-        async with self._asking(f"get {resource}/{key.name} in {key.namespace}") as api:
+        what = f"get {resource}/{key.name} in {key.namespace}"
+        async with self._asking(what, "pass its manifest with -f") as api:
             return await cluster_objects.get_workload(api, resource, key)
 
-    async def pods_of(self, workload: Workload) -> list[Binding]:
+    async def pods_of(self, workload: Workload) -> list[Binding] | None:
+        """None if the caller may not list them."""
         async with self._asking(f"list the pods of {workload.pod.key}") as api:
-            return await cluster_objects.pods_of(api, workload)
+            with suppress(cluster_objects.ForbiddenError):
+                return await cluster_objects.pods_of(api, workload)
+        return None
 
     @asynccontextmanager
-    async def _asking(self, what: str) -> AsyncIterator[Session]:
+    async def _asking(self, what: str, otherwise: str = "") -> AsyncIterator[Session]:
         try:
             async with Session(self.credentials) as api:
                 yield api
         except ApiError as error:
+            if error.status == HTTPStatus.FORBIDDEN:
+                raise UsageError(f"you lack the permission to {what}; {otherwise}") from None
             raise UsageError(f"cannot {what}: {error}") from None
 
     async def _read(self, api: Session, target: Target) -> Reading:
@@ -112,12 +119,14 @@ class Cluster:
         return reading._replace(node=replace(node, configz_failure=failure))
 
 
-async def _find_targets(api: Session, chosen: Chosen, fleet: Fleet[T]) -> list[Target]:
+async def _find_targets(
+    api: Session, namespace: str | None, chosen: Chosen, fleet: Fleet[T]
+) -> list[Target]:
     try:
         nodes = await cluster_objects.list_nodes(api, chosen.selector)
         fleet.nodes = {n.name: n for n in nodes if not chosen.names or n.name in chosen.names}
         wanted = [*filter(chosen.is_wanted, fleet.nodes.values())]
-        targets, fleet.without_shim = await shim_pods.find_shims(api, wanted)
+        targets, fleet.without_shim = await shim_pods.find_shims(api, namespace, wanted)
     except ApiError as error:
         raise UsageError(f"cannot find the nodes and their shims: {error}") from None
     if unknown := sorted(set(chosen.names) - fleet.nodes.keys()):

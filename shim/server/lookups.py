@@ -47,6 +47,7 @@ class _Get:
 class Lookups:
     def __init__(self, api: ApiServer, watch: PodWatch, timing: Timing) -> None:
         self.results = Counter(confirmed=0, refuted=0, failed=0)
+        self.failure = ""  # Why the latest GET failed, in words that may leave the node.
         self._api = api
         self._watch = watch
         self._timing = timing
@@ -60,7 +61,6 @@ class Lookups:
         self._slots = asyncio.Semaphore(MAX_PARALLEL)
         self._backoff = Backoff(*timing.confirmation_pause)
         self._paused_until = 0.0
-        self._failing = False
 
     async def valid_since(
         self, received: float, connection: Connection, current: Current | None
@@ -157,7 +157,7 @@ class Lookups:
                 self._note_failure(error)
                 return
         self._backoff.reset()
-        self._failing = False
+        self.failure = ""
         get.lookup = get.lookup._replace(found=found)
         if not self._is_answered(get.key, get.sent_at):
             self._answered[get.key] = get
@@ -167,6 +167,6 @@ class Lookups:
         self.results["failed"] += 1
         if monotonic() >= self._paused_until:
             self._paused_until = monotonic() + self._backoff.next(error.retry_after)
-        if not self._failing:
-            self._failing = True
+        if not self.failure:
             log.warning("%s; terminated pods stay listed until they can be confirmed", error)
+        self.failure = error.cause

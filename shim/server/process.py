@@ -54,6 +54,7 @@ class _Process:
         self, settings: Settings, api: ApiServer, kubelet: Kubelet, timing: Timing
     ) -> None:
         self.settings = settings
+        self.api = api
         self.timing = timing
         self.options = Options.named(
             settings.terminated, settings.match_scheduler, split_memory=settings.split_memory
@@ -131,6 +132,8 @@ class _Process:
             stack.callback(self.lookups.close)
             if self.settings.http:
                 await self._serve_http(stack, start, *self.settings.http)
+            if self.settings.snapshot_port:
+                await self._serve_snapshots(stack, self.settings.snapshot_port)
             self.notifier.create_files()
             start("the pod watch", self.watch.run())
             stack.push_async_callback(self._close_listeners)
@@ -222,6 +225,23 @@ class _Process:
             http.serve(routes, (host, port), flag="--http", lifetime=self.timing.http_connection)
         )
         start("the zone sampler", zones.run())
+
+    async def _serve_snapshots(self, stack: AsyncExitStack, port: int) -> None:
+        from shim.server import http, snapshots
+
+        routes = snapshots.Snapshots(
+            settings=self.settings,
+            api=self.api,
+            service=self.service,
+            watch=self.watch,
+            lookups=self.lookups,
+            checkpoints=self.checkpoints,
+            timing=self.timing,
+        ).routes()
+        lifetime = self.timing.snapshot_connection
+        await stack.enter_async_context(
+            http.serve(routes, ("127.0.0.1", port), flag="--snapshot-port", lifetime=lifetime)
+        )
 
     def _read_topology(self) -> Topology:
         try:

@@ -10,7 +10,7 @@ import tarfile
 import tempfile
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
@@ -19,11 +19,12 @@ from shim.base import limits
 from shim.base.errors import TooLargeError
 from shim.formats.snapshot import FILE_NAMES, TWINS, DamagedError, Files, max_bytes
 
-MAX_BYTES = 96 * limits.MIB  # All the files that are read, together.
+MAX_BYTES = 160 * limits.MIB  # All the files that are read, together.
 _MAX_ARCHIVE_BYTES = 256 * limits.MIB
 _MAX_MEMBERS = 1000
 _MAX_PADDING = 2**24
 _MAX_HEADER = 2**20
+_GZIP = 16 + zlib.MAX_WBITS
 _TOO_MUCH = "it holds far more than a snapshot"
 
 
@@ -130,7 +131,27 @@ def as_tar(files: Files) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, data in files.items():
-            member = tarfile.TarInfo(name)
-            member.size, member.mtime = len(data), int(time.time())
-            archive.addfile(member, io.BytesIO(data))
+            archive.addfile(_member(name, len(data)), io.BytesIO(data))
     return buffer.getvalue()
+
+
+def as_compressed_tar(files: Mapping[str, Iterable[bytes]]) -> list[bytes]:
+    """Parts of a tar.gz. No file is ever in memory whole.
+
+    A header has its file's size, so it is compressed last. gzip streams can be concatenated.
+    """
+    result = []
+    for name, parts in files.items():
+        compressor, size, body = zlib.compressobj(level=1, wbits=_GZIP), 0, []
+        for part in parts:
+            size += len(part)
+            body.append(compressor.compress(part))
+        body += [compressor.compress(bytes(-size % tarfile.BLOCKSIZE)), compressor.flush()]
+        result += [gzip.compress(_member(name, size).tobuf()), *filter(None, body)]
+    return [*result, gzip.compress(bytes(tarfile.RECORDSIZE))]
+
+
+def _member(name: str, size: int) -> tarfile.TarInfo:
+    member = tarfile.TarInfo(name)
+    member.size, member.mtime = size, int(time.time())
+    return member

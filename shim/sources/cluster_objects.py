@@ -24,14 +24,19 @@ _TIMEOUT = 60.0
 T = TypeVar("T")
 
 
+class ForbiddenError(ApiError):
+    pass
+
+
 async def list_nodes(api: Session, selector: str | None) -> list[ClusterNode]:
     query = [("labelSelector", selector)] if selector else []
     nodes = [node async for node in _pages(api, "nodes", query, cluster.parse_nodes)]
     return sorted(nodes, key=lambda node: node.name)
 
 
-def list_shims(api: Session, query: Pairs) -> AsyncIterator[ShimPod]:
-    return _pages(api, "pods", query, cluster.parse_shim_pods)
+def list_shims(api: Session, namespace: str | None, query: Pairs) -> AsyncIterator[ShimPod]:
+    path = f"namespaces/{segment(namespace)}/pods" if namespace else "pods"
+    return _pages(api, path, query, cluster.parse_shim_pods)
 
 
 async def pods_of(api: Session, workload: Workload) -> list[Binding]:
@@ -61,7 +66,7 @@ async def _pages(
                 items, token = parse(await read(reply, limits.POD_LIST_PAGE_BYTES))
         except ApiError as error:
             if error.status == HTTPStatus.FORBIDDEN:
-                raise ApiError(f"you lack the permission to {action} in the cluster") from None
+                raise ForbiddenError(f"you lack the permission to {action}") from None
             raise
         for item in items:
             yield item

@@ -30,6 +30,7 @@ from shim.sources.podlist import list_pods
 log = logging.getLogger(__name__)
 
 _ANY_VERSION = "0"
+_NO_ANSWER = "no answer has come from the API server"
 
 
 class PodWatch:
@@ -38,6 +39,7 @@ class PodWatch:
         self.synced = asyncio.Event()
         self.on_change: Callable[[PodKey], None] = lambda key: None
         self.last_arrival = -math.inf  # When a pod that takes from zones was bound or admitted.
+        self.failure = _NO_ANSWER  # Why it is not fresh, in words that may leave the node.
         self.restarts = Counter(renewed=0, expired=0, failed=0)
         self._api = api
         self._max_staleness = max_staleness
@@ -136,6 +138,7 @@ class PodWatch:
 
     def _note_success(self, overdue: float) -> None:
         self._backoff.reset()
+        self.failure = _NO_ANSWER
         self._set_fresh_until(overdue)
         if self._reported:
             self._reported.clear()
@@ -143,6 +146,7 @@ class PodWatch:
 
     def _note_failure(self, error: ApiError) -> None:
         self._needs_list = True
+        self.failure = error.cause
         routine = error.status == HTTPStatus.GONE
         self.restarts["expired" if routine else "failed"] += 1
         if self.fresh:

@@ -1,27 +1,21 @@
-"""Fetches snapshots from the shim's pods through the exec API, with the caller's own rights."""
+"""Finds the shim's pods and fetches their snapshots, with the caller's own rights."""
 
-import asyncio
 import io
 from contextlib import suppress
 from http import HTTPStatus
 from typing import NamedTuple
 
-import aiohttp
-
-from shim.base.errors import TooLargeError
+from shim import __version__
 from shim.core.model.constraints import ClusterNode, Constraints
-from shim.core.model.pods import PodKey
-from shim.formats import documents, watch
+from shim.formats import snapshot
 from shim.formats.cluster import ShimPod
 from shim.formats.snapshot import DamagedError, Files
-from shim.sources import archive, cluster_objects
-from shim.sources.apiserver import ApiError, Session, pod_path
+from shim.sources import archive, cluster_objects, portforward
+from shim.sources.apiserver import ApiError, Session
 from shim.sources.credentials import Pairs
 
+USUAL_NAMESPACE = "podresources-shim"
 _LABEL = "podresources-shim/container"  # On the chart's pods, and on any with it as a sidecar.
-_COMMAND = ("podresources-shim", "snapshot", "-")
-_PROTOCOL = "v4.channel.k8s.io"
-_STDOUT, _STDERR, _STATUS = 1, 2, 3
 
 
 class NodeError(Exception):
@@ -33,9 +27,11 @@ class Target(NamedTuple):
     pod: ShimPod | None
 
 
-async def find_shims(api: Session, nodes: list[ClusterNode]) -> tuple[list[Target], list[str]]:
+async def find_shims(
+    api: Session, namespace: str | None, nodes: list[ClusterNode]
+) -> tuple[list[Target], list[str]]:
     """With the nodes that no pod of the shim is meant for."""
-    pods = await _find_shims(api, [])
+    pods = await _find_shims(api, namespace, [])
     owners = {pod.daemon_set: pod for pod in pods.values()}
     ranges = [await _range_of(api, pod) for pod in owners.values()]
     targets, others = [], []
@@ -61,8 +57,8 @@ async def _range_of(api: Session, pod: ShimPod) -> Constraints:
     return pod.constraints
 
 
-async def find_node(api: Session, name: str) -> Target:
-    pods = await _find_shims(api, [("fieldSelector", f"spec.nodeName={name}")])
+async def find_node(api: Session, namespace: str | None, name: str) -> Target:
+    pods = await _find_shims(api, namespace, [("fieldSelector", f"spec.nodeName={name}")])
     return Target(name, pods.get(name))
 
 
@@ -75,9 +71,17 @@ async def fetch_snapshot(api: Session, target: Target, *, timeout: float) -> Fil
         )
     if not pod.running:
         raise NodeError(f"the shim's pod {pod.key} is not running")
+    if not pod.snapshot_port:
+        raise NodeError(
+            f"the shim in {pod.key} (version {pod.version}) names no port for snapshots, which this"
+            f" command (version {__version__}) needs; upgrade the shim's chart and image"
+        )
     try:
-        tar = await _exec(api, pod.key, pod.container, timeout)
-        return archive.read_tar(io.BufferedReader(tar))
+        request = api, pod.key, pod.snapshot_port, snapshot.URL_PATH
+        tar = await portforward.get(*request, limit=archive.MAX_BYTES, timeout=timeout)
+        return archive.read_tar(io.BufferedReader(io.BytesIO(tar)))
+    except portforward.ForwardError as error:
+        raise NodeError(error) from None
     except ApiError as error:
         slow = error.status == HTTPStatus.REQUEST_TIMEOUT
         late = f"{pod.key} sent no snapshot within {timeout:g} s; try a longer --timeout"
@@ -86,51 +90,22 @@ async def fetch_snapshot(api: Session, target: Target, *, timeout: float) -> Fil
         raise NodeError(f"{pod.key} sent a damaged snapshot: {error}") from None
 
 
-async def _find_shims(api: Session, query: Pairs) -> dict[str, ShimPod]:
+async def _find_shims(api: Session, namespace: str | None, query: Pairs) -> dict[str, ShimPod]:
+    """Pods' specs can hold secrets, so the role for askers may list only the shim's own."""
+    for place in [namespace] if namespace else [None, USUAL_NAMESPACE]:
+        with suppress(cluster_objects.ForbiddenError):
+            return await _serving_pods(api, place, [("labelSelector", _LABEL), *query])
+    raise ApiError(
+        f"you lack the permission to list pods in namespace {namespace or USUAL_NAMESPACE}; name"
+        " the shim's with --shim-namespace, or ask to be added to the chart's rbac.askers"
+    )
+
+
+async def _serving_pods(api: Session, namespace: str | None, query: Pairs) -> dict[str, ShimPod]:
     """During a rollout a node has two. The one that is ready serves."""
     found: dict[str, ShimPod] = {}
-    query = [("labelSelector", _LABEL), *query]
-    async for pod in cluster_objects.list_shims(api, query):
+    async for pod in cluster_objects.list_shims(api, namespace, query):
         if pod.mounts_podresources:
             rivals = found.get(pod.node, pod), pod
             found[pod.node] = max(rivals, key=lambda each: (each.running, each.ready))
     return found
-
-
-async def _exec(api: Session, pod: PodKey, container: str, timeout: float) -> io.BytesIO:
-    query = [("container", container), ("stdout", "true"), ("stderr", "true")]
-    query += [("command", word) for word in _COMMAND]
-    streams = {number: io.BytesIO() for number in (_STDOUT, _STDERR, _STATUS)}
-    async with api.client("create pods/exec", timeout) as client:
-        try:
-            socket = await client.websocket(f"{pod_path(pod)}/exec", query, _PROTOCOL)
-        except aiohttp.WSServerHandshakeError as error:
-            raise _refusal(pod, error.status) from None
-        try:
-            async for message in socket:
-                is_binary = message.type is aiohttp.WSMsgType.BINARY
-                if is_binary and message.data and message.data[0] in streams:
-                    streams[message.data[0]].write(message.data[1:])
-                if sum(stream.tell() for stream in streams.values()) > archive.MAX_BYTES:
-                    raise TooLargeError(archive.MAX_BYTES)
-        finally:
-            with suppress(TimeoutError):  # A node that hangs would not say goodbye either.
-                await asyncio.wait_for(socket.close(), 1)
-        if not streams[_STATUS].tell():
-            raise NodeError(f"the connection to {pod} broke before the snapshot was whole")
-        status = documents.decode(streams[_STATUS].getvalue(), watch.Status)
-    if status.reason or status.message:
-        last_words = streams[_STDERR].getvalue().decode(errors="replace").strip().splitlines()[-1:]
-        raise NodeError(
-            f"'snapshot' failed in {pod}: {''.join(last_words or [status.message or ''])[:300]}"
-        )
-    streams[_STDOUT].seek(0)
-    return streams[_STDOUT]
-
-
-def _refusal(pod: PodKey, status: int) -> NodeError:
-    if status == HTTPStatus.FORBIDDEN:
-        return NodeError(
-            f"you lack the permission to get and create pods/exec in namespace {pod.namespace}"
-        )
-    return NodeError(f"the API server answered {status} to an exec in {pod}; is its kubelet up?")

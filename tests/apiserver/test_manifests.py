@@ -19,7 +19,8 @@ EVERYTHING = (
     "networkPolicy.from[0].podSelector.matchLabels.app=prometheus,commonLabels.team=numa,"
     "podMonitor.metricRelabelings[0].action=labeldrop,serviceAccount.annotations.a=b,"
     f"serviceAccount.name=account,image.digest=sha256:{'0' * 64},securityContext.runAsGroup=9,"
-    "podSecurityContext.seLinuxOptions.type=spc_t,updateStrategy.type=OnDelete"
+    "podSecurityContext.seLinuxOptions.type=spc_t,updateStrategy.type=OnDelete,"
+    "snapshotPort=9555,rbac.askers[0].kind=Group,rbac.askers[0].name=sre"
 )
 VARIANTS = {
     "default": [],
@@ -142,6 +143,7 @@ async def test_each_value_reaches_the_setting_that_it_names():
         notify_file=Path("/run/shim/notify"),
         cgroup_root=Path("/host/cgroup"),
         http=("", 9440),
+        snapshot_port=9555,
     )
 
 
@@ -156,11 +158,12 @@ async def test_and_each_other_value_the_field_that_it_names():
         7,
         {"type": "OnDelete"},
     )
-    assert (
-        pod["serviceAccountName"]
-        == objects["ClusterRoleBinding"]["subjects"][0]["name"]
-        == "account"
-    )
+    bindings = [e for e in yaml.safe_load_all(manifests) if e["kind"] == "ClusterRoleBinding"]
+    bound = {each["metadata"]["name"]: each["subjects"][0]["name"] for each in bindings}
+    assert bound == {"full": pod["serviceAccountName"], "full-asker": "sre"}
+    assert pod["serviceAccountName"] == "account"
+    annotations = daemonset["spec"]["template"]["metadata"]["annotations"]
+    assert annotations["podresources-shim/snapshot-port"] == "9555"
     assert objects["ServiceAccount"]["metadata"]["annotations"] == {"a": "b"}
     assert pod["securityContext"]["seLinuxOptions"] == {"type": "spc_t"}
     for container in pod["containers"]:
@@ -209,6 +212,7 @@ async def test_the_container_with_the_token_is_not_the_one_with_the_kubelets_roo
     [
         ("terminated=drop", "terminated"),
         ("maxStaleness=soon", "maxStaleness"),
+        ("snapshotPort=9440", "the same"),
         ("kubeletroot=/x", "kubeletroot"),
         ("socket.directory=/var/lib/kubelet/pod-resources/", "the kubelet's own"),
     ],

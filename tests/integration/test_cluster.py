@@ -4,10 +4,12 @@ import asyncio
 import json
 import os
 import pty
+import re
 import sys
 
 import pytest
 
+from shim import __version__
 from shim.nodes.cluster import MAX_PARALLEL
 from tests.cluster import LABELS, simulate_cluster, tar_of
 from tests.harness import RECORDINGS, ROOT, command, process
@@ -135,10 +137,16 @@ async def test_pods_finds_a_pod_on_any_node(cluster):
 async def test_a_node_that_cannot_be_read_is_a_line_with_its_cause_and_never_fine(cluster, name):
     causes = {
         "bare": (None, "no pod of the shim is on it"),
+        "broken": (
+            b"HTTP/1.0 200 OK\r\nContent-Length: 9\r\n\r\nhalf",
+            "before its answer was whole",
+        ),
         "cut": (tar_of(HIDING)[:3000], "sent a damaged snapshot"),
-        "down": (500, "answered 500 to an exec"),
-        "failing": ("nothing to \x1b[2Jsave", "nothing to \x1b[2Jsave"),
-        "refused": (403, "permission to get and create pods/exec in namespace infra"),
+        "down": (500, "answered 500 to a port-forward"),
+        "failing": ("connection \x1b[2Jrefused", "cannot be reached (…connection \x1b[2Jrefused"),
+        "huge": (b"HTTP/1.0 200 OK\r\nContent-Length: 9999999999\r\n\r\n", "past the limit"),
+        "other": (b"HTTP/1.1 404 Not Found\r\n\r\n", "answered 'HTTP/1.1 404 Not Found'"),
+        "refused": (403, "permission to get and create pods/portforward in namespace infra"),
         "slow": ("hang", "no snapshot within 3 s"),
     }
     for node, (answer, _) in causes.items():
@@ -160,8 +168,8 @@ async def test_a_node_that_cannot_be_read_is_a_line_with_its_cause_and_never_fin
     ("forbidden", "words", "message"),
     [
         ("nodes", ["--all-nodes"], "permission to list nodes"),
-        ("pods", ["--node=a-right"], "permission to list pods"),
-        ("exec", ["--node=a-right"], "pods/exec"),
+        ("pods in infra", ["--node=a-right", "--shim-namespace=infra"], "pods in namespace infra"),
+        ("portforward", ["--node=a-right"], "pods/portforward"),
         ("", ["-l", "pool=none"], "no node matches"),
         ("", ["--node=nowhere"], "no pod of the shim"),
         ("", ["--node=a,b"], "kubectl get nodes"),
@@ -174,6 +182,35 @@ async def test_wrong_use_and_missing_permissions_are_named(cluster, forbidden, w
     cluster.forbidden.add(forbidden)
     status, out, err = await command("zones", *words)
     assert (status, out, message in err) == (2, "", True)
+
+
+@pytest.mark.parametrize(
+    ("image", "version"),
+    [("registry:5000/podresources-shim:0.2.0", "0.2.0"), ("shim@sha256:00", "0.1.0")],
+)
+async def test_an_older_shim_is_named_with_both_versions(cluster, image, version):
+    old = cluster.pods[0]
+    old["metadata"] |= {
+        "annotations": {},
+        "labels": LABELS | {"app.kubernetes.io/version": "0.1.0"},
+    }
+    old["spec"]["containers"] = [{"name": "shim", "image": image}]
+    status, _, err = await command("zones", "a-right")
+    assert (status, re.findall(r"version ([\d.]+)", err)) == (2, [version, __version__])
+    assert "upgrade" in err
+
+
+async def test_an_asker_needs_no_right_to_other_namespaces(cluster, tmp_path):
+    cluster.forbidden |= {"pods", "pods in default", "get", "pods in podresources-shim"}
+    assert "--shim-namespace" in (await command("zones", "-A"))[2]
+    status, report = await as_json("zones", "-A", "--shim-namespace=infra")
+    assert (status, report["failed"]) == (0, [])
+    template = {"spec": {"containers": [{"name": "app"}]}}
+    spec = {"selector": {"matchLabels": {"a": "b"}}, "template": template}
+    manifest = json.dumps({"kind": "Deployment", "metadata": {"name": "d"}, "spec": spec}).encode()
+    _, report = await as_json(*FIT, "-A", "--shim-namespace=infra", stdin=manifest)
+    assert "the pods that it has already" in report["unjudged"]
+    assert "name its node with --node" in (await command("fit", "loader"))[2]
 
 
 async def test_lists_are_paged_few_nodes_are_read_at_once_and_a_terminal_sees_progress(cluster):

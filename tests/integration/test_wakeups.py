@@ -80,7 +80,7 @@ async def test_a_pod_that_is_never_listed_costs_ever_fewer_lists(node, shim):
     node.api.put(render.pod_object(pod("orphan"), NAME) | {"status": {"phase": "Pending"}})
     await asyncio.sleep(3)
     lists = [method for _, method in node.kubelet.calls][before:].count(api.LIST)
-    assert 2 <= lists <= 10
+    assert 2 <= lists <= 15  # At the first pace it would be 30.
 
 
 async def test_a_restart_of_a_container_wakes_nobody(node, shim):

@@ -69,6 +69,7 @@ SYNC_TIMEOUT: {{ .Values.syncTimeout }}
 LOG_LEVEL: {{ .Values.logLevel }}
 LOG_FORMAT: {{ .Values.logFormat }}
 HTTP: ":{{ .Values.port }}"
+SNAPSHOT_PORT: {{ .Values.snapshotPort }}
 CGROUP_ROOT: /host/cgroup
 {{- if .Values.socket.group }}
 SOCKET_GROUP: "{{ int .Values.socket.group }}"
@@ -88,6 +89,9 @@ NOTIFY_DIR: /run/shim/nfd
 {{- end }}
 
 {{- define "shim.validate" -}}
+{{- if eq (int .Values.port) (int .Values.snapshotPort) }}
+{{- fail "port and snapshotPort are the same; change one" }}
+{{- end }}
 {{- $root := clean .Values.kubeletRoot }}
 {{- $own := list $root (printf "%s/pod-resources" $root) (printf "%s/device-plugins" $root) (include "shim.devicePluginsDir" .) }}
 {{- if has (include "shim.socketDirectory" .) $own }}

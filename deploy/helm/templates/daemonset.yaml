@@ -26,8 +26,8 @@ spec:
       {{- /* By this label, --node and --all-nodes find the shim under any name. */}}
       {{- $labels := merge (dict "podresources-shim/container" "shim") (.Values.podLabels | default dict) }}
       labels: {{- include "shim.labelsWith" (list . $labels) | nindent 8 }}
-      {{- $annotations := merge (dict "kubectl.kubernetes.io/default-container" "shim") (.Values.podAnnotations | default dict) }}
-      annotations: {{- toYaml $annotations | nindent 8 }}
+      {{- $annotations := dict "kubectl.kubernetes.io/default-container" "shim" "podresources-shim/snapshot-port" (toString .Values.snapshotPort) }}
+      annotations: {{- merge $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "shim.serviceAccount" . | quote }}
       automountServiceAccountToken: false # The shim's container alone mounts it.

@@ -10,6 +10,21 @@ metadata:
     app.kubernetes.io/name: podresources-shim
     app.kubernetes.io/version: 0.3.0
 ---
+# Source: podresources-shim/templates/askers.yaml
+# What --node and --all-nodes need. It has no pods of other namespaces: specs can hold secrets.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podresources-shim-asker
+  labels:
+    app.kubernetes.io/instance: podresources-shim
+    app.kubernetes.io/name: podresources-shim
+    app.kubernetes.io/version: 0.3.0
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
+---
 # Source: podresources-shim/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -51,6 +66,29 @@ subjects:
     namespace: "podresources-shim"
 
 ---
+# Source: podresources-shim/templates/askers.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: podresources-shim-asker
+  namespace: "podresources-shim"
+  labels:
+    app.kubernetes.io/instance: podresources-shim
+    app.kubernetes.io/name: podresources-shim
+    app.kubernetes.io/version: 0.3.0
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
+  # To tell which nodes the shim is not meant for.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get]
+
+---
 # Source: podresources-shim/templates/daemonset.yaml
 apiVersion: apps/v1
 kind: DaemonSet
@@ -81,6 +119,7 @@ spec:
         podresources-shim/container: shim
       annotations:
         kubectl.kubernetes.io/default-container: shim
+        podresources-shim/snapshot-port: "9441"
     spec:
       serviceAccountName: "podresources-shim"
       automountServiceAccountToken: false # The shim's container alone mounts it.
@@ -121,6 +160,7 @@ spec:
             - {name: PODRESOURCES_SHIM_MAX_STALENESS, value: "5m"}
             - {name: PODRESOURCES_SHIM_NOTIFY_DIR, value: "/run/shim/nfd"}
             - {name: PODRESOURCES_SHIM_NOTIFY_FILE, value: "/run/shim/notify"}
+            - {name: PODRESOURCES_SHIM_SNAPSHOT_PORT, value: "9441"}
             - {name: PODRESOURCES_SHIM_SOCKET_MODE, value: "0600"}
             - {name: PODRESOURCES_SHIM_SPLIT_MEMORY, value: "true"}
             - {name: PODRESOURCES_SHIM_SYNC_TIMEOUT, value: "10s"}

@@ -9,6 +9,8 @@ spec:
     metadata:
       labels:
         podresources-shim/container: shim
+      annotations:
+        podresources-shim/snapshot-port: '9441'
     spec:
       automountServiceAccountToken: false
       initContainers:
@@ -85,6 +87,8 @@ spec:
           value: 5m
         - name: PODRESOURCES_SHIM_NOTIFY_FILE
           value: /run/shim/notify
+        - name: PODRESOURCES_SHIM_SNAPSHOT_PORT
+          value: '9441'
         - name: PODRESOURCES_SHIM_SOCKET_MODE
           value: '0600'
         - name: PODRESOURCES_SHIM_SPLIT_MEMORY

@@ -122,10 +122,12 @@ class Inspection:
 
     @cached_property
     def disagreement(self) -> str | None:
-        """Why the kubelet's List and the pod list do not tell of the same pods."""
+        """Why the kubelet's List and the pod list may not tell of the same pods."""
         reply, pods = self.snapshot.reply, self.snapshot.pods
         if reply is None or pods is None:
             return None
+        if self.snapshot.pods_outdated:
+            return self.snapshot.pods_outdated
         if self.state.is_another_node:
             return "the pod list has none of the kubelet's pods; check --node-name"
         if unknown := sorted(

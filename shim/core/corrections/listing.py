@@ -1,5 +1,6 @@
 """What one socket serves: an outcome for each pod, and the List that they make."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,10 +23,13 @@ class Listing:
         return {outcome.key: outcome for outcome in reversed(self.outcomes)}
 
     def encode(self, reply: Reply | None = None) -> bytes:
+        return b"".join(self.parts(reply))
+
+    def parts(self, reply: Reply | None = None) -> Iterator[bytes]:
         """Apply this to the reply that it was made for, or to an equal one."""
         reply = reply or self.reply
         assert reply == self.reply
-        return reply.encode(self._replaced, self._inserted)
+        return reply.parts(self._replaced, self._inserted)
 
     @cached_property
     def _replaced(self) -> dict[Entry, Entry | None]:

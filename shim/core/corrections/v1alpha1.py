@@ -18,7 +18,7 @@ def correct(alpha: Reply, later: Decision) -> bytes:
         for entry in alpha.entries
         if entry.key not in alpha.listed_twice and not later.options.dry_run
     }
-    return alpha.encode(corrected, ())
+    return b"".join(alpha.parts(corrected, ()))
 
 
 def _correct_entry(entry: Entry, later: Decision) -> Entry | None:

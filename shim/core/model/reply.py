@@ -167,9 +167,11 @@ class Reply:
     def raw(self, entry: Entry) -> bytes:
         return self.reordered.get(entry, entry.raw)
 
-    def encode(self, replaced: Mapping[Entry, Entry | None], inserted: Iterable[Entry]) -> bytes:
-        """This reply, with each entry that is not replaced in its own bytes and place."""
+    def parts(
+        self, replaced: Mapping[Entry, Entry | None], inserted: Iterable[Entry]
+    ) -> Iterator[bytes]:
+        """This reply encoded, with each entry that is not replaced in its own bytes and place."""
         kept = filter(None, [replaced.get(entry, entry) for entry in self.entries])
-        raws = [self.raw(entry) for entry in (*kept, *inserted)]
-        parts = [Envelope(pod_resources=batch).SerializeToString() for batch in _batches(raws)]
-        return b"".join([*parts, self.unknown_fields])
+        for batch in _batches([self.raw(entry) for entry in (*kept, *inserted)]):
+            yield Envelope(pod_resources=batch).SerializeToString()
+        yield self.unknown_fields

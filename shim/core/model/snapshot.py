@@ -48,6 +48,7 @@ class Snapshot:
     allocatable: Holdings | None = None
     served: Reply | None = None  # What a running shim answered.
     pods: Pods | None = None
+    pods_outdated: str = ""  # Why they may be older than the reply.
     node: Node | None = None
     published: PublishedTopology | None = None
     topology: Topology | None = None

@@ -38,6 +38,8 @@ def find(question: Question, verdicts: Verdicts) -> Iterator[str]:
     """Each completes "It depends on ..."."""
     if not verdicts.complete:
         yield "more of the kubelet's choices than were tried"
+    if outdated := question.node.snapshot.pods_outdated:
+        yield f"which pods have come and gone: {outdated}"
     if question.takes_from_zones:
         yield from _unmodelled_settings(question)
         yield from _settings_without_input(question)

@@ -1,0 +1,147 @@
+"""Hands a snapshot of what the server knows to whoever reaches its loopback port.
+
+A question must not endanger the server. So it starts no process and decodes nothing large anew,
+large files are compressed piece by piece, and only a few questions hold an archive at a time.
+"""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from time import monotonic
+
+from aiohttp import web
+
+from shim.base.errors import FormatError, own_words
+from shim.base.settings import Settings
+from shim.base.timing import Timing
+from shim.core.corrections.decision import Audience, Decision
+from shim.core.corrections.outcome import Status
+from shim.core.model.pods import Pods
+from shim.core.model.snapshot import ALLOCATABLE, LIST, PODS, REJECTIONS, SERVED, Snapshot
+from shim.formats import pods, rejections, snapshot
+from shim.server import standby
+from shim.server.lookups import Lookups
+from shim.server.service import PodResourcesService
+from shim.sources import archive
+from shim.sources.apiserver import ApiServer
+from shim.sources.checkpoint_files import Readings
+from shim.sources.checkpoints import CheckpointCache
+from shim.sources.collection import Collection
+from shim.sources.kubelet import CallError
+from shim.sources.podwatch import PodWatch
+
+AT_ONCE = 3
+_SEE_THE_LOG = "The shim's log has more. Check its network, its credentials and its role."
+
+
+@dataclass(eq=False, kw_only=True)
+class Snapshots:
+    settings: Settings
+    api: ApiServer
+    service: PodResourcesService
+    watch: PodWatch
+    lookups: Lookups
+    checkpoints: CheckpointCache | None
+    timing: Timing
+    _turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(AT_ONCE))
+    _packing: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get(snapshot.URL_PATH, self._answer, allow_head=False)]
+
+    async def _answer(self, request: web.Request) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"Content-Type": "application/gzip"})
+        async with self._turns:
+            if request.transport:  # Else the asker has tired of waiting.
+                await self._send(await self._take(), request, response)
+        return response
+
+    async def _send(
+        self, parts: list[bytes], request: web.Request, response: web.StreamResponse
+    ) -> None:
+        response.content_length = sum(map(len, parts))
+        try:
+            await response.prepare(request)
+            for part in parts:
+                async with asyncio.timeout(self.timing.unread_snapshot):
+                    await response.write(part)
+        except (TimeoutError, ConnectionError):
+            if request.transport:
+                request.transport.abort()
+
+    async def _take(self) -> list[bytes]:
+        found = Collection(self.settings)
+        await asyncio.gather(
+            found.read_node(self.api), found.read_published(self.api), self._try_sockets(found)
+        )
+        async with self._packing:  # A decision that has been replaced stays in memory until then.
+            decision = await self._ask_kubelet(found)
+            readings = await self._readings(decision)
+            if records := self.service.records.records:
+                found.files[REJECTIONS] = rejections.encode(records)
+            facts = self._facts(found, decision)
+            return await asyncio.to_thread(_pack, found, facts, decision, readings)
+
+    async def _try_sockets(self, found: Collection) -> None:
+        for path in (self.settings.listen, self.settings.holders_socket):
+            if not await standby.answers(path, timeout=self.timing.call):
+                summary, remedy = "The shim's socket does not answer.", "The shim's log says why."
+                found.note(summary, f"nothing answers at {path}", remedy)
+                return
+
+    async def _ask_kubelet(self, found: Collection) -> Decision | None:
+        name, decision = LIST, None
+        try:
+            decision = await self.service.decision(monotonic() + self.timing.call)
+            name, deadline = ALLOCATABLE, monotonic() + self.timing.call
+            found.files[name] = await self.service.allocatable(Audience.HOLDERS, b"", deadline)
+        except (CallError, FormatError) as error:
+            found.missing[name] = own_words(error)
+            remedy = "See whether the kubelet runs. The shim's log has more."
+            found.note("The shim gets no usable reply from the kubelet.", error, remedy)
+        return decision
+
+    async def _readings(self, decision: Decision | None) -> Readings:
+        if self.checkpoints and not decision:
+            await self.checkpoints.read()
+        return self.checkpoints.readings if self.checkpoints else {}
+
+    def _facts(self, found: Collection, decision: Decision | None) -> Snapshot:
+        facts, watch = found.facts(decision), self.watch
+        if self.lookups.failure and decision and decision.listed_as(Status.UNCONFIRMED):
+            found.note("The shim cannot get pods.", self.lookups.failure, _SEE_THE_LOG)
+        if not watch.fresh:
+            found.note("The shim cannot watch pods.", watch.failure, _SEE_THE_LOG)
+        if not watch.synced.is_set():
+            found.missing[PODS] = f"the shim has not listed the pods yet: {watch.failure}"
+            return facts
+        outdated = f"the shim's pod watch has been down for {watch.age:.0f} s"
+        known = _as_decided(decision) if decision else None
+        return replace(
+            facts,
+            pods=watch.cache.pods if known is None else known,
+            pods_outdated="" if watch.fresh else outdated,
+        )
+
+
+def _as_decided(decision: Decision) -> Pods | None:
+    """With the pods that only a GET has found, and without deleted ones that are not listed."""
+    if decision.state.pods is None:
+        return None
+    present = {key: pod for key, pod in decision.state.pods.items() if not pod.deleted}
+    return present | {each.key: each.pod for each in decision.outcomes if each.pod}
+
+
+def _pack(
+    found: Collection, facts: Snapshot, decision: Decision | None, readings: Readings
+) -> list[bytes]:
+    found.add_checkpoints(readings, decision.state.reply if decision else None)
+    found.read_host()
+    files: dict[str, Iterable[bytes]] = {name: [data] for name, data in found.files.items()}
+    files[snapshot.MANIFEST] = [snapshot.encode_manifest(facts, found.files)]
+    if decision:
+        files[LIST] = decision.state.reply.parts({}, [])
+        files[SERVED] = decision.for_holders.parts()
+    if facts.pods is not None:
+        files[PODS] = pods.list_parts(facts.pods)
+    return archive.as_compressed_tar(files)
