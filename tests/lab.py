@@ -21,6 +21,7 @@ MINOR = int(VERSION.split(".")[1])
 ZONES = int(os.environ.get("LAB_ZONES", "2"))
 NODE = "numa-node"
 NAMESPACE = "podresources-shim"
+RELEASED = "0880aeb"  # The last release.
 CHART = ROOT / "deploy/helm"
 
 
@@ -124,13 +125,13 @@ def job(name, app, **more):
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}
 
 
-async def kubeconfig_of(account, path):
+async def kubeconfig_of(account, path, *token_options):
     """Write a kubeconfig with the rights of a service account or of NODE, and no more."""
     config = json.loads(await kubectl("config", "view", "--raw", "-ojson"))
     if account == NODE:
         token = (DIRECTORY / "tokens.csv").read_text().splitlines()[1].partition(",")[0]
     else:
-        token = await kubectl("create", "token", account, "-n", NAMESPACE)
+        token = await kubectl("create", "token", account, "-n", NAMESPACE, *token_options)
     config["users"][0]["user"] = {"token": token}
     path.write_text(json.dumps(config))
     return path

@@ -52,6 +52,9 @@ hostCgroups: true
 
 rbac:
   create: true
+  # Whether the token reads only the pods of its own node, by constrained impersonation. If null,
+  # it does on Kubernetes 1.36 and later. Set false there if that feature gate is off.
+  nodeScoped: null
   # Subjects who may use --node and --all-nodes, as in [{kind: Group, name: sre}].
   askers: []
   useSCC: "" # On OpenShift, the SecurityContextConstraints that the pods may use.

@@ -18,6 +18,7 @@ class Settings(NamedTuple):
     kubeconfig: str | None
     context: str | None
     as_user: str | None
+    as_node: bool
     terminated: str
     match_scheduler: str
     max_staleness: float

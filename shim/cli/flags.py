@@ -42,6 +42,7 @@ _FLAGS = {
     ),
     "context": _Flag("NAME", str, None, "the kubeconfig's context"),
     "as": _Flag("USER", values.name, None, "the user to impersonate, as with kubectl"),
+    "as-node": _Flag("", values.switch, "false", "if pods are refused, ask for them as this node"),
     "terminated": _mode(
         "terminated", "drop terminated pods, drop their resources, or do a dry run"
     ),
@@ -81,8 +82,8 @@ CONNECTING = ("kubeconfig", "context", "as")
 READER = ("kubelet-dir", "device-plugins-dir", "checkpoint-socket")
 SERVING = tuple(name for name in _FLAGS if name not in CONNECTING)
 LOCAL = (
-    *("kubelet-socket", "listen", "node-name", "terminated", "match-scheduler", "checkpoints"),
-    *(*READER, "sysfs", "cgroup-root", "http"),
+    *("kubelet-socket", "listen", "node-name", "as-node", "terminated", "match-scheduler"),
+    *("checkpoints", *READER, "sysfs", "cgroup-root", "http"),
 )
 
 

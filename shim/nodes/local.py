@@ -19,7 +19,7 @@ from shim.formats import pods, rejections, snapshot
 from shim.formats.replies import parse_allocatable, parse_reply
 from shim.nodes import setup
 from shim.nodes.reading import Given, Reading
-from shim.sources.apiserver import ApiError, ApiServer, get_pod
+from shim.sources.apiserver import ApiError, ApiServer
 from shim.sources.checkpoint_files import source_for
 from shim.sources.checkpoints import CheckpointCache
 from shim.sources.collection import TIMEOUT, Collection
@@ -104,8 +104,7 @@ class _Collector:
 
     async def _read_api(self) -> None:
         try:
-            name = self.settings.need_node_name()
-            async with ApiServer(Credentials.of(self.settings), name) as server:
+            async with ApiServer.of(self.settings) as server:
                 await self._read_pods(server)
                 await self.found.read_node(server)
                 await self.found.read_published(server)
@@ -139,7 +138,7 @@ async def _with_lookups(server: ApiServer, state: NodeState, found: Pods) -> Nod
     async def work() -> None:
         for entry in in_doubt:
             with suppress(ApiError):
-                current = await get_pod(server, entry.key, timeout=TIMEOUT / 5, node=server.node)
+                current = await server.look_up(entry.key, timeout=TIMEOUT / 5)
                 lookups[entry.key] = Lookup.of(entry, found.get(entry.key), current)
 
     await asyncio.gather(*(work() for _ in range(_PARALLEL_GETS)))

@@ -24,7 +24,7 @@ from shim.core.corrections import terminated
 from shim.core.model.pods import PodKey, by_kubelet_uid
 from shim.core.model.reply import Entry
 from shim.core.model.state import Lookup, NodeState
-from shim.sources.apiserver import ApiError, ApiServer, get_pod
+from shim.sources.apiserver import ApiError, ApiServer
 from shim.sources.backoff import Backoff
 from shim.sources.checkpoints import Current
 from shim.sources.kubelet import Connection
@@ -152,7 +152,7 @@ class Lookups:
                 return
             get.sent_at, timeout = monotonic(), self._timing.confirmation_request
             try:
-                found = await get_pod(self._api, get.key, timeout=timeout, node=self._api.node)
+                found = await self._api.look_up(get.key, timeout=timeout)
             except ApiError as error:
                 self._note_failure(error)
                 return

@@ -31,7 +31,6 @@ from shim.sources import sysfs
 from shim.sources.apiserver import ApiServer
 from shim.sources.checkpoint_files import source_for
 from shim.sources.checkpoints import CheckpointCache
-from shim.sources.credentials import Credentials
 from shim.sources.kubelet import CallError, Kubelet
 from shim.sources.podwatch import PodWatch
 from shim.sources.published import FingerprintMethod
@@ -43,7 +42,7 @@ _Start = Callable[[str, Coroutine[None, None, object]], None]
 
 async def serve(settings: Settings, stop: asyncio.Event, timing: Timing) -> None:
     async with (
-        ApiServer(Credentials.of(settings), settings.need_node_name()) as api,
+        ApiServer.of(settings) as api,
         Kubelet(settings.kubelet_socket) as kubelet,
     ):
         await _Process(settings, api, kubelet, timing).run(stop)

@@ -60,6 +60,7 @@ class ApiServer:
         app = web.Application(middlewares=[self._gate])
         app.router.add_get("/api/v1/pods", self._list_or_watch)
         app.router.add_get("/api/v1/namespaces/{namespace}/pods/{name}", self._get_pod)
+        app.router.add_get("/api/v1/namespaces/{namespace}/pods", self._list_one)
         app.router.add_get("/api/v1/nodes/{node}", self._get_node)
         app.router.add_get(_TOPOLOGIES + "/{topology}", self._get_topology)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
@@ -140,7 +141,7 @@ class ApiServer:
         verb = "watch" if request.query.get("watch") == "true" else "list"
         if "node" in request.match_info or "topology" in request.match_info:
             verb = f"get {request.path.split('/')[-2]}"
-        elif request.match_info:
+        elif "name" in request.match_info:
             verb = "get"
         self.requests[verb] += 1
         if self.intercept and (response := await self.intercept(verb, request)) is not None:
@@ -152,6 +153,13 @@ class ApiServer:
     async def _get_pod(self, request: web.Request) -> web.Response:
         pod = self._pods.get((request.match_info["namespace"], request.match_info["name"]))
         return web.json_response(pod) if pod else refusal(404, "NotFound")
+
+    async def _list_one(self, request: web.Request) -> web.Response:
+        wanted = dict(term.split("=") for term in request.query["fieldSelector"].split(","))
+        pod = self._pods.get((request.match_info["namespace"], wanted["metadata.name"]))
+        items = [pod] if pod and pod["spec"]["nodeName"] == wanted["spec.nodeName"] else []
+        metadata = {"resourceVersion": str(self.version)}
+        return web.json_response({"kind": "PodList", "metadata": metadata, "items": items})
 
     async def _get_node(self, request: web.Request) -> web.Response:
         node = self.nodes.get(request.match_info["node"])

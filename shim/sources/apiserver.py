@@ -1,7 +1,9 @@
 """Requests to the API server. Every failure is an ApiError."""
 
 import asyncio
+import logging
 import os
+import re
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -10,13 +12,17 @@ from typing import Self
 from urllib.parse import quote
 
 import aiohttp
+from aiohttp import ClientResponse
 from aiohttp.http_exceptions import LineTooLong
 
 from shim.base import limits
 from shim.base.errors import FormatError, QuotingError, TooLargeError, UsageError
+from shim.base.settings import Settings
 from shim.core.model.pods import Binding, Pod, PodKey
 from shim.formats import documents, pods, watch
 from shim.sources.credentials import Client, Credentials, Pairs, PluginError
+
+log = logging.getLogger(__name__)
 
 _MAX_RETRY_AFTER = 300
 _PLUGIN_PATIENCE_AT_START = 5.0
@@ -58,15 +64,16 @@ class Session:
     @asynccontextmanager
     async def request(
         self, what: str, path: str, query: Pairs, timeout: float
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    ) -> AsyncIterator[ClientResponse]:
         """`what` is the verb and the resource, as a role would name them."""
         async with (
             self.client(what, timeout) as client,
-            await client.get(path, query) as response,
+            await self._get(client, what, path, query) as response,
         ):
-            if response.status != HTTPStatus.OK:
-                raise await _refusal(response, what)
             yield response
+
+    async def _get(self, client: Client, what: str, path: str, query: Pairs) -> ClientResponse:
+        return await _accepted(await client.get(path, query), what)
 
     @asynccontextmanager
     async def client(self, what: str, timeout: float) -> AsyncIterator[Client]:
@@ -115,10 +122,49 @@ class Session:
 class ApiServer(Session):
     """What is asked about one node."""
 
-    def __init__(self, credentials: Credentials, node: str) -> None:
+    def __init__(self, credentials: Credentials, node: str, *, as_node: bool = False) -> None:
         super().__init__(credentials)
         self.node = node
         self.selector = ("fieldSelector", f"spec.nodeName={node}")
+        # For pods: whom we ask as, and whom we try if that is refused. "" is ourselves.
+        self._identities = ("", f"system:node:{node}") if as_node else None
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(Credentials.of(settings), settings.need_node_name(), as_node=settings.as_node)
+
+    async def _get(self, client: Client, what: str, path: str, query: Pairs) -> ClientResponse:
+        """An upgrade or a rollback of the chart can change the role under a running shim."""
+        if not self._identities or not what.endswith(" pods"):
+            return await super()._get(client, what, path, query)
+        usual, other = self._identities
+        try:
+            return await _accepted(await client.get(path, query, usual), what)
+        except ApiError as refusal:
+            if refusal.status == HTTPStatus.FORBIDDEN:
+                with suppress(ApiError):
+                    response = await _accepted(await client.get(path, query, other), what)
+                    self._identities = other, usual
+                    log.info("asking for pods as %s", other or "the shim's own account")
+                    return response
+            raise
+
+    async def look_up(self, key: PodKey, *, timeout: float) -> Pod | None:
+        """A node may get only pods that are its own, so for it an absent one is forbidden."""
+        try:
+            return await get_pod(self, key, timeout=timeout, node=self.node)
+        except ApiError as refusal:
+            if refusal.status == HTTPStatus.FORBIDDEN:
+                with suppress(ApiError):
+                    return await self._list_one(key, timeout)
+            raise
+
+    async def _list_one(self, key: PodKey, timeout: float) -> Pod | None:
+        name = re.sub(r"[\\,=]", r"\\\g<0>", key.name)
+        query = [("fieldSelector", f"{self.selector[1]},metadata.name={name}")]
+        path = f"/api/v1/namespaces/{segment(key.namespace)}/pods"
+        async with self.request("list pods", path, query, timeout) as response:
+            return next(pods.parse_list(await read(response, limits.OBJECT_BYTES)).pods, None)
 
     @asynccontextmanager
     async def watch_pods(
@@ -179,7 +225,7 @@ def segment(name: str) -> str:
     return quote(name, safe="")
 
 
-async def read(response: aiohttp.ClientResponse, limit: int) -> bytearray:
+async def read(response: ClientResponse, limit: int) -> bytearray:
     body = bytearray()
     async for chunk in response.content.iter_any():
         if len(body) + len(chunk) > limit:
@@ -218,7 +264,14 @@ def _network_cause(error: Exception) -> str:
     return f"the connection broke ({type(error).__name__})"
 
 
-async def _refusal(response: aiohttp.ClientResponse, what: str) -> ApiError:
+async def _accepted(response: ClientResponse, what: str) -> ClientResponse:
+    if response.status == HTTPStatus.OK:
+        return response
+    async with response:
+        raise await _refusal(response, what)
+
+
+async def _refusal(response: ClientResponse, what: str) -> ApiError:
     status = watch.Status()
     with suppress(FormatError, aiohttp.ClientPayloadError):
         status = documents.decode(await read(response, limits.MIB), watch.Status)

@@ -44,8 +44,9 @@ class Client:
             read_bufsize=2**16,
         )
 
-    async def get(self, path: str, query: Pairs) -> aiohttp.ClientResponse:
-        return await self._session.get(**await self._prepare(path, query, "application/json"))
+    async def get(self, path: str, query: Pairs, as_user: str = "") -> aiohttp.ClientResponse:
+        request = await self._prepare(path, query, "application/json", as_user)
+        return await self._session.get(**request)
 
     async def websocket(
         self, path: str, query: Pairs, protocol: str
@@ -58,14 +59,17 @@ class Client:
         await self._session.close()
         await self._api.close()
 
-    async def _prepare(self, path: str, query: Pairs, accept: str) -> dict[str, Any]:
+    async def _prepare(
+        self, path: str, query: Pairs, accept: str, as_user: str = ""
+    ) -> dict[str, Any]:
         """The package's own requests can repeat no header, which impersonating groups needs."""
         _, url, headers, *_ = await self._api.param_serialize(
             "GET", path, header_params={"Accept": accept}, auth_settings=["BearerToken"]
         )
+        impersonation = _impersonation({"as": as_user}) if as_user else self._impersonation
         return {
             "url": f"{url}?{urlencode(query)}" if query else url,
-            "headers": [*headers.items(), *self._impersonation],
+            "headers": [*headers.items(), *impersonation],
             "proxy": self._configuration.proxy,
             "server_hostname": self._configuration.tls_server_name,
         }

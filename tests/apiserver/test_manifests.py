@@ -28,7 +28,7 @@ VARIANTS = {
     "least": ["--set=checkpoints.enabled=false,hostCgroups=false"],
     "nulls": ["--set=podLabels=null,podAnnotations=null,nodeSelector=null,alerts.enabled=true"],
     "node-identity": ["--values=deploy/recipes/node-identity-values.yaml"],
-    "node-scoped-token": ["--values=deploy/recipes/node-scoped-token-values.yaml"],
+    "node-scoped-token": ["--set=rbac.nodeScoped=true"],
     **{path.stem: [f"--values={path}"] for path in sorted(ROOT.glob("deploy/distributions/*"))},
 }
 
@@ -123,6 +123,21 @@ async def test_a_plain_install_corrects_everything_and_wakes_both_exporters():
     assert settings_in(shim_pod(await render(*VARIANTS["openshift"]))).match_scheduler == "shared"
 
 
+@pytest.mark.parametrize(
+    ("options", "is_scoped"),
+    [
+        (["--kube-version=1.36.0"], False),  # As with no cluster.
+        (["--kube-version=1.35.9", "--api-versions=v1/Pod"], False),
+        (["--kube-version=1.36.3-gke.1", "--api-versions=v1/Pod"], True),
+        (["--kube-version=1.36.3", "--api-versions=v1/Pod", "--set=rbac.nodeScoped=false"], False),
+    ],
+)
+async def test_the_token_is_node_scoped_where_the_cluster_is_known_to_allow_it(options, is_scoped):
+    manifests = await render(*options)
+    assert ("impersonate:associated-node" in manifests) is is_scoped
+    assert ("[get, list, watch]" in manifests) is not is_scoped
+
+
 async def test_an_unquoted_off_is_off(tmp_path):
     (tmp_path / "values").write_text("matchScheduler: off")
     pod = shim_pod(await render(f"--values={tmp_path}/values"))
@@ -144,6 +159,7 @@ async def test_each_value_reaches_the_setting_that_it_names():
         cgroup_root=Path("/host/cgroup"),
         http=("", 9440),
         snapshot_port=9555,
+        as_node=True,
     )
 
 

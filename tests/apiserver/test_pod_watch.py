@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import pytest
 import yaml
@@ -156,6 +157,69 @@ async def test_the_nodes_own_identity_is_enough(node):
         await eventually(shim.names, ["web"])
         _, report, _ = await command("doctor", "-ojson", *arguments(flags))
     assert "setup" in json.loads(report)["passed"]
+
+
+async def test_a_node_confirms_a_pod_that_was_deleted_before_it_asked(node):
+    kubeconfig = await lab.kubeconfig_of(lab.NODE, node.directory / "kubelet.conf")
+    async with running(node.real, kubeconfig=kubeconfig) as shim:
+        await set_status("job", phase="Succeeded")
+        await eventually(lambda: shim.metric("terminated_pods"), 1)
+        await lab.kubectl("delete", "pod", "job")
+        await eventually(lambda: shim.metric("terminated_pods"), 0)
+        assert await shim.names() == ["web"]
+        assert await shim.metric("confirmations_total", result="failed") == 0
+
+
+@pytest.mark.skipif(lab.MINOR < 36, reason="it has no constrained impersonation")
+async def test_a_plain_install_has_a_token_for_its_own_node_alone(node):
+    await lab.apply({"apiVersion": "v1", "kind": "Node", "metadata": {"name": lab.NODE}})
+    await lab.helm("install", "scoped", lab.CHART, "--set=fullnameOverride=scoped")
+    own = lab.pod("own", serviceAccountName="scoped")
+    own["metadata"]["namespace"] = lab.NAMESPACE
+    await lab.apply(own, lab.pod("far", nodeName="another-node"))
+    bound = ("--bound-object-kind=Pod", "--bound-object-name=own")
+    kubeconfig = await lab.kubeconfig_of("scoped", node.directory / "scoped", *bound)
+
+    async def may(*words):
+        command = (lab.DIRECTORY / "bin/kubectl", "--kubeconfig", kubeconfig, "get", *words)
+        return bool(await lab.run(*command, "-oname", status=None))
+
+    as_node = f"--as=system:node:{lab.NODE}"
+    assert await may("pod", "web", as_node)
+    assert not await may("pod", "web")
+    assert not await may("pod", "far", as_node)
+    assert not await may("pods", as_node)
+    assert not await may("pod", "far", "--as=system:node:another-node")
+    assert not await may("node", lab.NODE, as_node)
+
+    flags = {**node.real, "kubeconfig": kubeconfig, "as_node": True, "cgroup_root": node.directory}
+    async with running(flags, quick(watch_length=(1, 1))) as shim:
+        await set_status("job", phase="Succeeded")
+        await eventually(lambda: shim.metric("terminated_pods"), 1)
+        await lab.kubectl("delete", "pod", "job")
+        assert await shim.names() == ["web"]
+        report = json.loads((await command("doctor", "-ojson", *arguments(flags)))[1])
+        assert "setup" in report["passed"]
+        assert await shim.metric("watch_restarts_total", result="failed") == 0
+
+        wide = ("--reuse-values", "--set=rbac.nodeScoped=false")  # As a rollback would.
+        await lab.helm("upgrade", "scoped", lab.CHART, *wide)
+        renewals = partial(shim.metric, "watch_restarts_total", result="renewed")
+        await eventually(renewals, await renewals() + 2)
+        await set_status("web", phase="Succeeded")
+        await eventually(shim.names, [])
+    await lab.helm("uninstall", "scoped")
+
+
+@pytest.mark.skipif(lab.MINOR < 36, reason="it has no constrained impersonation")
+async def test_pods_of_the_last_release_keep_their_role_until_the_next_upgrade(tmp_path):
+    await lab.run("sh", "-c", f"git archive {lab.RELEASED} deploy/helm | tar -x -C {tmp_path}")
+    may_list = []
+    for chart in (tmp_path / "deploy/helm", lab.CHART, lab.CHART):
+        await lab.helm("upgrade", "--install", "old", chart, "--set=fullnameOverride=old")
+        may_list.append("list" in (await lab.get("clusterrole", "old"))["rules"][0]["verbs"])
+    await lab.helm("uninstall", "old")
+    assert may_list == [True, True, False]
 
 
 async def test_the_role_grants_the_documented_verbs_and_no_others():

@@ -10,7 +10,7 @@ from shim.base.limits import OBJECT_BYTES, POD_LIST_PAGE_BYTES
 from shim.sim import render
 from shim.sim.apiserver import refusal
 from shim.sim.node import NAME
-from tests.harness import eventually, pod, quick, running
+from tests.harness import arguments, command, eventually, pod, quick, running
 
 SHORT_WATCHES = quick(watch_length=(1, 1), watch_overdue=0.3, request=0.3)
 
@@ -317,3 +317,26 @@ async def test_one_deep_pod_does_not_spoil_the_list(node):
     node.api.intercept = deep
     async with running(node.flags) as shim:
         assert await shim.names() == ["web"]
+
+
+async def test_pods_are_asked_for_as_whoever_may_have_them(node):
+    allowed, others = {"system:node:sim-node"}, set()
+
+    async def authorize(verb, request):
+        user = request.headers.get("Impersonate-User")
+        if verb not in ("get", "list", "watch"):
+            others.add(user)
+        elif user not in allowed:
+            return refusal(403, "Forbidden")
+
+    node.api.intercept = authorize
+    flags = {**node.flags, "as_node": True, "cgroup_root": node.directory}
+    async with running(flags) as shim:
+        assert await shim.names() == ["web"]
+        allowed = {None}
+        node.api.drop_watches()
+        node.finish(node.web)
+        await eventually(shim.names, [])
+        allowed = {"system:node:sim-node"}
+        await command("doctor", *arguments(flags))
+    assert others == {None}

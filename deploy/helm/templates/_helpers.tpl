@@ -48,7 +48,22 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- if ternary .Values.rbac.create $wanted (kindIs "invalid" $wanted) }}true{{ end }}
 {{- end }}
 
-{{/* What both containers have in common. */}}
+{{/*
+With no cluster, Helm makes a version up, and knows no kinds such as v1/Pod.
+Pods before 0.3.0 cannot act as their node, and have to go on working while they are replaced.
+*/}}
+{{- define "shim.isNodeScoped" -}}
+{{- $scoped := .Values.rbac.nodeScoped }}
+{{- if kindIs "invalid" $scoped }}
+{{- $scoped = and (.Capabilities.APIVersions.Has "v1/Pod") (semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version) }}
+{{- with lookup "apps/v1" "DaemonSet" .Release.Namespace (include "shim.name" .) }}
+{{- $scoped = and $scoped (contains "PODRESOURCES_SHIM_AS_NODE" (toJson .spec)) }}
+{{- end }}
+{{- end }}
+{{- if $scoped }}true{{ end }}
+{{- end }}
+
+{{/* What all containers have in common. */}}
 {{- define "shim.container" -}}
 {{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
 {{- $confined := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) -}}
@@ -71,6 +86,9 @@ LOG_FORMAT: {{ .Values.logFormat }}
 HTTP: ":{{ .Values.port }}"
 SNAPSHOT_PORT: {{ .Values.snapshotPort }}
 CGROUP_ROOT: /host/cgroup
+{{- if .Values.rbac.create }}
+AS_NODE: "true"
+{{- end }}
 {{- if .Values.socket.group }}
 SOCKET_GROUP: "{{ int .Values.socket.group }}"
 {{- end }}

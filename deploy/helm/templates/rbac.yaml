@@ -17,9 +17,22 @@ metadata:
   name: {{ include "shim.name" . }}
   labels: {{- include "shim.labels" . | nindent 4 }}
 rules:
+  {{- if include "shim.isNodeScoped" . }}
+  # The token may act as the node that its pod is on, and only to read pods (KEP-5284).
+  - apiGroups: [authentication.k8s.io]
+    resources: [nodes]
+    verbs: ["impersonate:associated-node"]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs:
+      - "impersonate-on:associated-node:get"
+      - "impersonate-on:associated-node:list"
+      - "impersonate-on:associated-node:watch"
+  {{- else }}
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
+  {{- end }}
   # For the inspecting commands.
   - apiGroups: [""]
     resources: [nodes]

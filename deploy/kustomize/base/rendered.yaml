@@ -149,6 +149,7 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            - {name: PODRESOURCES_SHIM_AS_NODE, value: "true"}
             - {name: PODRESOURCES_SHIM_CGROUP_ROOT, value: "/host/cgroup"}
             - {name: PODRESOURCES_SHIM_CHECKPOINT_SOCKET, value: "/run/checkpoints/reader.sock"}
             - {name: PODRESOURCES_SHIM_HTTP, value: ":9440"}

@@ -67,6 +67,8 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: spec.nodeName
+        - name: PODRESOURCES_SHIM_AS_NODE
+          value: 'true'
         - name: PODRESOURCES_SHIM_CGROUP_ROOT
           value: /host/cgroup
         - name: PODRESOURCES_SHIM_CHECKPOINT_SOCKET
