@@ -94,7 +94,8 @@ def _fullest_first(levels: tuple[CpuGroups, ...], free: Set[int]) -> list[frozen
     for groups in levels:
         for group in groups:
             members = group & free
+            rank = len(members), min(group, default=0)
             for cpu in members:
-                ranks[cpu].append((len(members), min(group)))
+                ranks[cpu].append(rank)
     candidates = [group for group in levels[-1] if group & free]
     return sorted(candidates, key=lambda group: ranks[min(group & free)])

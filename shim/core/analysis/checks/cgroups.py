@@ -1,6 +1,9 @@
 """Whether the cgroups enforce what the kubelet has decided."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import NamedTuple
 
 from shim.base.errors import MissingInputError
 from shim.core.analysis.checks.finding import Finding, Note
@@ -15,33 +18,59 @@ _NEXT_PASS = "The CPU manager sets each container's CPUs again within 10 s, so l
 _PAUSE_UNDER_CONTAINERD = "The kubelet gives containerd no CPU set for them, and they only sleep."
 
 
+class _Intrusion(NamedTuple):
+    victims: frozenset[PodKey]
+    text: str
+
+
+def _intrusions(
+    exclusive: Mapping[PodKey, set[int]],
+) -> Callable[[frozenset[int], PodKey | None], _Intrusion | None]:
+    """Whom a CPU set disturbs, apart from its owner. Most cgroups have the same few sets."""
+    holders = defaultdict(list)
+    for key, cpus in exclusive.items():
+        for cpu in cpus:
+            holders[cpu].append(key)
+
+    @cache
+    def find(cpus: frozenset[int], owner: PodKey | None) -> _Intrusion | None:
+        shared = [cpu for cpu in cpus if holders[cpu] not in ([], [owner])]
+        if not shared:
+            return None
+        victims = frozenset(key for cpu in shared for key in holders[cpu] if key != owner)
+        verb = "is" if len(shared) == 1 else "are"
+        text = f"has CPUs {format_cpus(cpus)}, of which {format_cpus(shared)} {verb} exclusive"
+        return _Intrusion(victims, text)
+
+    return find
+
+
 def exclusive_cpus_shared(node: Inspection) -> Iterator[Finding | Note]:
     leaves, pods = _leaves(node), by_kubelet_uid(node.need_pods().values())
     node.need_agreement()  # An unknown pod would seem to intrude on its own CPUs.
     exclusive = {each.key: set(each.held.cpus) for each in node.decision.holders}
     pinned = {(pod.key, name) for pod, name, _ in _pinned_containers(node)}
-    evidence, victims, remedies = [], set[PodKey](), set[str]()
+    intrusion_of = _intrusions(exclusive)
+    evidence, reported, remedies = [], set[_Intrusion](), set[str]()
     runtime, pauses = _runtime(node), 0
     for leaf in leaves:
         pod = pods.get(leaf.pod_uid)
         status = _container_of(leaf, pod)
-        disturbed = {key for key, cpus in exclusive.items() if cpus & leaf.cpus}
+        owner = None
         if pod and (
             leaf.cpus <= exclusive.get(pod.key, set())
             or (status and (pod.key, status.name) in pinned)
         ):
-            disturbed.discard(pod.key)
+            owner = pod.key
+        intrusion = intrusion_of(leaf.cpus, owner)
         is_pause = pod and not status
-        if disturbed and is_pause and runtime == "containerd":
+        if intrusion and is_pause and runtime == "containerd":
             pauses += 1
-        elif disturbed:
-            victims |= disturbed
-            shared = leaf.cpus & set().union(*(exclusive[key] for key in disturbed))
-            evidence.append(
-                f"{_name_of(leaf, pod)} has CPUs {format_cpus(leaf.cpus)}, of which "
-                f"{format_cpus(shared)} {'is' if len(shared) == 1 else 'are'} exclusive"
-            )
+        elif intrusion:
+            reported.add(intrusion)
+            evidence.append(f"{_name_of(leaf, pod)} {intrusion.text}")
             remedies.add(_pause_remedy(runtime) if is_pause else _NEXT_PASS)
+    victims = {key for each in reported for key in each.victims}
     if pauses:
         which = count(pauses, "pause container")
         yield Note(f"{which} may run on exclusive CPUs. {_PAUSE_UNDER_CONTAINERD}")
@@ -62,13 +91,20 @@ def exclusive_cpus_shared(node: Inspection) -> Iterator[Finding | Note]:
 
 
 def pinning_lost(node: Inspection) -> Iterator[Finding]:
-    leaves, _ = _leaves(node), node.need_pods()
+    leaves = defaultdict(list)
+    for leaf in _leaves(node):
+        leaves[leaf.pod_uid].append(leaf)
+    node.need_pods()
     # A runtime may add CPUs that are never handed out, as CRI-O does with its shared_cpuset.
     assignable = set(node.need_allocatable().cpus)
     evidence, pods, unseen = [], set[PodKey](), None
     for pod, name, cpus in _pinned_containers(node):
         status = next((each for each in pod.statuses if each.name == name and each.running), None)
-        own = [leaf for leaf in leaves if status and _container_of(leaf, pod) == status]
+        own = [
+            leaf
+            for leaf in leaves[pod.kubelet_uid]
+            if status and _container_of(leaf, pod) == status
+        ]
         allowed = frozenset[int]().union(*(leaf.cpus for leaf in own))
         if status and not own:
             unseen = pod.key

@@ -6,6 +6,8 @@ released only after all pods have been admitted again.
 """
 
 from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
 
 from shim.base.errors import MissingInputError
 from shim.core.admission.admit import admit
@@ -20,9 +22,23 @@ from shim.core.model.holdings import Block, Holdings, take
 from shim.core.model.kubelet_config import KubeletConfig, Policy, Scope
 from shim.core.model.pods import Container, Pod, PodKey, PodSpec
 from shim.core.model.tally import Tally
+from shim.core.model.topology import CpuLayout
 from shim.core.model.units import format_amount, is_memory
 
 _OTHERS = PodKey("", "")
+
+
+class _Booked(NamedTuple):
+    """Memory that is taken, whoever it is for."""
+
+    sizes: Tally
+    affinities: frozenset[int]
+
+    def as_pod(self) -> ActivePod:
+        sizes = self.sizes.items()
+        blocks = [Block(name, size, (zone,)) for (zone, name), size in sizes if zone is not None]
+        held = Holdings(memory=tuple(blocks))
+        return ActivePod(_OTHERS, None, held, memory_affinities=self.affinities)
 
 
 def rejected(node: Inspection, saved: Checkpoints, pods: list[Pod]) -> dict[PodKey, str]:
@@ -31,24 +47,40 @@ def rejected(node: Inspection, saved: Checkpoints, pods: list[Pod]) -> dict[PodK
     if not pods or not node.need_allocatable().memory:
         return {}
     known, causes = node.kubelet_config, dict[PodKey, str]()
+    whole = replace(as_it_is(node), unowned=holdings.NOTHING, unbooked=Tally(), totals=None)
+    offers = [_with_few_cpus(whole, saved, pod) for pod in pods]
+    affinities = frozenset(mask_of(block.zones) for block in saved.assigned.memory)
     for policy in [known.policy] if known.knows_policy else Policy:
-        state = _as_saved(node, saved)
-        for pod in pods:
+        booked = _Booked(Tally(saved.reserved), affinities)
+        for pod, offer in zip(pods, offers, strict=True):
+            state = replace(offer, active_pods=(booked.as_pod(),))
             if taken := _admit_again(state, saved, pod, replace(known, policy=policy)):
-                state = replace(state, active_pods=(*state.active_pods, taken))
+                booked = _Booked(booked.sizes + taken.sizes, booked.affinities | taken.affinities)
             else:
                 assumed = "" if known.knows_policy else f", if the policy is {policy}"
                 causes.setdefault(pod.key, _needs(_released_inits(saved, pod)) + assumed)
     return causes
 
 
-def _as_saved(node: Inspection, saved: Checkpoints) -> KubeletState:
-    """With all the memory that is booked, whoever it is booked for, and nothing else."""
-    blocks = [Block(name, size, (zone,)) for (zone, name), size in saved.reserved.items()]
-    affinities = frozenset(mask_of(block.zones) for block in saved.assigned.memory)
-    booked = ActivePod(_OTHERS, None, Holdings(memory=tuple(blocks)), memory_affinities=affinities)
-    state = replace(as_it_is(node), unowned=holdings.NOTHING, unbooked=Tally(), totals=None)
-    return replace(state, active_pods=(booked,))
+def _with_few_cpus(state: KubeletState, saved: Checkpoints, pod: Pod) -> KubeletState:
+    """The pod's own CPUs, and of each zone as many as an init container asks for.
+
+    More would change no hint, and would make the cost that of all pods times all CPUs.
+    """
+    most = max(1, *(each.whole_cpus for each in _released_inits(saved, pod)))
+    kept = {cpu for zone in state.cpus_of_zones for cpu in islice(zone, most)}
+    kept.update(cpu for cpu in saved.held_by(pod.kubelet_uid).cpus if cpu in state.topology)
+    layout = state.cpu_layout and CpuLayout(
+        tuple(frozenset([cpu]) for cpu in kept),
+        tuple(socket & kept for socket in state.cpu_layout.sockets),
+    )
+    cpus = tuple(sorted(kept)) if state.allocatable.cpus else ()
+    return replace(
+        state,
+        topology={cpu: state.topology[cpu] for cpu in kept},
+        allocatable=state.allocatable._replace(cpus=cpus),
+        cpu_layout=layout,
+    )
 
 
 def _released_inits(saved: Checkpoints, pod: Pod) -> list[Container]:
@@ -58,7 +90,7 @@ def _released_inits(saved: Checkpoints, pod: Pod) -> list[Container]:
 
 def _admit_again(
     state: KubeletState, saved: Checkpoints, pod: Pod, config: KubeletConfig
-) -> ActivePod | None:
+) -> _Booked | None:
     """Return the memory that its init containers take."""
     inits = _released_inits(saved, pod)
     barred = ActivePod(_OTHERS, None, _not_on_offer(state, saved, pod, config))
@@ -72,12 +104,11 @@ def _admit_again(
         raise MissingInputError(str(error)) from None
     if not verdict.admitted:
         return None
-    zones, blocks = verdict.containers[0].zones, []
+    zones, sizes = verdict.containers[0].zones, Tally()
     for resource, size in _peak_memory(inits).items():
         pool = {zone: state.free_memory[zone, resource] for zone in zones}
-        blocks += [Block(resource, part, (zone,)) for zone, part in take(pool, size).items()]
-    affinities = frozenset([mask_of(zones)])
-    return ActivePod(pod.key, pod, Holdings(memory=tuple(blocks)), memory_affinities=affinities)
+        sizes.update({(zone, resource): part for zone, part in take(pool, size).items()})
+    return _Booked(sizes, frozenset([mask_of(zones)]))
 
 
 def _not_on_offer(
