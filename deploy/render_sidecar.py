@@ -23,11 +23,12 @@ for volume in pod["volumes"]:
     if volume["name"] == "shim-socket":
         volume.update(hostPath=None, emptyDir={})
 
+sidecars = [each | {"restartPolicy": "Always"} for each in (reader, shim)]
 template = {
     "metadata": {part: ours(metadata[part]) for part in ("labels", "annotations")},
     "spec": {
         "automountServiceAccountToken": False,
-        "initContainers": [each | {"restartPolicy": "Always"} for each in (reader, shim)],
+        "initContainers": [*pod["initContainers"], *sidecars],
         "containers": [
             {
                 "name": "rte",

@@ -3,8 +3,8 @@ fullnameOverride: ""
 commonLabels: {} # On every object, and on the pods.
 
 image:
-  # Build the Dockerfile and push it where your nodes can pull it. The default resolves nowhere,
-  # so that no node runs a stranger's image of the same name.
+  # A published chart names the published image. In a clone, build the Dockerfile and push it where
+  # your nodes can pull it: the default there resolves nowhere, so no node runs a stranger's image.
   repository: localhost/podresources-shim
   tag: "" # The chart's appVersion if empty.
   digest: "" # sha256:..., which then decides what is pulled.
@@ -37,6 +37,8 @@ checkpoints:
   enabled: true
   # Directories of that root that not even that container sees. Each has to exist on the node.
   cover: [pods, plugins]
+  # Also covers pki/, kubeconfig, bootstrap-kubeconfig and config.json, on each node that has them.
+  coverCredentials: true
   resources:
     requests: {cpu: 1m, memory: 16Mi}
     limits: {memory: 64Mi}
@@ -68,7 +70,7 @@ serviceAccount:
 # docs/performance.md has the measurements.
 resources:
   requests: {cpu: 10m, memory: 80Mi}
-  limits: {memory: 256Mi}
+  limits: {memory: 768Mi} # For all inputs at their limits at once.
 
 # Merged over uid 0 and the default seccomp profile. SELinux options go here.
 podSecurityContext: {}

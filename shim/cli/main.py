@@ -27,7 +27,15 @@ COMMANDS = {
     "version": "print the version",
 }
 _OUTPUT_FAILURES = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
-_TAKE_ANY_NAME = ("--context", "--kubeconfig", "--as", "-n", "--namespace", "--node")
+_TAKE_ANY_NAME = (
+    "--context",
+    "--kubeconfig",
+    "--as",
+    "-n",
+    "--namespace",
+    "--node",
+    "--shim-namespace",
+)
 _SIGPIPE = 13  # Which Windows lacks.
 
 

@@ -138,6 +138,11 @@ async def test_the_token_is_node_scoped_where_the_cluster_is_known_to_allow_it(o
     assert ("[get, list, watch]" in manifests) is not is_scoped
 
 
+async def test_an_upgrade_that_reuses_old_values_has_the_port_and_the_covers():
+    pod = shim_pod(await render("--set=snapshotPort=null,checkpoints.coverCredentials=null"))
+    assert (settings_in(pod).snapshot_port, "covers" in mounts(pod)) == (9441, True)
+
+
 async def test_an_unquoted_off_is_off(tmp_path):
     (tmp_path / "values").write_text("matchScheduler: off")
     pod = shim_pod(await render(f"--values={tmp_path}/values"))
@@ -206,10 +211,10 @@ def mounts(pod):
 async def test_the_container_with_the_token_is_not_the_one_with_the_kubelets_root():
     root = "/var/lib/kubelet"
     shim = {f"{root}/pod-resources", f"{root}/pod-resources-shim", "/sys/fs/cgroup", "token"}
-    reader = {root, f"{root}/device-plugins"}
+    reader = {root, f"{root}/device-plugins", "/dev/null"}
     pod = shim_pod(await render())
     assert (mounts(pod), pod["automountServiceAccountToken"]) == (
-        {"shim": shim, "checkpoints": reader},
+        {"shim": shim, "checkpoints": reader, "covers": {root}},
         False,
     )
     assert mounts(shim_pod(await render("--set=checkpoints.enabled=false"))) == {"shim": shim}
@@ -220,6 +225,7 @@ async def test_the_container_with_the_token_is_not_the_one_with_the_kubelets_roo
         "rte": {"/sys", f"{root}/config.yaml", "token"},
         "shim": shim - {f"{root}/pod-resources-shim"},
         "checkpoints": reader,
+        "covers": {root},
     }
 
 

@@ -1,21 +1,23 @@
 """What the scenarios do to the node. It is emulated and slow, so every wait is generous."""
 
+import json
 from functools import partial
 
 from tests import exporter, lab
-from tests.harness import Client, eventually
+from tests.harness import Client, command, eventually
 
 CPUS = {0: range(8), 1: range(8, 16)}
 DAEMONSET = ("-n", lab.NAMESPACE, "ds/podresources-shim")
 
 IMAGE = "--set=image.repository=lab.test/podresources-shim,image.tag=e2e"
+ASKER = "--set=rbac.askers[0].kind=User,rbac.askers[0].name=asker"
 VF = "example.com/vf"
 
 wait = partial(eventually, timeout=600, interval=0.5)
 
 
-async def install(*options, chart=lab.CHART):
-    await lab.helm("upgrade", "--install", "podresources-shim", chart, IMAGE, *options)
+async def install(*options):
+    await lab.helm("upgrade", "--install", "podresources-shim", lab.CHART, IMAGE, ASKER, *options)
     await rolled_out()
 
 
@@ -95,3 +97,11 @@ async def shim_pods():
 
 async def in_shim(*words, container="shim", **options):
     return await lab.kubectl("exec", *DAEMONSET, "-c", container, "--", *words, **options)
+
+
+async def ask(*words, stdin=b""):
+    """A command's status and JSON, from a workstation whose user has the askers' role alone."""
+    rights = ("--kubeconfig", lab.KUBECONFIG, "--as=asker", "--timeout=5m")
+    status, out, err = await command(*words, *rights, "-ojson", stdin=stdin)
+    assert out, err
+    return status, json.loads(out)

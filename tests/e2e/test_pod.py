@@ -1,11 +1,13 @@
 """What the shim's pod can see, and what an operator can run in it."""
 
 import json
+import time
 from functools import partial
 
 from tests import lab
 from tests.e2e.steps import (
     VF,
+    ask,
     clear,
     free,
     in_shim,
@@ -28,9 +30,6 @@ async def test_it_reads_no_secret_and_pins_no_volume():
     await start("holder", app, volumes=[{"name": "key", "secret": {"secretName": "key"}}])
     uid = (await lab.get("pod", "holder"))["metadata"]["uid"]
 
-    planted = "/var/lib/kubelet/kubeconfig /var/lib/kubelet/config.json /var/lib/kubelet/pki/key"
-    await lab.lab("exec", f"echo open-sesame | tee {planted}")
-
     search = "grep -rls open-sesame"
     assert uid in await lab.lab("exec", f"{search} /var/lib/kubelet/pods/{uid}/volumes")
     assert (
@@ -48,6 +47,9 @@ async def test_it_reads_no_secret_and_pins_no_volume():
     in_reader = partial(in_shim, container="checkpoints")
     assert await in_reader("sh", "-c", "cd /host/kubelet && find pods plugins -mindepth 1") == ""
     assert await in_reader("sh", "-c", "find /run -name token") == ""
+    present = (await in_reader("ls", "/host/kubelet")).split()
+    assert {"pki", "kubeconfig", "config.json"} <= {*present}
+    assert await in_reader("sh", "-c", f"{search} /host /covers; true") == ""
     assert uid in await in_reader("cat", "/proc/self/mountinfo")
     await lab.kubectl("delete", "pod", "holder")
     await wait(lambda: lab.lab("exec", f"ls /var/lib/kubelet/pods | grep -c {uid}; true"), "0\n")
@@ -65,7 +67,7 @@ async def test_it_works_with_a_root_elsewhere_that_has_no_pki(shim):
         await move_to("/var/lib/k0s/kubelet", "--values=deploy/distributions/k0s.yaml")
         present = (await lab.lab("exec", "ls /var/lib/k0s/kubelet")).split()
         assert "cpu_manager_state" in present
-        assert {"pki", "device-plugins"}.isdisjoint(present)
+        assert {"pki", "kubeconfig", "config.json", "device-plugins"}.isdisjoint(present)
         init = container("true", name="init", cpu="4", memory="64Mi", **{VF: "3"})
         await start("loader", container(cpu="1", memory="64Mi"), initContainers=[init])
         await wait(shim.names)
@@ -84,16 +86,13 @@ async def test_it_has_no_capabilities_and_takes_nothing_exclusive(kubelet):
     assert [(list(each.cpu_ids), list(each.memory)) for each in entry.containers] == [([], [])] * 2
 
 
-async def test_its_commands_agree_with_its_socket_and_with_its_snapshot(shim):
+async def test_its_commands_agree_with_its_socket_and_with_its_snapshot(shim, tmp_path):
     init = container("true", name="fetch", cpu="4", memory="128Mi")
     await start("loader", container(cpu="1", memory="64Mi"), initContainers=[init])
     await settled(lab.pod("job", container("true", cpu="100m", memory="256Mi")), "Succeeded")
     await wait(lambda: names(shim), ["loader"])
 
-    live = {
-        name: json.loads(await in_shim("podresources-shim", name, "-ojson"))
-        for name in ("zones", "pods", "doctor")
-    }
+    live = {name: (await ask(name, "--node", lab.NODE))[1] for name in ("zones", "pods", "doctor")}
     served = await free(shim)
     assert {(row["zone"], row["resource"]): row["free"] for row in live["zones"]["zones"]} == {
         (zone, resource): amount for zone in served for resource, amount in served[zone].items()
@@ -107,19 +106,22 @@ async def test_its_commands_agree_with_its_socket_and_with_its_snapshot(shim):
     )
     assert hidden["corrected"]
 
-    tar = await in_shim("podresources-shim", "snapshot", "-", text=False)
+    await ask("snapshot", tmp_path / "saved", "--node", lab.NODE)
     for name, document in live.items():
-        assert json.loads((await command(name, "--from=-", "-ojson", stdin=tar))[1]) == document
+        saved = await command(name, "--from", tmp_path / "saved", "-ojson")
+        assert json.loads(saved[1]) == document
+    assert json.loads(await in_shim("podresources-shim", "zones", "-ojson")) == live["zones"]
 
 
-async def test_a_workstation_sees_each_node_or_why_not(shim, tmp_path):
-    await start("web", container(cpu="2", memory="64Mi"))
+async def test_the_askers_role_is_enough_for_each_question_to_the_fleet(shim, tmp_path):
+    await start("web", container(cpu="2", memory="64Mi", **{VF: "1"}))
     bare = {"metadata": {"name": "bare"}, "spec": {"unschedulable": True}}
     await lab.apply({"apiVersion": "v1", "kind": "Node", **bare})  # The chart selects Linux nodes.
-    admin = ("-ojson", "--kubeconfig", lab.KUBECONFIG, "--timeout=5m")
     try:
-        status, out, _ = await command("zones", "--all-nodes", *admin)
-        report, served = json.loads(out), await free(shim)
+        began = time.monotonic()
+        status, report = await ask("zones", "--all-nodes")
+        print(f"\n{lab.VERSION}: zones --all-nodes took {time.monotonic() - began:.1f} s")
+        served = await free(shim)
         assert (status, report["failed"], report["without_shim"]) == (0, [], ["bare"])
         assert {(row["zone"], row["resource"]): row["free"] for row in report["zones"]} == {
             (zone, resource): amount for zone in served for resource, amount in served[zone].items()
@@ -127,16 +129,41 @@ async def test_a_workstation_sees_each_node_or_why_not(shim, tmp_path):
     finally:
         await lab.kubectl("delete", "node", "bare")
 
-    await lab.apply(
-        lab.pod("waiting", container(cpu="8", memory="64Mi"), nodeName="", schedulerName="none")
-    )
-    ask = ("fit", "waiting", "--topology-policy=single-numa-node", "-l", "kubernetes.io/os=linux")
-    status, out, _ = await command(*ask, *admin)
-    assert (status, json.loads(out)["nodes"][0]["containers"][0]["zones"]) == (0, [1])
+    (device,) = (await shim.get("web")).containers[0].devices
+    status, report = await ask("pods", "--holding", device.device_ids[0], "-A")
+    assert (status, [pod["name"] for pod in report["nodes"][0]["pods"]]) == (0, ["web"])
+    status, report = await ask("doctor", "-A")
+    assert (status, report["findings"], report["failed"]) == (0, [], [])
+    status, report = await ask("snapshot", "-A", tmp_path / "fleet")
+    assert (status, report["nodes"]) == (0, [lab.NODE])
 
-    reader = await lab.kubeconfig_of("podresources-shim", tmp_path / "reader")
-    status, _, err = await command("zones", "--node", lab.NODE, "--kubeconfig", reader)
-    assert (status, "pods/exec in namespace podresources-shim" in err) == (2, True)
+    job = lab.job("wide", container(cpu="8", memory="64Mi"), parallelism=2)
+    words = ("fit", "-f-", "--topology-policy=single-numa-node", "-l", "kubernetes.io/os=linux")
+    status, report = await ask(*words, stdin=json.dumps(job).encode())
+    zones = report["nodes"][0]["containers"][0]["zones"]
+    assert (status, report["replicas"]["fit"], zones) == (1, 1, [1])
+
+
+async def test_that_role_opens_nothing_else_and_nobody_asks_without_it():
+    async def rights(user):
+        table = await lab.kubectl("auth", "can-i", "--list", f"--as={user}", "-n", lab.NAMESPACE)
+        return {" ".join(line.split()) for line in table.splitlines()}
+
+    assert await rights("asker") - await rights("anyone") == {
+        "nodes [] [] [list]",
+        "pods [] [] [list]",
+        "pods/portforward [] [] [get create]",
+        "daemonsets.apps [] [] [get]",
+    }
+    assert await lab.kubectl("auth", "can-i", "list", "pods", "--as=asker", status=1) == "no\n"
+
+    shims_own = f"--as=system:serviceaccount:{lab.NAMESPACE}:podresources-shim"
+    status, _, err = await command("zones", lab.NODE, "--kubeconfig", lab.KUBECONFIG, shims_own)
+    assert (status, "pods/portforward in namespace podresources-shim" in err) == (2, True)
+
+    (pod,) = await shim_pods()
+    dial = f"for port in 9440 9441; do socat -u /dev/null TCP:{pod['status']['podIP']}:$port"
+    assert await lab.lab("exec", f"{dial} 2>/dev/null && echo $port; done; true") == "9440\n"
 
 
 async def test_a_workstation_learns_who_was_in_the_way_after_they_have_gone(shim):

@@ -1,12 +1,9 @@
 """What `doctor` says of a restart of the kubelet, against a real one."""
 
-import json
-
 import pytest
 
 from tests import lab
-from tests.e2e.steps import VF, in_shim, restart_kubelet, settled, start, wait
-from tests.harness import command
+from tests.e2e.steps import VF, ask, restart_kubelet, settled, start, wait
 from tests.lab import container
 
 CHECKS = ("checkpoint-consistency", "restart-safety")
@@ -16,9 +13,7 @@ CONFIG = "/etc/lab/kubelet.yaml"
 
 async def forecast(*flags):
     """The findings of those checks, none of which is skipped."""
-    tar = await in_shim("podresources-shim", "snapshot", "-", text=False)
-    words = ("doctor", "--from=-", "-ojson", "--topology-policy=single-numa-node", *flags)
-    report = json.loads((await command(*words, stdin=tar))[1])
+    _, report = await ask("doctor", lab.NODE, "--topology-policy=single-numa-node", *flags)
     assert [each for each in report["skipped"] if each["check"] in CHECKS] == []
     return [each for each in report["findings"] if each["check"] in CHECKS]
 
@@ -54,7 +49,8 @@ def init(**limits):
 async def test_pinned_and_finished_pods_survive():
     await start("web", container(cpu="2", memory="128Mi", **{VF: "1"}))
     await settled(lab.pod("job", container("true", cpu="1", memory="128Mi")), "Succeeded")
-    await in_shim("podresources-shim", "doctor", status=0)
+    status, report = await ask("doctor", lab.NODE)
+    assert status == 0, report
     assert await forecast() == await failed_after_a_restart() == []
 
 

@@ -43,6 +43,23 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{ .Values.matchScheduler | default "off" }}
 {{- end }}
 
+{{/* An upgrade with --reuse-values lacks the values that are new. */}}
+{{- define "shim.snapshotPort" -}}
+{{ .Values.snapshotPort | default 9441 }}
+{{- end }}
+
+{{- define "shim.coversCredentials" -}}
+{{- if and .Values.checkpoints.enabled (ne (toString .Values.checkpoints.coverCredentials) "false") }}true{{ end }}
+{{- end }}
+
+{{- define "shim.kubeletRootMounts" -}}
+# With propagation, the volumes that the kubelet unmounts are let go here too.
+- {name: kubelet-root, mountPath: /host/kubelet, readOnly: true, mountPropagation: HostToContainer}
+{{- range .Values.checkpoints.cover }}
+- {name: cover, mountPath: /host/kubelet/{{ . }}, readOnly: true}
+{{- end }}
+{{- end }}
+
 {{- define "shim.hasToken" -}}
 {{- $wanted := .Values.serviceAccount.automountToken }}
 {{- if ternary .Values.rbac.create $wanted (kindIs "invalid" $wanted) }}true{{ end }}
@@ -84,7 +101,7 @@ SYNC_TIMEOUT: {{ .Values.syncTimeout }}
 LOG_LEVEL: {{ .Values.logLevel }}
 LOG_FORMAT: {{ .Values.logFormat }}
 HTTP: ":{{ .Values.port }}"
-SNAPSHOT_PORT: {{ .Values.snapshotPort }}
+SNAPSHOT_PORT: {{ include "shim.snapshotPort" . }}
 CGROUP_ROOT: /host/cgroup
 {{- if .Values.rbac.create }}
 AS_NODE: "true"
@@ -107,7 +124,7 @@ NOTIFY_DIR: /run/shim/nfd
 {{- end }}
 
 {{- define "shim.validate" -}}
-{{- if eq (int .Values.port) (int .Values.snapshotPort) }}
+{{- if eq (int .Values.port) (include "shim.snapshotPort" . | int) }}
 {{- fail "port and snapshotPort are the same; change one" }}
 {{- end }}
 {{- $root := clean .Values.kubeletRoot }}

@@ -26,7 +26,7 @@ spec:
       {{- /* By this label, --node and --all-nodes find the shim under any name. */}}
       {{- $labels := merge (dict "podresources-shim/container" "shim") (.Values.podLabels | default dict) }}
       labels: {{- include "shim.labelsWith" (list . $labels) | nindent 8 }}
-      {{- $annotations := dict "kubectl.kubernetes.io/default-container" "shim" "podresources-shim/snapshot-port" (toString .Values.snapshotPort) }}
+      {{- $annotations := dict "kubectl.kubernetes.io/default-container" "shim" "podresources-shim/snapshot-port" (include "shim.snapshotPort" .) }}
       annotations: {{- merge $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "shim.serviceAccount" . | quote }}
@@ -45,6 +45,28 @@ spec:
       {{- $_ := set $context "supplementalGroups" (append ($context.supplementalGroups | default list) (int .)) }}
       {{- end }}
       securityContext: {{- toYaml $context | nindent 8 }}
+      {{- $credentialFiles := list "kubeconfig" "bootstrap-kubeconfig" "config.json" }}
+      {{- if include "shim.coversCredentials" . }}
+      initContainers:
+        # A cover on a path that is missing would stop the container. So each is mounted on a link
+        # to that path or, on a node without it, on a stand-in.
+        - name: covers
+          {{- include "shim.container" . | nindent 10 }}
+          workingDir: /covers
+          command:
+            - sh
+            - -ec
+            - |
+              rm -rf links && mkdir links && cd links
+              if [ -d /host/kubelet/pki ]; then ln -s /host/kubelet/pki; else mkdir pki; fi
+              for name in {{ join " " $credentialFiles }}; do
+                if [ -f /host/kubelet/$name ]; then ln -s /host/kubelet/$name; else : >$name; fi
+              done
+          resources: {{- .Values.checkpoints.resources | toYaml | nindent 12 }}
+          volumeMounts:
+            {{- include "shim.kubeletRootMounts" . | nindent 12 }}
+            - {name: cover-links, mountPath: /covers}
+      {{- end }}
       containers:
         - name: shim
           {{- include "shim.container" . | nindent 10 }}
@@ -99,10 +121,13 @@ spec:
           volumeMounts:
             - {name: checkpoint-socket, mountPath: /run/checkpoints}
             - {name: device-plugins, mountPath: /host/device-plugins, readOnly: true}
-            # With propagation, the volumes that the kubelet unmounts are let go here too.
-            - {name: kubelet-root, mountPath: /host/kubelet, readOnly: true, mountPropagation: HostToContainer}
-            {{- range .Values.checkpoints.cover }}
-            - {name: cover, mountPath: /host/kubelet/{{ . }}, readOnly: true}
+            {{- include "shim.kubeletRootMounts" . | nindent 12 }}
+            {{- if include "shim.coversCredentials" . }}
+            - {name: cover-links, mountPath: /covers, readOnly: true}
+            - {name: cover, mountPath: /covers/links/pki, readOnly: true}
+            {{- range $credentialFiles }}
+            - {name: file-cover, mountPath: /covers/links/{{ . }}, readOnly: true}
+            {{- end }}
             {{- end }}
         {{- end }}
       volumes:
@@ -126,6 +151,12 @@ spec:
           emptyDir: {}
         - name: cover
           emptyDir: {}
+        {{- end }}
+        {{- if include "shim.coversCredentials" . }}
+        - name: cover-links
+          emptyDir: {}
+        - name: file-cover
+          hostPath: {path: /dev/null, type: CharDevice}
         {{- end }}
         {{- if .Values.hostCgroups }}
         - name: cgroups

@@ -134,6 +134,40 @@ spec:
         runAsUser: 0
         seccompProfile:
           type: RuntimeDefault
+      initContainers:
+        # A cover on a path that is missing would stop the container. So each is mounted on a link
+        # to that path or, on a node without it, on a stand-in.
+        - name: covers
+          image: "localhost/podresources-shim:0.3.0"
+          imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          workingDir: /covers
+          command:
+            - sh
+            - -ec
+            - |
+              rm -rf links && mkdir links && cd links
+              if [ -d /host/kubelet/pki ]; then ln -s /host/kubelet/pki; else mkdir pki; fi
+              for name in kubeconfig bootstrap-kubeconfig config.json; do
+                if [ -f /host/kubelet/$name ]; then ln -s /host/kubelet/$name; else : >$name; fi
+              done
+          resources:
+            limits:
+              memory: 64Mi
+            requests:
+              cpu: 1m
+              memory: 16Mi
+          volumeMounts:
+            # With propagation, the volumes that the kubelet unmounts are let go here too.
+            - {name: kubelet-root, mountPath: /host/kubelet, readOnly: true, mountPropagation: HostToContainer}
+            - {name: cover, mountPath: /host/kubelet/pods, readOnly: true}
+            - {name: cover, mountPath: /host/kubelet/plugins, readOnly: true}
+            - {name: cover-links, mountPath: /covers}
       containers:
         - name: shim
           image: "localhost/podresources-shim:0.3.0"
@@ -183,7 +217,7 @@ spec:
             timeoutSeconds: 10
           resources:
             limits:
-              memory: 256Mi
+              memory: 768Mi
             requests:
               cpu: 10m
               memory: 80Mi
@@ -221,6 +255,11 @@ spec:
             - {name: kubelet-root, mountPath: /host/kubelet, readOnly: true, mountPropagation: HostToContainer}
             - {name: cover, mountPath: /host/kubelet/pods, readOnly: true}
             - {name: cover, mountPath: /host/kubelet/plugins, readOnly: true}
+            - {name: cover-links, mountPath: /covers, readOnly: true}
+            - {name: cover, mountPath: /covers/links/pki, readOnly: true}
+            - {name: file-cover, mountPath: /covers/links/kubeconfig, readOnly: true}
+            - {name: file-cover, mountPath: /covers/links/bootstrap-kubeconfig, readOnly: true}
+            - {name: file-cover, mountPath: /covers/links/config.json, readOnly: true}
       volumes:
         - name: token
           projected:
@@ -239,5 +278,9 @@ spec:
           emptyDir: {}
         - name: cover
           emptyDir: {}
+        - name: cover-links
+          emptyDir: {}
+        - name: file-cover
+          hostPath: {path: /dev/null, type: CharDevice}
         - name: cgroups
           hostPath: {path: /sys/fs/cgroup, type: Directory}

@@ -14,6 +14,42 @@ spec:
     spec:
       automountServiceAccountToken: false
       initContainers:
+      - name: covers
+        image: localhost/podresources-shim:0.3.0
+        imagePullPolicy: IfNotPresent
+        securityContext:
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop:
+            - ALL
+          readOnlyRootFilesystem: true
+        workingDir: /covers
+        command:
+        - sh
+        - -ec
+        - "rm -rf links && mkdir links && cd links\nif [ -d /host/kubelet/pki ]; then\
+          \ ln -s /host/kubelet/pki; else mkdir pki; fi\nfor name in kubeconfig bootstrap-kubeconfig\
+          \ config.json; do\n  if [ -f /host/kubelet/$name ]; then ln -s /host/kubelet/$name;\
+          \ else : >$name; fi\ndone\n"
+        resources:
+          limits:
+            memory: 64Mi
+          requests:
+            cpu: 1m
+            memory: 16Mi
+        volumeMounts:
+        - name: kubelet-root
+          mountPath: /host/kubelet
+          readOnly: true
+          mountPropagation: HostToContainer
+        - name: cover
+          mountPath: /host/kubelet/pods
+          readOnly: true
+        - name: cover
+          mountPath: /host/kubelet/plugins
+          readOnly: true
+        - name: cover-links
+          mountPath: /covers
       - name: checkpoints
         image: localhost/podresources-shim:0.3.0
         imagePullPolicy: IfNotPresent
@@ -49,6 +85,21 @@ spec:
           readOnly: true
         - name: cover
           mountPath: /host/kubelet/plugins
+          readOnly: true
+        - name: cover-links
+          mountPath: /covers
+          readOnly: true
+        - name: cover
+          mountPath: /covers/links/pki
+          readOnly: true
+        - name: file-cover
+          mountPath: /covers/links/kubeconfig
+          readOnly: true
+        - name: file-cover
+          mountPath: /covers/links/bootstrap-kubeconfig
+          readOnly: true
+        - name: file-cover
+          mountPath: /covers/links/config.json
           readOnly: true
         restartPolicy: Always
       - name: shim
@@ -117,7 +168,7 @@ spec:
           timeoutSeconds: 10
         resources:
           limits:
-            memory: 256Mi
+            memory: 768Mi
           requests:
             cpu: 10m
             memory: 80Mi
@@ -174,6 +225,12 @@ spec:
         emptyDir: {}
       - name: cover
         emptyDir: {}
+      - name: cover-links
+        emptyDir: {}
+      - name: file-cover
+        hostPath:
+          path: /dev/null
+          type: CharDevice
       - name: cgroups
         hostPath:
           path: /sys/fs/cgroup
