@@ -3,7 +3,7 @@ BIN := .venv/bin
 TOOLS := .tools/bin
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/$(TOOLS):$(PATH)
 
-.PHONY: demo test lint test-apiserver test-monitoring e2e bench mutants dist stubs manifests drift lock
+.PHONY: demo test lint test-apiserver test-monitoring e2e bench mutants dist check-release stubs manifests drift lock
 
 demo: .venv/runtime
 	$(BIN)/podresources-shim demo $(ARGS)
@@ -25,11 +25,14 @@ test-monitoring: .venv/dev $(TOOLS)/helm
 	$(BIN)/pytest tests/monitoring $(ARGS)
 
 KUBERNETES ?= 1.24.3 1.25.3 1.29.4 1.30.3 1.31.4 1.32.3 1.33.4 1.34.3
-e2e: .venv/dev $(TOOLS)/helm
+e2e: .venv/dev $(TOOLS)/helm build/released.tar
 	tests/e2e/build-image build/image.tar
 	for version in $(KUBERNETES); do \
 	  LAB_VERSION=$$version $(BIN)/pytest --timeout=2400 -v tests/e2e $(ARGS) || exit; \
 	done
+
+build/released.tar: # What the test of upgrades starts from.
+	tests/e2e/build-image $@ lab.test/podresources-shim:0.2.0 0880aeb
 
 bench: .venv/dev
 	$(BIN)/python -m tests.bench $(ARGS)
@@ -60,19 +63,29 @@ drift:
 	for file in $(RENDERED); do diff build/drift/$$file $$file || exit; done
 
 VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' shim/__init__.py)
-IMAGE := localhost/podresources-shim:$(VERSION)
+REPOSITORY ?= localhost/podresources-shim
+IMAGE := $(REPOSITORY):$(VERSION)
 IMAGE_ARCHIVE := dist/podresources-shim-$(VERSION)-image.tar
 dist: .venv/runtime $(TOOLS)/helm
 	rm -rf dist
 	$(BIN)/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir dist .
-	$(TOOLS)/helm package deploy/helm --version $(VERSION) --app-version $(VERSION) --destination dist
+	rm -rf build/chart && mkdir -p build && cp -r deploy/helm build/chart
+	sed -i 's|repository: localhost/podresources-shim|repository: $(REPOSITORY)|' build/chart/values.yaml
+	$(TOOLS)/helm package build/chart --version $(VERSION) --app-version $(VERSION) --destination dist
 	if docker info >/dev/null 2>&1; then \
-	  docker build --build-arg VERSION=$(VERSION) --tag $(IMAGE) . && docker save --output $(IMAGE_ARCHIVE) $(IMAGE); \
+	  docker build --load --build-arg VERSION=$(VERSION) --tag $(IMAGE) . && docker save --output $(IMAGE_ARCHIVE) $(IMAGE); \
 	else \
 	  echo "No Docker engine: building with buildah, on a base made from Debian's packages."; \
 	  tests/e2e/build-image $(IMAGE_ARCHIVE) $(IMAGE); \
 	fi
 	cd dist && sha256sum * > SHA256SUMS
+
+# What can be checked of the release workflow without running it.
+check-release: .venv/runtime $(TOOLS)/actionlint
+	$(TOOLS)/actionlint .github/workflows/*.yml
+	$(BIN)/pip download --quiet --dest build/arm64 --only-binary :all: --python-version 3.13 \
+	  --platform manylinux2014_aarch64 --platform manylinux_2_28_aarch64 \
+	  --require-hashes -r requirements/runtime.txt -r requirements/build.txt
 
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 lock:
@@ -92,6 +105,6 @@ lock:
 	$(BIN)/pip install --quiet --require-hashes -r requirements/dev.txt
 	touch $@
 
-$(TOOLS)/helm:
+$(TOOLS)/helm $(TOOLS)/actionlint:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.tools -c conda-forge \
-	  kubernetes-helm=4.2.0 kustomize=5.8.1
+	  kubernetes-helm=4.2.0 kustomize=5.8.1 actionlint=1.7.12 shellcheck
