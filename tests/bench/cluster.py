@@ -3,21 +3,23 @@
 import itertools
 import json
 import random
+import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from shim.api import v1_pb2 as v1
 from shim.core.analysis.fit.answer import ask
 from shim.core.model.kubelet_config import KubeletConfig, Policy
+from shim.core.model.units import format_cpus
 from shim.formats import manifests
 from shim.nodes.reading import Given, Reading
 from shim.sim.node import NAME
 from shim.sources import archive
 from tests.bench import rig
 from tests.cluster import simulate_cluster, tar_of
-from tests.harness import COMMAND, arguments, command
+from tests.harness import COMMAND, arguments, command, process
 
 GI, GPU = 2**30, "a.io/gpu"
 
@@ -49,6 +51,70 @@ async def many_nodes():
                         f"{words[0]:6} on {count} nodes of 110 pods:",
                         f"exit {status}, {seconds:.1f} s, {mib:.0f} MiB",
                     )
+
+
+def _cgroups(managers):
+    """Under containerd, each pod's pause container has all CPUs."""
+    everything = [cpu for cpus in managers.cpus.values() for cpu in cpus]
+    taken = {cpu for p in managers.pods for grant in p.grants.values() for cpu in grant.cpus}
+    shared = format_cpus({*everything} - taken)
+    yield "kubepods/memory.max:1000000"
+    for pod in (each for each in managers.pods if not each.ended):
+        line = f"kubepods/pod{pod.uid}/{{}}/cpuset.cpus.effective:{{}}"
+        yield line.format("pause", f"0-{everything[-1]}")
+        for name, grant in pod.grants.items():
+            yield line.format(f"{pod.uid}-{name}", format_cpus(grant.cpus) or shared)
+
+
+async def growth():
+    """Each command on one node, and on one ten times its size. Start-up would hide the ratio."""
+    seconds = defaultdict(list)
+    for count in (250, 2500):
+        async with rig.full_node(count) as node:
+            node.api.nodes[NAME]["status"]["allocatable"] |= {"cpu": 4 * count, "pods": 2 * count}
+            for pod in node.managers.pods:
+                node.api.put(_with_container_ids(pod))
+            saved = node.directory / "saved"
+            await command("snapshot", saved, *arguments(node.flags))
+            (saved / "cgroups.txt").write_text("\n".join(_cgroups(node.managers)))
+            manifest = _manifest(node.directory / "pod.json", cpu=8, memory="4Gi")
+            wide = _manifest(node.directory / "wide.json", cpu=count // 2, memory="4Gi")
+            policy = "--topology-policy=single-numa-node"
+            questions = {
+                "zones": ["zones"],
+                "pods": ["pods"],
+                "doctor": ["doctor", policy],
+                "fit, admitted": ["fit", "-f", manifest, policy],
+                "fit, rejected": ["fit", "-f", wide, policy],
+                "snapshot": ["snapshot", "-"],
+            }
+            for label, words in questions.items():
+                runs = [await _cpu_seconds(*words, "--from", saved) for _ in range(3)]
+                seconds[label].append(min(runs))
+    for label, (small, large) in seconds.items():
+        print(f"{label:14} {small:.2f} s, then {large:.2f} s: {large / small:.1f} times")
+
+
+def _with_container_ids(pod):
+    whole = rig.real_sized(pod)
+    for status in whole["status"].get("containerStatuses", ()):
+        status["containerID"] = f"containerd://{pod.uid}-{status['name']}"
+    return whole
+
+
+async def _cpu_seconds(*words):
+    script = """
+import sys, time
+from shim.cli.main import build_parser, main
+build_parser()
+began = time.process_time()
+status = main(sys.argv[1:])
+print(status, time.process_time() - began, file=sys.stderr)
+"""
+    async with process(sys.executable, "-c", script, *words) as child:
+        status, seconds = (await child.communicate())[1].split()[-2:]
+    assert int(status) < 2
+    return float(seconds)
 
 
 def _half_full_node(directory, zones, chance):

@@ -2,11 +2,14 @@
 
 import asyncio
 import gzip
+import io
 import itertools
 import json
+import random
 import time
 from contextlib import AsyncExitStack, suppress
 
+import aiohttp
 import grpc
 
 from shim.api import v1_pb2 as v1
@@ -17,7 +20,7 @@ from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME, simulate
 from shim.sources import archive
 from tests.bench import rig
-from tests.harness import COMMAND, eventually, never_reading, pod
+from tests.harness import COMMAND, eventually, free_port, never_reading, pod, polling
 from tests.unit.nodes import listing
 
 
@@ -41,7 +44,8 @@ def large_replies(size, pods=250):
     per_pod = size // pods // 42 - 2
 
     def entry(number, step):
-        ids = [f"{number:04}-{n:035}" for n in range(per_pod)][::step]
+        noise = random.Random(number)  # As with real UUIDs, there is little to compress.
+        ids = [noise.randbytes(20).hex() for _ in range(per_pod)][::step]
         devices = [{"resource_name": "a.io/gpu-memory", "device_ids": ids}]
         return {
             "name": f"p{number}",
@@ -164,6 +168,51 @@ async def large_inputs():
         assert await shim.metric("checkpoint_state", state="ok") == 3
         print(
             f"three checkpoints at their limits, twice: {peak(shim)}; /livez within {longest:.2f} s"
+        )
+
+
+def load_with_everything(node):
+    """Pods, the reply and the checkpoints, all at their limits. Returns how many pods it lists."""
+    holders = 250
+    for number in range(holders):
+        live = Pod(f"p{number}", (Container("c"),), namespace="x", phase="Running")
+        node.api.put(render.pod_object(live, NAME))
+    rejected = reject(node, limits.PODS - holders, 1000)
+    room = limits.REPLY_BYTES - len(rejected)
+    replies = [each + rejected for each in large_replies(room, holders)]
+    node.kubelet.listing = itertools.cycle(replies).__next__
+    write_large_checkpoints(node)
+    return limits.PODS
+
+
+async def everything_at_once():
+    async with simulate() as node, AsyncExitStack() as stack:
+        count, port = load_with_everything(node), free_port()
+        shim = await stack.enter_async_context(
+            rig.shim(node, sync_timeout="2m", snapshot_port=port)
+        )
+
+        async def is_served():
+            return len(await shim.pods(timeout=30)) == count
+
+        async def question():
+            url, patience = f"http://127.0.0.1:{port}/snapshot", aiohttp.ClientTimeout()
+            async with aiohttp.request("GET", url, timeout=patience) as reply:
+                return "list.pb" in archive.read_tar(
+                    io.BufferedReader(io.BytesIO(await reply.read()))
+                )
+
+        await eventually(is_served, timeout=300)
+        print(f"{count} pods, replies of 20 MiB and checkpoints at their limits: {peak(shim)}")
+        async with polling(is_served, 1) as calls:
+            node.api.drop_watches()
+            write_large_checkpoints(node)
+            await stack.enter_async_context(never_reading(shim.path, calls=100))
+            whole = await asyncio.gather(*(question() for _ in range(10)))
+        print(
+            "with a relist, new checkpoints, a client that never reads and 10 questions:",
+            f"{peak(shim)}; {sum(whole)} snapshots were whole, and",
+            f"{[result for *_, result in calls].count(True)} of {len(calls)} calls served",
         )
 
 
