@@ -19,6 +19,7 @@ KUBECONFIG = DIRECTORY / "kubeconfig"
 VERSION = os.environ.get("LAB_VERSION", "1.31.4")
 MINOR = int(VERSION.split(".")[1])
 ZONES = int(os.environ.get("LAB_ZONES", "2"))
+SIMULATED_API_PORT = int(os.environ.get("LAB_PORT", "16440")) + 10
 NODE = "numa-node"
 NAMESPACE = "podresources-shim"
 RELEASED = "0880aeb"  # The last release.

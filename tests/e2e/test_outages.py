@@ -1,5 +1,4 @@
 import asyncio
-import json
 
 from tests import lab
 from tests.e2e.steps import (
@@ -13,10 +12,8 @@ from tests.e2e.steps import (
     uninstall,
     wait,
 )
-from tests.harness import Client, failure, free_port, polling, serving
+from tests.harness import ROOT, Client, command, failure, free_port, polling, serving
 from tests.lab import container
-
-RELEASED = "0880aeb"
 
 
 async def one_live_and_one_dead_pod(shim):
@@ -26,19 +23,15 @@ async def one_live_and_one_dead_pod(shim):
 
 
 async def test_an_upgrade_from_the_last_release_and_back_fails_no_call(shim, tmp_path):
-    """That release's chart and code run on this image, whose packages are a superset of its own."""
-    await lab.run("sh", "-c", f"git archive {RELEASED} deploy/helm shim | tar -x -C {tmp_path}")
-    await lab.run("tar", "-cf", tmp_path / "code.tar", "-C", tmp_path, "shim")
-    await lab.lab("put", tmp_path / "code.tar", "/released/code.tar")
-    await lab.lab("exec", "tar -C /released -xf /released/code.tar")
-    values = {
-        "extraEnv": [{"name": "PYTHONPATH", "value": "/released"}],
-        "extraVolumes": [{"name": "code", "hostPath": {"path": "/released"}}],
-        "extraVolumeMounts": [{"name": "code", "mountPath": "/released"}],
-    }
-    (tmp_path / "values.json").write_text(json.dumps(values))
+    archive = f"git archive {lab.RELEASED} deploy/helm | tar -x -C {tmp_path}"
+    await lab.run("sh", "-c", archive)
+    await lab.lab("load", ROOT / "build/released.tar")
     await uninstall()
-    await install(f"--values={tmp_path}/values.json", chart=tmp_path / "deploy/helm")
+    image = "--set=image.repository=lab.test/podresources-shim"  # With that chart's own tag.
+    await lab.helm("install", "podresources-shim", tmp_path / "deploy/helm", image)
+    await rolled_out()
+    status, _, err = await command("zones", lab.NODE, "--kubeconfig", lab.KUBECONFIG)
+    assert (status, "(version 0.2.0)" in err, "upgrade" in err) == (2, True, True)
     init = container("true", name="init", cpu="4", memory="64Mi")
     await start("loader", container(cpu="1", memory="64Mi"), initContainers=[init])
     await settled(lab.pod("job", container("true", cpu="1", memory="128Mi")), "Succeeded")
@@ -46,7 +39,7 @@ async def test_an_upgrade_from_the_last_release_and_back_fails_no_call(shim, tmp
     expected = await free(shim.exporters)
     assert sum(zone["cpu"] for zone in expected.values()) <= 15 - 4
     async with polling(lambda: free(shim.exporters), 0.1) as calls:
-        await install("--reset-then-reuse-values", "--set-json=extraEnv=[]")
+        await install("--reset-then-reuse-values")
         await wait(lambda: names(shim), ["loader"])
         assert await names(shim.exporters) == ["job", "loader"]
         await lab.helm("rollback", "podresources-shim")
