@@ -74,7 +74,7 @@ resources:
 
 # Merged over uid 0 and the default seccomp profile. SELinux options go here.
 podSecurityContext: {}
-# Merged over no capabilities, no escalation and a read-only root, in both containers.
+# Merged over no capabilities, no escalation and a read-only root, in each container.
 securityContext: {}
 
 priorityClassName: system-node-critical

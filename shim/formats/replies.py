@@ -1,6 +1,6 @@
 """The kubelet's replies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from google.protobuf.message import DecodeError
 
@@ -8,7 +8,9 @@ from shim.api import v1_pb2 as v1
 from shim.api.envelope_pb2 import Envelope
 from shim.base import limits
 from shim.base.errors import FormatError
+from shim.core.model import holdings
 from shim.core.model.cache import check_count
+from shim.core.model.holdings import Device
 from shim.core.model.reply import Entry, Reply
 
 _SPARE_ENTRIES, _SPARE_BYTES = 4096, 2 * limits.MIB
@@ -89,6 +91,16 @@ def parse_allocatable(data: bytes) -> v1.AllocatableResourcesResponse:
         return v1.AllocatableResourcesResponse.FromString(data)
     except DecodeError as error:
         raise _not_a_reply(error) from None
+
+
+def parse_devices(data: bytes) -> tuple[Device, ...]:
+    return holdings.from_message(parse_allocatable(data)).devices
+
+
+def encode_devices(devices: Iterable[Device]) -> bytes:
+    """As an allocatable reply that has nothing else."""
+    messages = map(holdings.device_as_message, devices)
+    return v1.AllocatableResourcesResponse(devices=messages).SerializeToString()
 
 
 def _not_a_reply(error: DecodeError) -> FormatError:

@@ -26,6 +26,7 @@ from shim.core.model.snapshot import (
     CGROUPS,
     CPU_LAYOUT,
     DISTANCES,
+    KNOWN_DEVICES,
     KUBELET_CONFIG,
     LIST,
     MEMORY_SIZES,
@@ -50,7 +51,7 @@ from shim.formats import (
     topology,
 )
 from shim.formats.documents import Document, decode
-from shim.formats.replies import parse_allocatable, parse_reply
+from shim.formats.replies import parse_allocatable, parse_devices, parse_reply
 
 FORMAT_VERSION = 1
 MANIFEST = "snapshot.json"
@@ -63,11 +64,12 @@ _MESSAGES: dict[str, type[Message]] = {
     ALLOCATABLE: v1.AllocatableResourcesResponse,
 }
 _MAX_TWINNED_BYTES = limits.MIB  # Nobody reads more, and as JSON it is ten times as large.
-_WIRE_FILES = (LIST, ALLOCATABLE, SERVED)
+_WIRE_FILES = (LIST, ALLOCATABLE, SERVED, KNOWN_DEVICES)
 FILE_NAMES = (
     *(MANIFEST, LIST, TWINS[LIST], ALLOCATABLE, TWINS[ALLOCATABLE], NODE, PODS, TOPOLOGY, CGROUPS),
     *map(checkpoint_name, CHECKPOINTS),
     *(CPU_LAYOUT, PUBLISHED, SERVED, DISTANCES, MEMORY_SIZES, KUBELET_CONFIG, REJECTIONS),
+    KNOWN_DEVICES,
 )
 
 Files = Mapping[str, bytes]
@@ -95,6 +97,7 @@ class _Manifest(_Version):
     unconfirmed: list[str] | None = None
     deleted: list[str] | None = None
     pods_outdated: str | None = None
+    just_bound: bool = False
     problems: list[_Problem] | None = None
     settings: dict[str, str] | None = None
     sha256: dict[str, str] | None = None
@@ -122,6 +125,8 @@ def parse(files: Files) -> Snapshot:
         name=name,
         reply=_read(files, LIST, parse_reply),
         allocatable=_read(files, ALLOCATABLE, parse_allocatable_holdings),
+        known_devices=_read(files, KNOWN_DEVICES, parse_devices) or (),
+        just_bound=manifest.just_bound,
         served=_read(files, SERVED, parse_reply),
         pods=_read(files, PODS, lambda data: _parse_pods(data, name, deleted)),
         pods_outdated=manifest.pods_outdated or "",
@@ -178,6 +183,7 @@ def encode_manifest(snapshot: Snapshot, files: Files) -> bytes:
             "unconfirmed": sorted(snapshot.unconfirmed),
             "deleted": sorted(str(key) for key, pod in known.items() if pod.deleted),
             "pods_outdated": snapshot.pods_outdated,
+            "just_bound": snapshot.just_bound,
             "problems": None
             if snapshot.problems is None
             else [_Problem(*p) for p in snapshot.problems],

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
-from http import HTTPStatus
 
 from shim.base.errors import FormatError, MissingInputError, UsageError, own_words
 from shim.core.model.pods import Binding, PodKey
@@ -14,7 +13,7 @@ from shim.formats.snapshot import DamagedError
 from shim.nodes.fleet import Chosen, Fleet, Progress, T
 from shim.nodes.reading import Given, Reading
 from shim.sources import cluster_objects, shim_pods
-from shim.sources.apiserver import ApiError, Session, get_binding, get_configz
+from shim.sources.apiserver import ApiError, ForbiddenError, Session, get_binding, get_configz
 from shim.sources.credentials import Credentials
 from shim.sources.shim_pods import NodeError, Target
 
@@ -75,7 +74,7 @@ class Cluster:
     async def pods_of(self, workload: Workload) -> list[Binding] | None:
         """None if the caller may not list them."""
         async with self._asking(f"list the pods of {workload.pod.key}") as api:
-            with suppress(cluster_objects.ForbiddenError):
+            with suppress(ForbiddenError):
                 return await cluster_objects.pods_of(api, workload)
         return None
 
@@ -84,9 +83,9 @@ class Cluster:
         try:
             async with Session(self.credentials) as api:
                 yield api
+        except ForbiddenError:
+            raise UsageError(f"you lack the permission to {what}; {otherwise}") from None
         except ApiError as error:
-            if error.status == HTTPStatus.FORBIDDEN:
-                raise UsageError(f"you lack the permission to {what}; {otherwise}") from None
             raise UsageError(f"cannot {what}: {error}") from None
 
     async def _read(self, api: Session, target: Target) -> Reading:
@@ -112,7 +111,7 @@ class Cluster:
                 given = node.given.over(kubelet_config.parse(data, "/configz"))
                 return reading._replace(node=replace(node, given=given))
         except (ApiError, FormatError) as error:
-            if isinstance(error, ApiError) and error.status == HTTPStatus.FORBIDDEN:
+            if isinstance(error, ForbiddenError):
                 self._may_proxy = False
             else:
                 failure = own_words(error)

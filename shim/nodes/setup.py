@@ -1,7 +1,6 @@
 """Tries the shim's installation from beside it, for the `setup` check of `doctor`."""
 
 import asyncio
-from http import HTTPStatus
 
 import aiohttp
 
@@ -13,14 +12,14 @@ from shim.core.corrections.outcome import Status
 from shim.core.model.pods import PodKey, Pods
 from shim.core.model.snapshot import SERVED
 from shim.formats.replies import parse_reply
-from shim.sources.apiserver import ApiError, ApiServer, get_pod
+from shim.sources.apiserver import ApiError, ApiServer, ForbiddenError, get_pod
 from shim.sources.collection import TIMEOUT, Collection
 from shim.sources.kubelet import CallError, call_once
 
 
 def note_refusal(found: Collection, verb: str, error: ApiError) -> None:
     remedy = "Check the network and the credentials."
-    if error.status == HTTPStatus.FORBIDDEN:
+    if isinstance(error, ForbiddenError):
         remedy = "Bind the shim's account to a ClusterRole with get, list and watch on pods."
     found.note(f"The shim cannot {verb} pods.", error, remedy)
 

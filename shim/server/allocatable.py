@@ -12,14 +12,13 @@ from tempfile import NamedTemporaryFile
 from time import monotonic
 
 from shim import api
-from shim.api import v1_pb2 as v1
 from shim.base import limits
 from shim.base.errors import FormatError
 from shim.base.timing import Timing
 from shim.core.model import holdings
 from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.holdings import Device, Holdings
-from shim.formats.replies import parse_allocatable
+from shim.formats.replies import encode_devices, parse_allocatable, parse_devices
 from shim.server.upstream import Upstream, as_it_came
 from shim.sources.kubelet import CallError, Connection
 
@@ -61,11 +60,10 @@ class KnownDevices:
         if devices is self.value or devices == self.value:
             return
         self.value = devices
-        message = v1.AllocatableResourcesResponse(devices=map(holdings.device_as_message, devices))
         try:
             self._path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
             with NamedTemporaryFile(dir=self._path.parent, prefix=".", delete=False) as file:
-                file.write(message.SerializeToString())
+                file.write(encode_devices(devices))
             Path(file.name).replace(self._path)
         except OSError as error:
             log.warning(
@@ -80,7 +78,7 @@ class KnownDevices:
                 return ()
             with self._path.open("rb") as file:
                 data = file.read(2 * limits.DECODED_ALLOCATABLE_BYTES)
-            return holdings.from_message(parse_allocatable(data)).devices
+            return parse_devices(data)
         except (OSError, FormatError) as error:
             log.warning(
                 "cannot use %s: %s; devices that are unhealthy now are not known", self._path, error

@@ -86,6 +86,12 @@ class _Connection(asyncio.Protocol):
         else:
             self._handler.data_received(data)
 
+    def pause_writing(self) -> None:
+        self._handler.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._handler.resume_writing()
+
     def connection_lost(self, exc: Exception | None) -> None:
         self._handler.connection_lost(exc)
 

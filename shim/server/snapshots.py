@@ -17,8 +17,17 @@ from shim.base.timing import Timing
 from shim.core.corrections.decision import Audience, Decision
 from shim.core.corrections.outcome import Status
 from shim.core.model.pods import Pods
-from shim.core.model.snapshot import ALLOCATABLE, LIST, PODS, REJECTIONS, SERVED, Snapshot
+from shim.core.model.snapshot import (
+    ALLOCATABLE,
+    KNOWN_DEVICES,
+    LIST,
+    PODS,
+    REJECTIONS,
+    SERVED,
+    Snapshot,
+)
 from shim.formats import pods, rejections, snapshot
+from shim.formats.replies import encode_devices
 from shim.server import standby
 from shim.server.lookups import Lookups
 from shim.server.service import PodResourcesService
@@ -120,6 +129,7 @@ class Snapshots:
         return replace(
             facts,
             pods=watch.cache.pods if known is None else known,
+            just_bound=decision is not None and decision.state.just_bound,
             pods_outdated="" if watch.fresh else outdated,
         )
 
@@ -142,6 +152,8 @@ def _pack(
     if decision:
         files[LIST] = decision.state.reply.parts({}, [])
         files[SERVED] = decision.for_holders.parts()
+        if devices := decision.state.known_devices:
+            files[KNOWN_DEVICES] = [encode_devices(devices)]
     if facts.pods is not None:
         files[PODS] = pods.list_parts(facts.pods)
     return archive.as_compressed_tar(files)

@@ -41,6 +41,10 @@ class AbsentError(ApiError):
     """The API server itself, not a proxy on the way, says that there is no such object."""
 
 
+class ForbiddenError(ApiError):
+    pass
+
+
 class Session:
     """To the API server, with credentials that are read again when they are turned down."""
 
@@ -128,6 +132,7 @@ class ApiServer(Session):
         self.selector = ("fieldSelector", f"spec.nodeName={node}")
         # For pods: whom we ask as, and whom we try if that is refused. "" is ourselves.
         self._identities = ("", f"system:node:{node}") if as_node else None
+        self._looks_up_by_list = False
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -140,23 +145,25 @@ class ApiServer(Session):
         usual, other = self._identities
         try:
             return await _accepted(await client.get(path, query, usual), what)
-        except ApiError as refusal:
-            if refusal.status == HTTPStatus.FORBIDDEN:
-                with suppress(ApiError):
-                    response = await _accepted(await client.get(path, query, other), what)
-                    self._identities = other, usual
-                    log.info("asking for pods as %s", other or "the shim's own account")
-                    return response
+        except ForbiddenError:
+            with suppress(ForbiddenError):
+                response = await _accepted(await client.get(path, query, other), what)
+                self._identities = other, usual
+                log.info("asking for pods as %s", other or "the shim's own account")
+                return response
             raise
 
     async def look_up(self, key: PodKey, *, timeout: float) -> Pod | None:
         """A node may get only pods that are its own, so for it an absent one is forbidden."""
+        if self._looks_up_by_list:
+            return await self._list_one(key, timeout)
         try:
             return await get_pod(self, key, timeout=timeout, node=self.node)
-        except ApiError as refusal:
-            if refusal.status == HTTPStatus.FORBIDDEN:
-                with suppress(ApiError):
-                    return await self._list_one(key, timeout)
+        except ForbiddenError:
+            with suppress(ForbiddenError):
+                found = await self._list_one(key, timeout)
+                self._looks_up_by_list = True
+                return found
             raise
 
     async def _list_one(self, key: PodKey, timeout: float) -> Pod | None:
@@ -288,4 +295,5 @@ async def _refusal(response: ClientResponse, what: str) -> ApiError:
         said = status.message or ""
     wait = response.headers.get("Retry-After", "")
     retry_after = min(float(wait), _MAX_RETRY_AFTER) if wait.isdecimal() else 0.0
-    return ApiError(message, response.status, retry_after, quote=said)
+    kind = ForbiddenError if response.status == HTTPStatus.FORBIDDEN else ApiError
+    return kind(message, response.status, retry_after, quote=said)

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from http import HTTPStatus
 from typing import TypeVar
 
 from shim.base import limits
@@ -11,7 +10,7 @@ from shim.core.model.pods import Binding, PodKey
 from shim.core.model.workloads import Workload
 from shim.formats import cluster, manifests
 from shim.formats.cluster import Page, ShimPod
-from shim.sources.apiserver import AbsentError, ApiError, Session, read, segment
+from shim.sources.apiserver import AbsentError, ForbiddenError, Session, read, segment
 from shim.sources.credentials import Pairs
 
 GROUPS = {
@@ -22,10 +21,6 @@ _PAGE_SIZE = "250"
 _TIMEOUT = 60.0
 
 T = TypeVar("T")
-
-
-class ForbiddenError(ApiError):
-    pass
 
 
 async def list_nodes(api: Session, selector: str | None) -> list[ClusterNode]:
@@ -64,9 +59,7 @@ async def _pages(
         try:
             async with api.request(action, f"/api/v1/{path}", [*query, *paging], _TIMEOUT) as reply:
                 items, token = parse(await read(reply, limits.POD_LIST_PAGE_BYTES))
-        except ApiError as error:
-            if error.status == HTTPStatus.FORBIDDEN:
-                raise ForbiddenError(f"you lack the permission to {action}") from None
-            raise
+        except ForbiddenError:
+            raise ForbiddenError(f"you lack the permission to {action}") from None
         for item in items:
             yield item

@@ -10,7 +10,7 @@ import aiohttp
 
 from shim.base.errors import TooLargeError
 from shim.core.model.pods import PodKey
-from shim.sources.apiserver import Session, pod_path
+from shim.sources.apiserver import ApiError, Session, pod_path
 
 _PROTOCOL = "v4.channel.k8s.io"
 _DATA, _ERRORS = 0, 1  # Each frame starts with its channel.
@@ -19,7 +19,7 @@ _MAX_HEAD = 4096
 
 
 class ForwardError(Exception):
-    pass
+    """The API server made the way, and no whole answer came along it."""
 
 
 async def get(
@@ -73,12 +73,16 @@ async def _body(stream: AsyncIterator[bytes], limit: int) -> bytearray:
     raise ForwardError("closed the connection before its answer was whole")
 
 
-def _refusal(pod: PodKey, status: int) -> ForwardError:
-    if status == HTTPStatus.FORBIDDEN:
-        return ForwardError(
-            "you lack the permission to get and create pods/portforward in namespace"
-            f" {pod.namespace}; ask to be added to the chart's rbac.askers"
-        )
-    return ForwardError(
-        f"the API server answered {status} to a port-forward to {pod}; is its kubelet up?"
+def _refusal(pod: PodKey, status: int) -> ApiError:
+    answered = f"the API server answered {status} to a port-forward to {pod}"
+    causes: dict[int, str] = {
+        HTTPStatus.UNAUTHORIZED: f"{answered}; the token or certificate is wrong or has expired",
+        HTTPStatus.FORBIDDEN: "you lack the permission to get and create pods/portforward in"
+        f" namespace {pod.namespace}; ask to be added to the chart's rbac.askers",
+        HTTPStatus.NOT_FOUND: f"{answered}; if that pod has just been replaced, ask again",
+    }
+    # A 403 would cost a new login for each node.
+    is_expired = status == HTTPStatus.UNAUTHORIZED
+    return ApiError(
+        causes.get(status, f"{answered}; is its kubelet up?"), status if is_expired else 0
     )

@@ -11,7 +11,7 @@ from shim.formats import snapshot
 from shim.formats.cluster import ShimPod
 from shim.formats.snapshot import DamagedError, Files
 from shim.sources import archive, cluster_objects, portforward
-from shim.sources.apiserver import ApiError, Session
+from shim.sources.apiserver import ApiError, ForbiddenError, Session
 from shim.sources.credentials import Pairs
 
 USUAL_NAMESPACE = "podresources-shim"
@@ -81,7 +81,8 @@ async def fetch_snapshot(api: Session, target: Target, *, timeout: float) -> Fil
         tar = await portforward.get(*request, limit=archive.MAX_BYTES, timeout=timeout)
         return archive.read_tar(io.BufferedReader(io.BytesIO(tar)))
     except portforward.ForwardError as error:
-        raise NodeError(error) from None
+        versions = f"; its version is {pod.version}, and this command's is {__version__}"
+        raise NodeError(f"{error}{'' if pod.version == __version__ else versions}") from None
     except ApiError as error:
         slow = error.status == HTTPStatus.REQUEST_TIMEOUT
         late = f"{pod.key} sent no snapshot within {timeout:g} s; try a longer --timeout"
@@ -93,7 +94,7 @@ async def fetch_snapshot(api: Session, target: Target, *, timeout: float) -> Fil
 async def _find_shims(api: Session, namespace: str | None, query: Pairs) -> dict[str, ShimPod]:
     """Pods' specs can hold secrets, so the role for askers may list only the shim's own."""
     for place in [namespace] if namespace else [None, USUAL_NAMESPACE]:
-        with suppress(cluster_objects.ForbiddenError):
+        with suppress(ForbiddenError):
             return await _serving_pods(api, place, [("labelSelector", _LABEL), *query])
     raise ApiError(
         f"you lack the permission to list pods in namespace {namespace or USUAL_NAMESPACE}; name"

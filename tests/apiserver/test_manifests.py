@@ -235,6 +235,7 @@ async def test_the_container_with_the_token_is_not_the_one_with_the_kubelets_roo
         ("terminated=drop", "terminated"),
         ("maxStaleness=soon", "maxStaleness"),
         ("snapshotPort=9440", "the same"),
+        ("rbac.askers[0].kind=ServiceAccount,rbac.askers[0].name=bot", "namespace"),
         ("kubeletroot=/x", "kubeletroot"),
         ("socket.directory=/var/lib/kubelet/pod-resources/", "the kubelet's own"),
     ],

@@ -340,3 +340,20 @@ async def test_pods_are_asked_for_as_whoever_may_have_them(node):
         allowed = {"system:node:sim-node"}
         await command("doctor", *arguments(flags))
     assert others == {None}
+
+
+async def test_a_forbidden_get_is_asked_once_and_a_failed_list_confirms_nothing(node, logged):
+    async def fail_the_list(_, request):
+        if request.path == "/api/v1/namespaces/default/pods":
+            return refusal(404, "NotFound")
+
+    node.api.allowed.remove("get")
+    node.api.intercept = fail_the_list
+    async with running(node.flags) as shim:
+        assert (await shim.names(), logged("answered 404 to 'list pods'")) == (["job", "web"], 1)
+        node.api.intercept = None
+        await eventually(shim.names, ["web"])
+        gets = node.api.requests["get"]
+        node.finish(node.web)
+        await eventually(shim.names, [])
+    assert node.api.requests["get"] == gets

@@ -143,7 +143,9 @@ async def test_a_node_that_cannot_be_read_is_a_line_with_its_cause_and_never_fin
         ),
         "cut": (tar_of(HIDING)[:3000], "sent a damaged snapshot"),
         "down": (500, "answered 500 to a port-forward"),
+        "expired": (401, "wrong or has expired"),
         "failing": ("connection \x1b[2Jrefused", "cannot be reached (…connection \x1b[2Jrefused"),
+        "gone": (404, "just been replaced"),
         "huge": (b"HTTP/1.0 200 OK\r\nContent-Length: 9999999999\r\n\r\n", "past the limit"),
         "other": (b"HTTP/1.1 404 Not Found\r\n\r\n", "answered 'HTTP/1.1 404 Not Found'"),
         "refused": (403, "permission to get and create pods/portforward in namespace infra"),
@@ -198,6 +200,13 @@ async def test_an_older_shim_is_named_with_both_versions(cluster, image, version
     status, _, err = await command("zones", "a-right")
     assert (status, re.findall(r"version ([\d.]+)", err)) == (2, [version, __version__])
     assert "upgrade" in err
+
+
+async def test_so_is_an_older_image_under_the_new_chart(cluster):
+    cluster.pods[0]["spec"]["containers"] = [{"name": "shim", "image": "shim:0.2.0"}]
+    cluster.answers["shim-a-right"] = "connection refused"
+    err = (await command("zones", "a-right"))[2]
+    assert f"its version is 0.2.0, and this command's is {__version__}" in err
 
 
 async def test_an_asker_needs_no_right_to_other_namespaces(cluster, tmp_path):

@@ -4,6 +4,7 @@ import asyncio
 import io
 import json
 import os
+import select
 import socket
 import tarfile
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -79,6 +80,23 @@ async def test_a_deleted_pod_that_is_still_listed_is_as_dead_as_the_sockets_say(
     assert {row["name"]: row["action"] for row in rows["pods"]} == {"job": "drop", "web": "keep"}
 
 
+async def test_a_device_that_has_turned_unhealthy_is_carried_as_on_the_socket(node):
+    async with askable(node) as shim:
+        await shim.exporters.allocatable()
+        node.set_unhealthy("vf3")
+        (carrier,) = [each.name for each in await shim.exporters.pods() if "vf3" in str(each)]
+        actions = {row["name"]: row["action"] for row in (await shim.ask("pods"))["pods"]}
+    assert actions[carrier] == "carry"
+
+
+async def test_a_pod_that_was_just_bound_is_not_carried_yet_as_on_the_socket(node):
+    async with askable(node, quick(binding=3600)) as shim:
+        node.admit(pod("new", cpus=1))
+        await eventually(shim.exporters.names, ["job", "new", "web"])
+        actions = {row["name"]: row["action"] for row in (await shim.ask("pods"))["pods"]}
+    assert actions["new"] == "keep"
+
+
 async def test_a_pod_that_the_stalled_watch_lacks_is_in_it(node):
     async with askable(node) as shim:
         node.api.stall()
@@ -150,15 +168,22 @@ async def test_questions_wait_their_turn_and_calls_do_not_wait_for_them(node):
         assert [b'"new"' in files["pods.json"] for files in await questions] == [True] * 20
 
 
-async def test_askers_that_never_read_lose_their_turn(node):
+@pytest.mark.parametrize("patience", [0.2, 3600], ids=["they-lose-it", "they-leave"])
+async def test_askers_that_never_read_hold_their_turn_and_no_more(node, patience):
     noise = {"resource_name": "a.io/b", "device_ids": [os.urandom(4 * MI).hex()]}
-    reply = listing({"name": "web", "containers": [{"name": "app", "devices": [noise]}]})
+    app = {"name": "app", "devices": [noise]}
+    reply = listing({"name": "web", "namespace": "default", "containers": [app]})
     node.kubelet.listing = lambda: reply
-    async with askable(node, quick(unread_snapshot=0.2)) as shim, AsyncExitStack() as stack:
-        for _ in range(AT_ONCE):
-            stalled = stack.enter_context(socket.socket())
-            stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-            stalled.connect(("127.0.0.1", shim.snapshot_port))
-            stalled.sendall(b"GET /snapshot HTTP/1.0\r\n\r\n")
-        await eventually(lambda: node.api.requests["get nodes"], AT_ONCE)
-        assert (await download(shim))["list.pb"] == reply
+    async with askable(node, quick(unread_snapshot=patience)) as shim, AsyncExitStack() as stack:
+        stalled = [stack.enter_context(socket.socket()) for _ in range(AT_ONCE)]
+        for each in stalled:
+            each.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            each.connect(("127.0.0.1", shim.snapshot_port))
+            each.sendall(b"GET /snapshot HTTP/1.0\r\n\r\n")
+        await eventually(lambda: len(select.select(stalled, [], [], 0)[0]), AT_ONCE)
+        question = asyncio.create_task(download(shim))
+        if patience > 1:
+            await asyncio.sleep(0.5)
+            assert node.api.requests["get nodes"] == AT_ONCE
+            stalled[0].close()
+        assert (await question)["list.pb"] == reply

@@ -74,7 +74,10 @@ Pods before 0.3.0 cannot act as their node, and have to go on working while they
 {{- if kindIs "invalid" $scoped }}
 {{- $scoped = and (.Capabilities.APIVersions.Has "v1/Pod") (semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version) }}
 {{- with lookup "apps/v1" "DaemonSet" .Release.Namespace (include "shim.name" .) }}
-{{- $scoped = and $scoped (contains "PODRESOURCES_SHIM_AS_NODE" (toJson .spec)) }}
+{{- $rolledOut := eq (min (int .status.updatedNumberScheduled) (int .status.numberAvailable) | int) (int .status.desiredNumberScheduled) }}
+{{- $replaced := and $rolledOut (contains "PODRESOURCES_SHIM_AS_NODE" (toJson .spec)) }}
+{{- $role := lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" .metadata.name }}
+{{- $scoped = and $scoped (or $replaced (contains "associated-node" (toJson $role))) }}
 {{- end }}
 {{- end }}
 {{- if $scoped }}true{{ end }}
@@ -89,7 +92,7 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 securityContext: {{- mergeOverwrite $confined (.Values.securityContext | default dict) | toYaml | nindent 2 }}
 {{- end }}
 
-{{/* Settings go in the environment, so that commands run by kubectl exec share them. */}}
+{{/* Settings go in the environment, where a command that is run in the pod finds them too. */}}
 {{- define "shim.settings" -}}
 KUBELET_SOCKET: /run/kubelet/pod-resources/kubelet.sock
 LISTEN: /run/shim/kubelet.sock

@@ -59,7 +59,9 @@ class Inspection:
             snapshot.pods,
             self.checkpoints,
             self._lookups(reply),
+            just_bound=snapshot.just_bound,
             allocatable=snapshot.allocatable,
+            known_devices=snapshot.known_devices,
             topology=self.topology,
             fingerprint_method=snapshot.published.fingerprint_method if snapshot.published else "",
         )

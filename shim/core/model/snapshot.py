@@ -10,7 +10,7 @@ from typing import NamedTuple
 from shim.base.kubelet_files import CheckpointFile
 from shim.core.model.cgroups import Cgroups
 from shim.core.model.checkpoints import Checkpoints
-from shim.core.model.holdings import Holdings
+from shim.core.model.holdings import Device, Holdings
 from shim.core.model.kubelet_config import KubeletConfig
 from shim.core.model.node import Node, PublishedTopology
 from shim.core.model.pods import Pods
@@ -20,6 +20,7 @@ from shim.core.model.topology import CpuLayout, Distances, Topology
 
 # Inputs go by the names of their files in a snapshot.
 LIST, ALLOCATABLE, SERVED = "list.pb", "allocatable.pb", "served.pb"
+KNOWN_DEVICES = "known-devices.pb"
 PODS, NODE, PUBLISHED = "pods.json", "node.json", "noderesourcetopology.json"
 TOPOLOGY, CPU_LAYOUT, CGROUPS = "topology.json", "cpus.json", "cgroups.txt"
 DISTANCES, MEMORY_SIZES = "distances.json", "memory.json"
@@ -47,6 +48,8 @@ class Snapshot:
     reply: Reply | None = None
     allocatable: Holdings | None = None
     served: Reply | None = None  # What a running shim answered.
+    known_devices: tuple[Device, ...] = ()  # This and the next are as in that shim's NodeState.
+    just_bound: bool = False
     pods: Pods | None = None
     pods_outdated: str = ""  # Why they may be older than the reply.
     node: Node | None = None
