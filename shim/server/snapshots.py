@@ -83,7 +83,7 @@ class Snapshots:
         await asyncio.gather(
             found.read_node(self.api), found.read_published(self.api), self._try_sockets(found)
         )
-        async with self._packing:  # A decision that has been replaced stays in memory until then.
+        async with self._packing:  # Each keeps a whole decision in memory, however old it gets.
             decision = await self._ask_kubelet(found)
             readings = await self._readings(decision)
             if records := self.service.records.records:
@@ -105,7 +105,7 @@ class Snapshots:
             name, deadline = ALLOCATABLE, monotonic() + self.timing.call
             found.files[name] = await self.service.allocatable(Audience.HOLDERS, b"", deadline)
         except (CallError, FormatError) as error:
-            found.missing[name] = own_words(error)
+            found.missing[name] = f"{own_words(error)}; see the kubelet's log, and the shim's"
             remedy = "See whether the kubelet runs. The shim's log has more."
             found.note("The shim gets no usable reply from the kubelet.", error, remedy)
         return decision
@@ -121,14 +121,15 @@ class Snapshots:
             found.note("The shim cannot get pods.", self.lookups.failure, _SEE_THE_LOG)
         if not watch.fresh:
             found.note("The shim cannot watch pods.", watch.failure, _SEE_THE_LOG)
-        if not watch.synced.is_set():
+        watched = watch.cache.pods if watch.synced.is_set() else None
+        known = _as_decided(decision) if decision else watched
+        if known is None:
             found.missing[PODS] = f"the shim has not listed the pods yet: {watch.failure}"
             return facts
         outdated = f"the shim's pod watch has been down for {watch.age:.0f} s"
-        known = _as_decided(decision) if decision else None
         return replace(
             facts,
-            pods=watch.cache.pods if known is None else known,
+            pods=known,
             just_bound=decision is not None and decision.state.just_bound,
             pods_outdated="" if watch.fresh else outdated,
         )
