@@ -19,12 +19,13 @@ from shim.formats import pods, rejections, snapshot
 from shim.formats.replies import parse_allocatable, parse_reply
 from shim.nodes import setup
 from shim.nodes.reading import Given, Reading
-from shim.sources.apiserver import ApiError, ApiServer
+from shim.sources.apiserver import ApiError
 from shim.sources.checkpoint_files import source_for
 from shim.sources.checkpoints import CheckpointCache
 from shim.sources.collection import TIMEOUT, Collection
 from shim.sources.credentials import Credentials
 from shim.sources.kubelet import CallError, call_once
+from shim.sources.node_api import ApiServer
 from shim.sources.podlist import list_pods
 
 _PARALLEL_GETS = 16

@@ -12,9 +12,10 @@ from shim.core.corrections.outcome import Status
 from shim.core.model.pods import PodKey, Pods
 from shim.core.model.snapshot import SERVED
 from shim.formats.replies import parse_reply
-from shim.sources.apiserver import ApiError, ApiServer, ForbiddenError, get_pod
+from shim.sources.apiserver import ApiError, ForbiddenError, get_pod
 from shim.sources.collection import TIMEOUT, Collection
 from shim.sources.kubelet import CallError, call_once
+from shim.sources.node_api import ApiServer
 
 
 def note_refusal(found: Collection, verb: str, error: ApiError) -> None:

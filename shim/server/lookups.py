@@ -24,10 +24,11 @@ from shim.core.corrections import terminated
 from shim.core.model.pods import PodKey, by_kubelet_uid
 from shim.core.model.reply import Entry
 from shim.core.model.state import Lookup, NodeState
-from shim.sources.apiserver import ApiError, ApiServer
+from shim.sources.apiserver import ApiError
 from shim.sources.backoff import Backoff
 from shim.sources.checkpoints import Current
 from shim.sources.kubelet import Connection
+from shim.sources.node_api import ApiServer
 from shim.sources.podwatch import PodWatch
 
 log = logging.getLogger(__name__)

@@ -28,10 +28,10 @@ from shim.server.standby import is_listening
 from shim.server.startup import StartupGate
 from shim.server.upstream import Upstream
 from shim.sources import sysfs
-from shim.sources.apiserver import ApiServer
 from shim.sources.checkpoint_files import source_for
 from shim.sources.checkpoints import CheckpointCache
 from shim.sources.kubelet import CallError, Kubelet
+from shim.sources.node_api import ApiServer
 from shim.sources.podwatch import PodWatch
 from shim.sources.published import FingerprintMethod
 

@@ -32,11 +32,11 @@ from shim.server import standby
 from shim.server.lookups import Lookups
 from shim.server.service import PodResourcesService
 from shim.sources import archive
-from shim.sources.apiserver import ApiServer
 from shim.sources.checkpoint_files import Readings
 from shim.sources.checkpoints import CheckpointCache
 from shim.sources.collection import Collection
 from shim.sources.kubelet import CallError
+from shim.sources.node_api import ApiServer
 from shim.sources.podwatch import PodWatch
 
 AT_ONCE = 3

@@ -1,9 +1,7 @@
 """Requests to the API server. Every failure is an ApiError."""
 
 import asyncio
-import logging
 import os
-import re
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -13,16 +11,12 @@ from urllib.parse import quote
 
 import aiohttp
 from aiohttp import ClientResponse
-from aiohttp.http_exceptions import LineTooLong
 
 from shim.base import limits
 from shim.base.errors import FormatError, QuotingError, TooLargeError, UsageError
-from shim.base.settings import Settings
 from shim.core.model.pods import Binding, Pod, PodKey
 from shim.formats import documents, pods, watch
 from shim.sources.credentials import Client, Credentials, Pairs, PluginError
-
-log = logging.getLogger(__name__)
 
 _MAX_RETRY_AFTER = 300
 _PLUGIN_PATIENCE_AT_START = 5.0
@@ -77,7 +71,7 @@ class Session:
             yield response
 
     async def _get(self, client: Client, what: str, path: str, query: Pairs) -> ClientResponse:
-        return await _accepted(await client.get(path, query), what)
+        return await accepted(await client.get(path, query), what)
 
     @asynccontextmanager
     async def client(self, what: str, timeout: float) -> AsyncIterator[Client]:
@@ -123,83 +117,6 @@ class Session:
                     await client.close()
 
 
-class ApiServer(Session):
-    """What is asked about one node."""
-
-    def __init__(self, credentials: Credentials, node: str, *, as_node: bool = False) -> None:
-        super().__init__(credentials)
-        self.node = node
-        self.selector = ("fieldSelector", f"spec.nodeName={node}")
-        # For pods: whom we ask as, and whom we try if that is refused. "" is ourselves.
-        self._identities = ("", f"system:node:{node}") if as_node else None
-        self._looks_up_by_list = False
-
-    @classmethod
-    def of(cls, settings: Settings) -> Self:
-        return cls(Credentials.of(settings), settings.need_node_name(), as_node=settings.as_node)
-
-    async def _get(self, client: Client, what: str, path: str, query: Pairs) -> ClientResponse:
-        """An upgrade or a rollback of the chart can change the role under a running shim."""
-        if not self._identities or not what.endswith(" pods"):
-            return await super()._get(client, what, path, query)
-        usual, other = self._identities
-        try:
-            return await _accepted(await client.get(path, query, usual), what)
-        except ForbiddenError:
-            with suppress(ForbiddenError):
-                response = await _accepted(await client.get(path, query, other), what)
-                self._identities = other, usual
-                log.info("asking for pods as %s", other or "the shim's own account")
-                return response
-            raise
-
-    async def look_up(self, key: PodKey, *, timeout: float) -> Pod | None:
-        """A node may get only pods that are its own, so for it an absent one is forbidden."""
-        if self._looks_up_by_list:
-            return await self._list_one(key, timeout)
-        try:
-            return await get_pod(self, key, timeout=timeout, node=self.node)
-        except ForbiddenError:
-            with suppress(ForbiddenError):
-                found = await self._list_one(key, timeout)
-                self._looks_up_by_list = True
-                return found
-            raise
-
-    async def _list_one(self, key: PodKey, timeout: float) -> Pod | None:
-        name = re.sub(r"[\\,=]", r"\\\g<0>", key.name)
-        query = [("fieldSelector", f"{self.selector[1]},metadata.name={name}")]
-        path = f"/api/v1/namespaces/{segment(key.namespace)}/pods"
-        async with self.request("list pods", path, query, timeout) as response:
-            return next(pods.parse_list(await read(response, limits.OBJECT_BYTES)).pods, None)
-
-    @asynccontextmanager
-    async def watch_pods(
-        self, *, since: str, seconds: int, timeout: float
-    ) -> AsyncIterator[AsyncIterator[watch.Event]]:
-        query = [
-            self.selector,
-            ("watch", "true"),
-            ("allowWatchBookmarks", "true"),
-            ("resourceVersion", since),
-            ("timeoutSeconds", str(seconds)),
-        ]
-        async with self.request("watch pods", "/api/v1/pods", query, timeout) as response:
-            yield _events(response.content)
-
-    async def get_node(self, *, timeout: float) -> bytes:
-        return await self._get_own("nodes", "/api/v1", timeout)
-
-    async def get_published_topology(self, *, timeout: float) -> bytes:
-        group = "/apis/topology.node.k8s.io/v1alpha2"
-        return await self._get_own("noderesourcetopologies", group, timeout)
-
-    async def _get_own(self, resource: str, group: str, timeout: float) -> bytes:
-        path = f"{group}/{resource}/{segment(self.node)}"
-        async with self.request(f"get {resource}", path, (), timeout) as response:
-            return bytes(await read(response, limits.OBJECT_BYTES))
-
-
 async def get_pod(api: Session, key: PodKey, *, timeout: float, node: str = "") -> Pod | None:
     """Given a node, a pod on another one is as good as none."""
     with suppress(AbsentError):
@@ -241,14 +158,6 @@ async def read(response: ClientResponse, limit: int) -> bytearray:
     return body
 
 
-async def _events(stream: aiohttp.StreamReader) -> AsyncIterator[watch.Event]:
-    try:
-        while line := await stream.readline(max_line_length=limits.OBJECT_BYTES):
-            yield watch.parse_event(line)
-    except LineTooLong:
-        raise TooLargeError(limits.OBJECT_BYTES, "an event") from None
-
-
 def _network_cause(error: Exception) -> str:
     """aiohttp's own texts show URLs, and a proxy's URL can have a password."""
     match error:
@@ -271,7 +180,7 @@ def _network_cause(error: Exception) -> str:
     return f"the connection broke ({type(error).__name__})"
 
 
-async def _accepted(response: ClientResponse, what: str) -> ClientResponse:
+async def accepted(response: ClientResponse, what: str) -> ClientResponse:
     if response.status == HTTPStatus.OK:
         return response
     async with response:

@@ -31,9 +31,10 @@ from shim.core.model.snapshot import (
 )
 from shim.formats import cgroups, checkpoints, documents, node, topology
 from shim.sources import cgroupfs, sysfs
-from shim.sources.apiserver import AbsentError, ApiError, ApiServer
+from shim.sources.apiserver import AbsentError, ApiError
 from shim.sources.checkpoint_files import Readings
 from shim.sources.checkpoint_reader import MISSING, OK
+from shim.sources.node_api import ApiServer
 
 TIMEOUT = 10.0
 _FROM_SYSFS: dict[str, tuple[Callable[[Path], object], Callable[[bytes], object]]] = {

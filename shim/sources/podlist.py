@@ -12,8 +12,9 @@ from shim.base.errors import FormatError
 from shim.core.model.cache import check_count
 from shim.core.model.pods import Pod, PodKey, Pods
 from shim.formats import pods
-from shim.sources.apiserver import ApiError, ApiServer, read
+from shim.sources.apiserver import ApiError, read
 from shim.sources.credentials import Pairs
+from shim.sources.node_api import ApiServer
 
 _PAGE_PODS = 500
 _PODS_AT_A_STRETCH = 500

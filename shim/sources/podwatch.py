@@ -23,8 +23,9 @@ from shim.base.timing import Timing
 from shim.core.model.cache import PodCache
 from shim.core.model.pods import Pod, PodKey
 from shim.formats.watch import Event
-from shim.sources.apiserver import ApiError, ApiServer
+from shim.sources.apiserver import ApiError
 from shim.sources.backoff import Backoff
+from shim.sources.node_api import ApiServer
 from shim.sources.podlist import list_pods
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,8 @@ from time import monotonic
 from shim.base.errors import FormatError
 from shim.base.timing import Timing
 from shim.formats.node import parse_published
-from shim.sources.apiserver import ApiError, ApiServer
+from shim.sources.apiserver import ApiError
+from shim.sources.node_api import ApiServer
 
 
 class FingerprintMethod:
