@@ -21,6 +21,7 @@ from shim.base.timing import Timing
 from shim.cli.flags import resolve
 from shim.server.process import serve
 from shim.server.standby import is_listening
+from shim.sim.apiserver import refusal
 from shim.sim.managers import MI, Container, Pod
 
 ROOT = Path(__file__).parent.parent
@@ -62,6 +63,12 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+async def forbid_look_ups(_, request):
+    """An interceptor. One pod is asked for with a get or, where that is forbidden, with a list."""
+    if request.path.startswith("/api/v1/namespaces/"):
+        return refusal(403, "Forbidden")
 
 
 async def eventually(probe, *expected, timeout=20, interval=0.01):

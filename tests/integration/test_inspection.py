@@ -15,6 +15,7 @@ from tests.harness import (
     SITUATIONS,
     arguments,
     command,
+    forbid_look_ups,
     pod,
     process,
     running,
@@ -113,7 +114,7 @@ async def test_on_a_live_node_zones_agrees_with_the_socket(node):
 
 
 async def test_a_pod_whose_end_cannot_be_confirmed_is_shown_as_kept(node):
-    node.api.allowed.remove("get")
+    node.api.intercept = forbid_look_ups
     (job,) = (await live(node, "pods", "job"))[1]["pods"]
     assert (job["action"], job["reason"]) == ("keep", "its end is not confirmed")
 

@@ -24,6 +24,7 @@ from tests.harness import (
     Client,
     arguments,
     eventually,
+    forbid_look_ups,
     free_port,
     holders_socket,
     pod,
@@ -88,13 +89,16 @@ async def test_a_surge_update_fails_no_call_and_leaks_no_pod(node):
     assert [result for result in results if result != ["web"]] == []
 
 
-@pytest.mark.parametrize("lacking", ["list", "get", "kubelet", "trust"])
+@pytest.mark.parametrize("lacking", ["list", "look-ups", "kubelet", "trust"])
 async def test_a_successor_leaves_the_socket_alone_until_it_can_filter(node, logged, lacking):
     upstream = node.directory / "upstream"
     async with running(node.flags, quick(kubelet_startup=0)) as old:
         before = old.path.stat().st_ino
         await eventually(lambda: node.api.watching)
-        node.api.allowed.discard(lacking)
+        if lacking == "list":
+            node.api.allowed.remove("list")
+        if lacking == "look-ups":
+            node.api.intercept = forbid_look_ups
         if lacking != "kubelet":
             upstream.symlink_to(node.kubelet.socket)
         if lacking == "trust":
@@ -105,7 +109,8 @@ async def test_a_successor_leaves_the_socket_alone_until_it_can_filter(node, log
             assert (await new.http("/readyz"))[0] == 503
             assert old.path.stat().st_ino == before
 
-            node.api.allowed.add(lacking)
+            node.api.allowed.add("list")
+            node.api.intercept = None
             if lacking == "kubelet":
                 upstream.symlink_to(node.kubelet.socket)
             if lacking == "trust":

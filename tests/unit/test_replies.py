@@ -60,7 +60,8 @@ A, B = entry(cpus(2, 1)), entry(name="b")
 def test_only_order_is_overlooked(first, second, equal):
     reader = ReplyReader()
     assert (reader.read(first) == reader.read(second)) is equal
-    assert [reader.read(each).encode({}, []) for each in (first, second)] == [first, second]
+    for each in (first, second):
+        assert b"".join(reader.read(each).parts({}, [])) == each
 
 
 def test_a_reader_that_has_let_go_of_old_orders_still_knows_the_entry():
