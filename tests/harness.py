@@ -7,7 +7,7 @@ import json
 import socket
 import sys
 import time
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
 import aiohttp
@@ -23,6 +23,7 @@ from shim.server.process import serve
 from shim.server.standby import is_listening
 from shim.sim.apiserver import refusal
 from shim.sim.managers import MI, Container, Pod
+from tests.relay import relay_to
 
 ROOT = Path(__file__).parent.parent
 RECORDINGS = ROOT / "tests/recordings"
@@ -94,11 +95,18 @@ async def failure(call):
     raise AssertionError(f"the call succeeded: {reply!r}")
 
 
-class Client:
+class DirectClient:
+    """For benchmarks, which must not measure a relay."""
+
+    dial = staticmethod(nullcontext)
+
     def __init__(self, path, port=None):
         self.path, self.port = Path(path), port
-        self.channel = grpc.aio.insecure_channel(
-            f"unix:{path}",
+        self._stack = AsyncExitStack()
+
+    async def __aenter__(self):
+        channel = grpc.aio.insecure_channel(
+            f"unix:{self._stack.enter_context(self.dial(self.path))}",
             [
                 ("grpc.max_receive_message_length", -1),
                 ("grpc.use_local_subchannel_pool", 1),
@@ -107,12 +115,11 @@ class Client:
                 ("grpc.max_reconnect_backoff_ms", 100),
             ],
         )
-
-    async def __aenter__(self):
+        self.channel = await self._stack.enter_async_context(channel)
         return self
 
     async def __aexit__(self, *_):
-        await self.channel.close()
+        await self._stack.aclose()
 
     async def call(self, method=api.LIST, request=b"", *, timeout=10, **options):
         return await self.channel.unary_unary(method)(request, timeout=timeout, **options)
@@ -148,6 +155,12 @@ class Client:
             if sample.name == f"podresources_shim_{name}"
             and labels.items() <= sample.labels.items()
         )
+
+
+class Client(DirectClient):
+    """Stands for an exporter."""
+
+    dial = staticmethod(relay_to)
 
 
 @asynccontextmanager

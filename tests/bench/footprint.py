@@ -5,7 +5,7 @@ import json
 from statistics import median
 
 from tests.bench import rig
-from tests.harness import COMMAND, Client, arguments, eventually
+from tests.harness import COMMAND, DirectClient, arguments, eventually
 
 _IDLE_SECONDS = 90  # Long enough for several renewals of the watch.
 
@@ -64,7 +64,7 @@ async def _nobody(_):
 
 
 async def _everybody(shim):
-    async with Client(shim.path) as exporter:
+    async with DirectClient(shim.path) as exporter:
         await exporter.call()
     for path in ("/metrics", "/livez", "/readyz"):
         await shim.http(path)

@@ -198,7 +198,7 @@ async def test_32_clients_see_no_refusal_and_the_kubelet_at_most_50_calls_a_seco
                 assert await client.names() == ["web"]
                 await client.call(api.ALLOCATABLE if number % 2 else api.LIST)
 
-    async with running(node.flags, Timing(connection_age=600)):  # The real pace, and no reconnects.
+    async with running(node.flags, Timing()):  # The real pace.
         await asyncio.gather(*map(hammer, range(32)))
     times = [moment for moment, _ in node.kubelet.calls]
     assert 50 < len(times) < 32 * 60 / 4
