@@ -89,10 +89,12 @@ async def test_no_running_pod_is_missing_while_a_job_churns(shim):
 
 @pytest.mark.parametrize("limits", [{"cpu": "1", "memory": "64Mi"}, {}], ids=["limit", "no-limit"])
 async def test_a_pod_that_eats_memory_is_dropped_and_the_shim_lives(shim, limits):
-    hog = container("for n in 1 2 3 4; do tail /dev/zero & done; wait", **limits)
+    # Before 1.28 only one process is killed, so the container passes its status on.
+    statuses = "for n in 1 2 3 4; do (tail /dev/zero; echo $?) & done"
+    hog = container(f"exit $({statuses} | grep -m1 .)", **limits)
     status = await settled(lab.pod("hog", hog), "Failed", "Succeeded")
-    killed = status["containerStatuses"][0]["state"]["terminated"]
-    assert status.get("reason") == "Evicted" or killed["exitCode"] == 137, status
+    state = status["containerStatuses"][0]["state"]
+    assert status.get("reason") == "Evicted" or state["terminated"]["exitCode"] == 137, status
     await wait(lambda: names(shim), [])
     (pod,) = await shim_pods()
     assert [each["restartCount"] for each in pod["status"]["containerStatuses"]] == [0, 0]
