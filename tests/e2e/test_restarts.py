@@ -9,6 +9,7 @@ from tests.lab import container
 CHECKS = ("checkpoint-consistency", "restart-safety")
 HUGE_PAGES = "/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages"
 CONFIG = "/etc/lab/kubelet.yaml"
+CHECKS_DEVICES_AGAIN = lab.MINOR > 25  # The lab's older ones lack kubernetes#116376.
 
 
 async def forecast(*flags):
@@ -74,10 +75,11 @@ async def test_an_init_container_with_a_device_does_not():
     await lab.lab("stop", "device-plugin")  # It is late as a rule, and now for sure.
     try:
         await lab.lab("exec", "kill $(pidof kubelet)")
-        await wait(failed_pods)
+        await settled(lab.pod("meanwhile", container("true")), "Succeeded")
     finally:
         await lab.lab("start", "device-plugin")
-    assert found["pods"] == await failed_after_a_restart() == ["default/loader"]
+    assert found["pods"] == ["default/loader"]
+    assert await failed_after_a_restart() == (["default/loader"] if CHECKS_DEVICES_AGAIN else [])
 
 
 async def test_the_kubelet_refuses_other_huge_pages():
