@@ -42,13 +42,14 @@ class Corrector:
         saved = current.checkpoints if current else None
         allocatable = await self.allocatable.read(connection, saved)
         since = await self.lookups.valid_since(received, connection, current)
+        lookups = self.lookups.found(since)
 
         def gather() -> NodeState:
             return NodeState(
                 reply,
                 self.watch.cache.pods if self.watch.synced.is_set() else None,
                 saved,
-                self.lookups.found(since),
+                lookups,
                 pods_expired=not self.watch.usable,
                 kubelet_started=connection.kubelet_start_time,
                 just_bound=received < self.watch.last_arrival + self.timing.binding,
@@ -60,7 +61,8 @@ class Corrector:
 
         decision = self._decide(gather())
         if decision.to_look_up:
-            await self.lookups.ask(decision.to_look_up, since)
+            lookups = self.lookups.found(since)  # What deciding has not pruned.
+            lookups |= await self.lookups.ask(decision.to_look_up, since)
             decision = self._decide(gather())
         is_stuck = self.log.unmatched_seconds > self.timing.sample
         if self.watch.fresh and (is_stuck or decision.depends_on_fingerprint_method):

@@ -9,6 +9,9 @@ watch does not know, since that pod may have taken a name:
 - an unreadable checkpoint is written or, with the reader away, may have been.
 
 A lapsed lookup drops no pod. If it found a live pod, that pod stands until the next one is back.
+
+Calls overlap, and their replies may differ. So each keeps the lookups that it has found or asked
+for: what another call prunes is lost to later calls only.
 """
 
 import asyncio
@@ -43,6 +46,8 @@ class _Get:
     lookup: Lookup  # Until it is answered, with nothing found.
     due: float
     sent_at: float = math.inf
+    is_answered: bool = False
+    is_pruned: bool = False
 
 
 class Lookups:
@@ -93,14 +98,14 @@ class Lookups:
                     del gets[key]
         now = monotonic()
         self._not_before = {key: at for key, at in self._not_before.items() if at > now}
-        for get, task in self._under_way.items():
+        for get in self._under_way:
             if not terminated.is_current(get.lookup, get.key, state):
-                task.cancel()
+                get.is_pruned = True
 
-    async def ask(self, entries: Sequence[Entry], since: float) -> None:
+    async def ask(self, entries: Sequence[Entry], since: float) -> dict[PodKey, Lookup]:
         """Wait a moment at most. GETs that take longer go on, for the next call's benefit."""
         if monotonic() < self._paused_until:
-            return
+            return {}
         if not self._watch.fresh:  # The API server is in trouble, so ask only what cannot wait.
             entries = [entry for entry in entries if self._has_unknown_holder(entry)]
         unanswered = [entry for entry in entries if not self._is_answered(entry.key, since)]
@@ -108,6 +113,7 @@ class Lookups:
         if gets:
             timeout = max(get.due for get in gets) + self._timing.confirmation - monotonic()
             await asyncio.wait([self._under_way[get] for get in gets], timeout=timeout)
+        return {get.key: get.lookup for get in gets if get.is_answered}
 
     async def settle(self, *, timeout: float) -> bool:
         """Wait for the GETs that are under way, and return whether each has had an answer."""
@@ -160,7 +166,8 @@ class Lookups:
         self._backoff.reset()
         self.failure = ""
         get.lookup = get.lookup._replace(found=found)
-        if not self._is_answered(get.key, get.sent_at):
+        get.is_answered = True
+        if not get.is_pruned and not self._is_answered(get.key, get.sent_at):
             self._answered[get.key] = get
         self.results["refuted" if get.lookup.live_pod else "confirmed"] += 1
 

@@ -57,7 +57,8 @@ async def test_a_rollout_fails_no_call(shim):
         await rolled_out()
         await asyncio.sleep(3)
     assert len(calls) > 20
-    assert [reply for *_, reply in calls if reply != ["web"]] == []
+    # The time tells a GET that came too late from a fault.
+    assert [(reply, ended - started) for started, ended, reply in calls if reply != ["web"]] == []
 
 
 async def test_a_restarted_kubelet_is_never_passed_on_short(shim):
