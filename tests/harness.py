@@ -52,6 +52,11 @@ def pod(name, *, cpus=0, memory=64 * MI, **more):
     return Pod(name, (Container(cpus=cpus, memory=memory),), **more)
 
 
+def hiding_devices(name, **more):
+    """It holds three devices, and the kubelet lists nothing for it."""
+    return Pod(name, (Container("init", devices=3, role="init"), Container()), **more)
+
+
 def truth(situation):
     return json.loads((RECORDINGS / situation / "truth.json").read_text())
 

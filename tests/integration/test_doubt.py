@@ -13,7 +13,7 @@ from shim.sim.apiserver import refusal
 from shim.sim.managers import DEVICE, MI, AdmissionError, Container, Pod
 from shim.sim.node import NAME
 from tests import exporter
-from tests.harness import eventually, pod, quick, running
+from tests.harness import eventually, hiding_devices, pod, quick, running
 
 TIMING = quick(kubelet_startup=0, backoff=(0.005, 0.02), watch_probation=0.005, watch_lag=0.02)
 
@@ -21,11 +21,6 @@ TIMING = quick(kubelet_startup=0, backoff=(0.005, 0.02), watch_probation=0.005, 
 def loader(name="loader", **more):
     """It holds four CPUs, three of them through its init container."""
     return Pod(name, (Container("init", cpus=4, role="init"), Container(cpus=1)), **more)
-
-
-def hiding_devices(name, **more):
-    """It holds three devices, and the kubelet lists nothing for it."""
-    return Pod(name, (Container("init", devices=3, role="init"), Container()), **more)
 
 
 async def free_cpus(node, shim, resource="cpu"):

@@ -5,8 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from shim.sim.managers import Container, Pod
-from tests.harness import eventually, pod, quick, running
+from tests.harness import eventually, hiding_devices, pod, quick, running
 
 
 @pytest.fixture
@@ -74,7 +73,7 @@ async def test_an_older_call_does_not_hide_what_a_new_pod_holds(node, shim, answ
     answers["job"].set()
     node.api.stall()
     node.managers.collect = lambda: None  # As with claims, which no admission releases.
-    node.run(Pod("loader", (Container("init", devices=3, role="init"), Container())))
+    node.run(hiding_devices("loader"))
     second = await waiting_for("loader", shim.get("loader"), answers)
     answers["web"].set()
     await first
