@@ -58,19 +58,20 @@ async def clear():
 
 
 async def settled(pod, *phases):
-    """Create a pod, and return its status once it is in one of these phases."""
+    """Create a pod, and return its status in one of these phases. Any other end fails."""
 
     async def status():
         found = (await lab.get("pod", pod["metadata"]["name"]))["status"]
-        return found["phase"] in phases and found
+        return found["phase"] in (*phases, "Succeeded", "Failed") and found
 
     await lab.apply(pod)
-    return await wait(status)
+    found = await wait(status)
+    assert found["phase"] in phases, found
+    return found
 
 
 async def start(name, app=None, **more):
-    status = await settled(lab.pod(name, app, **more), "Running", "Failed")
-    assert status["phase"] == "Running", status
+    await settled(lab.pod(name, app, **more), "Running")
 
 
 async def complete(job):

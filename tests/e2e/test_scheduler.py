@@ -65,7 +65,7 @@ async def end(*names):
 
 async def fill_both_zones():
     for name in ("first", "second"):
-        assert (await settled(filling_a_zone(name), "Running", "Failed"))["phase"] == "Running"
+        await settled(filling_a_zone(name), "Running")
 
 
 async def two_finish_and_a_third_arrives():
@@ -79,7 +79,7 @@ async def leave_no_zone_four_cpus(shim):
     for name, cpus in (("first", "4"), ("second", "5")):
         init = container("true", name="init", cpu=cpus, memory="64Mi")
         pod = lab.pod(name, container(cpu="1", memory="64Mi"), initContainers=[init])
-        assert (await settled(pod, "Running", "Failed"))["phase"] == "Running"
+        await settled(pod, "Running")
     # Zone 0 is left with two if the app is given the free half of the reserved CPU's core.
     assert [zone["cpu"] for zone in (await free(shim)).values()] in ([3, 3], [2, 3])
     await asyncio.sleep(12)  # The exporter's next turn.
