@@ -74,6 +74,17 @@ async def start(name, app=None, **more):
     await settled(lab.pod(name, app, **more), "Running")
 
 
+async def cpusets_reconciled():
+    """Until the CPU manager's next pass, shared containers keep a new pod's exclusive CPUs."""
+
+    async def reconciled():
+        state = json.loads(await lab.lab("exec", "cat /var/lib/kubelet/cpu_manager_state"))
+        shared = await lab.lab("exec", "cat /sys/fs/cgroup/kubepods/burstable/pod*/*/cpuset.cpus")
+        return set(shared.split()) == {state["defaultCpuSet"]}
+
+    await wait(reconciled)
+
+
 async def complete(job):
     await lab.apply(job)
     name = f"job/{job['metadata']['name']}"

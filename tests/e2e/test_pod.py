@@ -9,6 +9,7 @@ from tests.e2e.steps import (
     VF,
     ask,
     clear,
+    cpusets_reconciled,
     free,
     in_shim,
     install,
@@ -91,6 +92,7 @@ async def test_its_commands_agree_with_its_socket_and_with_its_snapshot(shim, tm
     await start("loader", container(cpu="1", memory="64Mi"), initContainers=[init])
     await settled(lab.pod("job", container("true", cpu="100m", memory="256Mi")), "Succeeded")
     await wait(lambda: names(shim), ["loader"])
+    await cpusets_reconciled()
 
     live = {name: (await ask(name, "--node", lab.NODE))[1] for name in ("zones", "pods", "doctor")}
     served = await free(shim)
@@ -132,8 +134,9 @@ async def test_the_askers_role_is_enough_for_each_question_to_the_fleet(shim, tm
     (device,) = (await shim.get("web")).containers[0].devices
     status, report = await ask("pods", "--holding", device.device_ids[0], "-A")
     assert (status, [pod["name"] for pod in report["nodes"][0]["pods"]]) == (0, ["web"])
+    await cpusets_reconciled()
     status, report = await ask("doctor", "-A")
-    assert (status, report["findings"], report["failed"]) == (0, [], [])
+    assert (status, report["findings"], report["failed"]) == (0, [], []), json.dumps(report)
     status, report = await ask("snapshot", "-A", tmp_path / "fleet")
     assert (status, report["nodes"]) == (0, [lab.NODE])
 

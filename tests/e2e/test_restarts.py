@@ -3,7 +3,7 @@
 import pytest
 
 from tests import lab
-from tests.e2e.steps import VF, ask, restart_kubelet, settled, start, wait
+from tests.e2e.steps import VF, ask, cpusets_reconciled, restart_kubelet, settled, start, wait
 from tests.lab import container
 
 CHECKS = ("checkpoint-consistency", "restart-safety")
@@ -50,6 +50,7 @@ def init(**limits):
 async def test_pinned_and_finished_pods_survive():
     await start("web", container(cpu="2", memory="128Mi", **{VF: "1"}))
     await settled(lab.pod("job", container("true", cpu="1", memory="128Mi")), "Succeeded")
+    await cpusets_reconciled()
     status, report = await ask("doctor", lab.NODE)
     assert status == 0, report
     assert await forecast() == await failed_after_a_restart() == []
