@@ -15,7 +15,7 @@ import pytest
 from tests import lab
 from tests.e2e import programs
 from tests.e2e.programs import SCHEDULED
-from tests.e2e.steps import clear, complete, free, install, settled, wait
+from tests.e2e.steps import clear, complete, free, install, settled, start, wait
 from tests.harness import command
 from tests.lab import container
 
@@ -78,8 +78,7 @@ async def two_finish_and_a_third_arrives():
 async def leave_no_zone_four_cpus(shim):
     for name, cpus in (("first", "4"), ("second", "5")):
         init = container("true", name="init", cpu=cpus, memory="64Mi")
-        pod = lab.pod(name, container(cpu="1", memory="64Mi"), initContainers=[init])
-        await settled(pod, "Running")
+        await start(name, container(cpu="1", memory="64Mi"), initContainers=[init])
     # Zone 0 is left with two if the app is given the free half of the reserved CPU's core.
     assert [zone["cpu"] for zone in (await free(shim)).values()] in ([3, 3], [2, 3])
     await asyncio.sleep(12)  # The exporter's next turn.
