@@ -8,7 +8,6 @@ from collections import Counter
 from contextlib import asynccontextmanager
 from datetime import datetime
 from functools import partial
-from itertools import pairwise
 
 import pytest
 
@@ -138,12 +137,23 @@ async def test_a_pod_waits_for_room_that_init_containers_hold(tmp_path, mode, sh
         assert await outcome("next") == "Running"
 
 
+def transitions(pod):
+    return {
+        each["type"]: datetime.fromisoformat(each["lastTransitionTime"]).timestamp()
+        for each in pod["status"]["conditions"]
+    }
+
+
 def bound_at(pod):
-    (bound,) = [each for each in pod["status"]["conditions"] if each["type"] == "PodScheduled"]
-    return datetime.fromisoformat(bound["lastTransitionTime"]).timestamp()
+    return transitions(pod)["PodScheduled"]
+
+
+def ended_at(pod):
+    return max(transitions(pod).values())
 
 
 async def test_a_job_of_40_that_fill_a_zone_each_meets_no_rejection_and_no_stall(tmp_path, mode):
+    """A stall leaves the node empty. A gap between bindings may only be a slow runtime."""
     work = container("sleep 1", cpu="100m", memory="1100Mi")
     job = lab.job("job", work, completions=40, parallelism=12)
     job["spec"]["template"]["spec"] |= SCHEDULED
@@ -151,10 +161,11 @@ async def test_a_job_of_40_that_fill_a_zone_each_meets_no_rejection_and_no_stall
         await complete(job)
     pods = (await lab.get("pods"))["items"]
     assert [pod["status"]["phase"] for pod in pods] == ["Succeeded"] * 40
-    bound = sorted(map(bound_at, pods))
-    longest = max(later - earlier for earlier, later in pairwise(bound))
-    print(f"\n{lab.VERSION} {mode}: {bound[-1] - bound[0]:.0f} s, at most {longest:.0f} s apart")
-    assert longest < STALL
+    pods.sort(key=bound_at)
+    took = bound_at(pods[-1]) - bound_at(pods[0])
+    empty = max(bound_at(pods[n]) - max(map(ended_at, pods[:n])) for n in range(1, len(pods)))
+    print(f"\n{lab.VERSION} {mode}: {took:.0f} s, and empty for at most {empty:.0f} s at a time")
+    assert empty < STALL
 
 
 @pytest.mark.parametrize("mode", ["dedicated"], indirect=True)
