@@ -1,5 +1,6 @@
 """The kubelet's podresources server, with its errors and its rate limit."""
 
+import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -29,6 +30,7 @@ class Kubelet(grpc.GenericRpcHandler):
         self.allocatable = allocatable
         self.get: Literal["enabled", "disabled", "missing"] = "disabled"
         self.rate_limited = True
+        self.delay = 0.0  # How long each reply is under way, once it has been made.
         self.intercept: Interceptor | None = None
         self.calls: deque[tuple[float, str]] = deque(maxlen=10_000)
         self._tokens, self._refilled = float(_BURST), monotonic()
@@ -57,6 +59,12 @@ class Kubelet(grpc.GenericRpcHandler):
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "rejected by rate limit")
         if self.intercept and (reply := await self.intercept(method, request, context)) is not None:
             return reply
+        reply = await self._reply(method, request, context)
+        if self.delay:
+            await asyncio.sleep(self.delay)
+        return reply
+
+    async def _reply(self, method: str, request: bytes, context: Context) -> bytes:
         if method == api.LIST:
             return self.listing()
         if method == api.ALLOCATABLE:

@@ -28,7 +28,7 @@ class Container:
 @dataclass
 class Grant:
     cpus: list[int] = field(default_factory=list)
-    devices: list[str] = field(default_factory=list)
+    devices: dict[str, int] = field(default_factory=dict)  # Each id's zone when it was granted.
     memory: dict[str, int] = field(default_factory=dict)
 
 
@@ -89,7 +89,7 @@ class Managers:
         """What the kubelet does within seconds of a pod's end. Memory has to wait for more."""
         for pod in self.pods:
             for grant in pod.grants.values() if pod.ended else ():
-                grant.cpus, grant.devices = [], []
+                grant.cpus, grant.devices = [], {}
 
     def collect(self) -> None:
         for pod in [pod for pod in self.pods if pod.ended]:
@@ -116,9 +116,10 @@ class Managers:
             fresh_cpus = [cpu for zone in pod.zones for cpu in self.free_cpus(zone)]
             grant.cpus = [*sorted(cpus), *fresh_cpus][: container.cpus]
         if container.devices:
-            ids = {i for g in spare for i in g.devices} - {i for g in lasting for i in g.devices}
-            fresh_ids = [id_ for zone in pod.zones for id_ in self.free_devices(zone)]
-            grant.devices = [*sorted(ids), *fresh_ids][: container.devices]
+            reusable = {device for g in spare for device in g.devices.items()}
+            reusable -= {device for g in lasting for device in g.devices.items()}
+            fresh = [(id_, zone) for zone in pod.zones for id_ in self.free_devices(zone)]
+            grant.devices = dict([*sorted(reusable), *fresh][: container.devices])
         pod.grants[container.name] = grant
         if len(grant.cpus) < container.cpus or len(grant.devices) < container.devices:
             raise AdmissionError(f"no room for {pod.name}")

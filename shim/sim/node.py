@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from shim.api import v1_pb2 as v1
@@ -24,6 +25,7 @@ class Node:
         self.listed: dict[tuple[str, str], Pod] = {}
         self.lists_terminated = True
         self.lists_sidecars = True
+        self.as_object = partial(render.pod_object, node=NAME)
         self.api = ApiServer()
         self.api.nodes[NAME] = {
             "metadata": {"name": NAME},
@@ -50,6 +52,11 @@ class Node:
             "sysfs": str(self.directory / "sys"),
         }
 
+    def bind(self, pod: Pod) -> Pod:
+        """Only the API server has the pod, until the kubelet admits or rejects it."""
+        self.api.put(self.as_object(pod) | {"status": {"phase": "Pending"}})
+        return pod
+
     def admit(self, pod: Pod, *, reuse: bool = True) -> Pod:
         self.managers.admit(pod, reuse=reuse)
         self.listed[pod.namespace, pod.name] = pod
@@ -65,7 +72,7 @@ class Node:
     def reject(self, pod: Pod, reason: str) -> Pod:
         pod.phase, pod.rejection = "Failed", reason
         self.listed[pod.namespace, pod.name] = pod
-        self.api.put(render.pod_object(pod, NAME))
+        self.api.put(self.as_object(pod))
         return pod
 
     def finish(self, pod: Pod, phase: str = "Succeeded") -> Pod:
@@ -79,22 +86,34 @@ class Node:
 
     def set_unhealthy(self, *ids: str) -> None:
         self.managers.unhealthy = set(ids)
-        self.kubelet.allocatable = render.allocatable(self.managers).SerializeToString()
-        self.write_checkpoints()
+        self._report_devices()
+
+    def set_devices(self, ids_by_zone: dict[int, list[str]]) -> None:
+        self.managers.devices = ids_by_zone
+        self._report_devices()
 
     def listing(self) -> bytes:
         pods = [pod for pod in self.listed.values() if self.lists_terminated or not pod.ended]
         random.shuffle(pods)
-        entries = [render.entry(self.managers, pod, sidecars=self.lists_sidecars) for pod in pods]
+        entries = [render.entry(pod, sidecars=self.lists_sidecars) for pod in pods]
         return v1.ListPodResourcesResponse(pod_resources=entries).SerializeToString()
 
     def write_checkpoints(self) -> None:
-        for path, content in render.checkpoints(self.managers).items():
-            _replace(self.root / path, content)
+        """Each manager writes its own file, and only when it has something new to save."""
+        for name, content in render.checkpoints(self.managers).items():
+            path = self.root / name
+            if not path.is_file() or path.read_bytes() != content:
+                _replace(path, content)
+
+    def _report_devices(self) -> None:
+        """The kubelet writes its device checkpoint after each report of a plugin."""
+        self.kubelet.allocatable = render.allocatable(self.managers).SerializeToString()
+        (self.root / render.DEVICE_CHECKPOINT).unlink(missing_ok=True)
+        self.write_checkpoints()
 
     def _publish(self, pod: Pod) -> Pod:
         self.write_checkpoints()
-        self.api.put(render.pod_object(pod, NAME))
+        self.api.put(self.as_object(pod))
         return pod
 
 

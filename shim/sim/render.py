@@ -21,8 +21,10 @@ from shim.sim.managers import (
 
 Document = dict[str, Any]
 
+DEVICE_CHECKPOINT = "device-plugins/kubelet_internal_checkpoint"
 
-def entry(managers: Managers, pod: Pod, *, sidecars: bool = True) -> v1.PodResources:
+
+def entry(pod: Pod, *, sidecars: bool = True) -> v1.PodResources:
     message = v1.PodResources(name=pod.name, namespace=pod.namespace)
     for container in pod.containers:
         if container.role == "app" or (container.role == "sidecar" and sidecars):
@@ -30,7 +32,7 @@ def entry(managers: Managers, pod: Pod, *, sidecars: bool = True) -> v1.PodResou
             message.containers.add(
                 name=container.name,
                 cpu_ids=random.sample(grant.cpus, len(grant.cpus)),  # Go's maps have no order.
-                devices=[_device(managers, id_) for id_ in grant.devices],
+                devices=[_device(id_, zone) for id_, zone in grant.devices.items()],
                 memory=[_block(name, size, pod.zones) for name, size in grant.memory.items()],
             )
     return message
@@ -45,7 +47,7 @@ def as_v1alpha1(reply: v1.ListPodResourcesResponse) -> v1alpha1.ListPodResources
 def allocatable(managers: Managers) -> v1.AllocatableResourcesResponse:
     return v1.AllocatableResourcesResponse(
         cpu_ids=[cpu for zone in ZONES for cpu in managers.cpus[zone] if cpu],
-        devices=[_device(managers, id_) for id_ in _healthy(managers)],
+        devices=[_device(id_, zone) for id_, zone in _healthy(managers).items()],
         memory=[_block(name, size, [z]) for z in ZONES for name, size in managers.capacity.items()],
     )
 
@@ -74,7 +76,7 @@ def checkpoints(managers: Managers) -> dict[str, bytes]:
                     for resource, size in grant.memory.items()
                 ]
             if grant.devices:
-                ids = {z: [i for i in grant.devices if i in managers.devices[z]] for z in pod.zones}
+                ids = {z: [i for i in grant.devices if grant.devices[i] == z] for z in pod.zones}
                 owner = {"PodUID": uid, "ContainerName": name, "ResourceName": DEVICE}
                 devices.append({**owner, "DeviceIDs": ids, "AllocResp": "c2VjcmV0"})
     totals = {"memory": ZONE_MEMORY, HUGEPAGES: managers.capacity[HUGEPAGES]}
@@ -83,7 +85,7 @@ def checkpoints(managers: Managers) -> dict[str, bytes]:
         for zone, sizes in managers.reserved.items()
     }
     shared = ",".join(str(cpu) for cpu in [0, *(c for z in ZONES for c in managers.free_cpus(z))])
-    registered = {DEVICE: _healthy(managers)}
+    registered = {DEVICE: list(_healthy(managers))}
     files = {
         "cpu_manager_state": {"policyName": "static", "defaultCpuSet": shared, "entries": cpus},
         "memory_manager_state": {
@@ -91,7 +93,7 @@ def checkpoints(managers: Managers) -> dict[str, bytes]:
             "machineState": machine,
             "entries": memory,
         },
-        "device-plugins/kubelet_internal_checkpoint": {
+        DEVICE_CHECKPOINT: {
             "Data": {"PodDeviceEntries": devices or None, "RegisteredDevices": registered}
         },
     }
@@ -146,14 +148,13 @@ def _status(pod: Pod, container: Container) -> Document:
     return {"name": container.name, "state": {state: details}}
 
 
-def _healthy(managers: Managers) -> list[str]:
-    ids = [id_ for zone in ZONES for id_ in managers.devices[zone]]
-    return [id_ for id_ in ids if id_ not in managers.unhealthy]
+def _healthy(managers: Managers) -> dict[str, int]:
+    zones = {id_: zone for zone in ZONES for id_ in managers.devices[zone]}
+    return {id_: zone for id_, zone in zones.items() if id_ not in managers.unhealthy}
 
 
-def _device(managers: Managers, id_: str) -> v1.ContainerDevices:
-    zones = [zone for zone in ZONES if id_ in managers.devices[zone]]
-    return v1.ContainerDevices(resource_name=DEVICE, device_ids=[id_], topology=_topology(zones))
+def _device(id_: str, zone: int) -> v1.ContainerDevices:
+    return v1.ContainerDevices(resource_name=DEVICE, device_ids=[id_], topology=_topology([zone]))
 
 
 def _block(resource: str, size: int, zones: Iterable[int]) -> v1.ContainerMemory:

@@ -9,10 +9,12 @@ from shim.cli import process
 
 process.prepare()  # Before grpc is imported.
 
-from tests.bench import calls, cluster, footprint, reactions, soak, worst  # noqa: E402
+from tests.bench import calls, churn, cluster, footprint, reactions, soak, worst  # noqa: E402
 
 PARTS = {
     "calls": calls.side_by_side,
+    "change": churn.list_after_a_change,
+    "churn": churn.with_a_woken_exporter,
     "crowd": calls.crowd,
     "start": footprint.start,
     "footprint": footprint.measure,

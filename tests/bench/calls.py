@@ -1,7 +1,6 @@
 """What a List costs, alone and in a crowd."""
 
 import asyncio
-import itertools
 import shutil
 import sys
 import time
@@ -9,31 +8,27 @@ from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 
-from shim.api import v1_pb2 as v1
 from tests.bench import rig
 from tests.harness import DirectClient, eventually, polling
 
 _PACE = 0.025  # Slower than the shim's own pacing, which would otherwise count as latency.
-_CASES = ((25, 600, False), (250, 600, False), (250, 600, True), (2500, 300, False))
+_CASES = ((25, 600), (250, 600), (2500, 300))
 
 
 async def side_by_side(cases=_CASES):
-    for count, rounds, changing in cases:
+    for count, rounds in cases:
         async with rig.full_node(count) as node, AsyncExitStack() as stack:
             subjects = {
                 name: await stack.enter_async_context(subject) for name, subject in _subjects(node)
             }
             live = count - len(range(3, count, 10))
             await eventually(partial(_length, subjects["shim"].holders), live)
-            if changing:
-                _list_a_new_pod_each_time(node.kubelet)
             await _take_turns(subjects, 60)
             servers = {name: client for name, client in subjects.items() if name != "direct"}
             before = {name: rig.cpu_seconds(client) for name, client in servers.items()}
             latencies = await _take_turns(subjects, rounds)
             cpu = {name: rig.cpu_seconds(each) - before[name] for name, each in servers.items()}
-            kind = "changing" if changing else "steady"
-            print(f"{count} pods, {kind}, a reply of {len(node.kubelet.listing())} bytes")
+            print(f"{count} pods, a reply of {len(node.kubelet.listing())} bytes")
             for name, client in subjects.items():
                 line = f"  {name:18} {rig.percentiles(latencies[name])}"
                 if name in servers:
@@ -41,16 +36,6 @@ async def side_by_side(cases=_CASES):
                     line += f" = {cpu[name] / cpu['bare']:4.2f} x bare"
                     line += f", peak RSS {rig.memory_mib(client, 'VmHWM'):3.0f} MiB"
                 print(line)
-
-
-def _list_a_new_pod_each_time(kubelet):
-    steady, numbers = kubelet.listing, itertools.count()
-
-    def listing():
-        new = {"namespace": "default", "name": f"new-{next(numbers)}"}
-        return steady() + v1.ListPodResourcesResponse(pod_resources=[new]).SerializeToString()
-
-    kubelet.listing = listing
 
 
 def _subjects(node):

@@ -5,7 +5,7 @@ import json
 from statistics import median
 
 from tests.bench import rig
-from tests.harness import COMMAND, DirectClient, arguments, eventually
+from tests.harness import DirectClient, eventually
 
 _IDLE_SECONDS = 90  # Long enough for several renewals of the watch.
 
@@ -42,21 +42,15 @@ async def measure():
 
 
 async def reader():
-    async with rig.full_node(250) as node:
-        socket = node.directory / "reader.sock"
-        flags = arguments({"kubelet_dir": node.root, "checkpoint_socket": socket})
-        async with (
-            rig.server(socket, *COMMAND, "serve-checkpoints", *flags) as helper,
-            rig.shim(node, checkpoint_socket=socket) as shim,
-        ):
-            before = rig.cpu_seconds(helper)
-            for _ in range(200):
-                await shim.call()
-            cost = 1000 * (rig.cpu_seconds(helper) - before) / 200
-            print(
-                f"the checkpoint reader: peak RSS {rig.memory_mib(helper, 'VmHWM'):.1f} MiB,",
-                f"{cost:.2f} ms of CPU a List",
-            )
+    async with rig.full_node(250) as node, rig.shim_with_reader(node) as shim:
+        before = rig.cpu_seconds(shim.reader)
+        for _ in range(200):
+            await shim.call()
+        cost = 1000 * (rig.cpu_seconds(shim.reader) - before) / 200
+        print(
+            f"the checkpoint reader: peak RSS {rig.memory_mib(shim.reader, 'VmHWM'):.1f} MiB,",
+            f"{cost:.2f} ms of CPU a List",
+        )
 
 
 async def _nobody(_):

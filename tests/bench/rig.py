@@ -48,6 +48,7 @@ async def full_node(count):
     managers = Managers(cpus_per_zone=count, memory_per_zone=count * 1024 * MI)
     async with simulate(managers) as node:
         node.kubelet.rate_limited = False
+        node.as_object = real_sized
         os.utime(node.kubelet.socket, (1, 1))  # The steady state, long after a start.
         for number in range(count):
             cpus = _CPUS[number % len(_CPUS)]
@@ -61,18 +62,52 @@ async def full_node(count):
             pod.phase = "Succeeded" if number % 10 == 3 else "Running"
             node.api.put(real_sized(pod))
         node.write_checkpoints()
-        # Made beforehand, so that the simulator's own time does not drown the differences.
-        node.kubelet.listing = itertools.cycle(list(_listings(managers, 400))).__next__
+        node.kubelet.listing = _premade_listing(managers.pods)
         yield node
 
 
-def _listings(managers, count):
+class Churn:
+    """One more pod on a full node, which is replaced again and again by one with a new name."""
+
+    def __init__(self, node):
+        self._node = node
+        self._numbers = itertools.count()
+        node.managers.collect()  # As the first admission would.
+        others = _premade_listing(list(node.listed.values()))
+        self._pod = node.run(self._new_pod())
+        node.kubelet.listing = lambda: others() + self._listing()
+
+    def steps(self):
+        """Each yield follows one event of the watch."""
+        yield self._node.finish(self._pod)
+        yield self._node.delete(self._pod)
+        self._pod = self._new_pod()
+        yield self._node.bind(self._pod)
+        yield self._node.admit(self._pod)
+        yield self._node.start(self._pod)
+
+    def _new_pod(self):
+        app = Container(cpus=2, memory=512 * MI, devices=1)
+        return Pod(f"job-{next(self._numbers)}", (app,))
+
+    def _listing(self):
+        is_listed = (self._pod.namespace, self._pod.name) in self._node.listed
+        entries = [render.entry(self._pod).SerializeToString()] if is_listed else []
+        return Envelope(pod_resources=entries).SerializeToString()
+
+
+def _premade_listing(pods):
+    """Made beforehand, so that the simulator's own time does not drown the differences."""
+    return itertools.cycle(list(_listings(pods, 400))).__next__
+
+
+def _listings(pods, count):
     """Pods and CPU ids come in a new order each time, as they do from a kubelet."""
-    entries = {pod: render.entry(managers, pod).SerializeToString() for pod in managers.pods}
+    entries = {pod: render.entry(pod).SerializeToString() for pod in pods}
     for _ in range(count):
-        for pod in managers.pods:
-            if len(pod.grants["app"].cpus) > 1:
-                entries[pod] = render.entry(managers, pod).SerializeToString()
+        for pod in pods:
+            if not pod.ended and len(pod.grants["app"].cpus) > 1:
+                entries[pod] = render.entry(pod).SerializeToString()
         shuffled = random.sample(list(entries.values()), len(entries))
         yield Envelope(pod_resources=shuffled).SerializeToString()
 
@@ -97,6 +132,19 @@ async def shim(node, name="shim", *, command=COMMAND, **more):
         server(listen, *command, "serve", *arguments(flags), port=port) as client,
         DirectClient(holders_socket(listen)) as client.holders,
     ):
+        yield client
+
+
+@asynccontextmanager
+async def shim_with_reader(node, **more):
+    """Both containers of the chart's pod. The client has the second as `reader`."""
+    socket = node.directory / "reader.sock"
+    flags = arguments({"kubelet_dir": node.root, "checkpoint_socket": socket})
+    async with (
+        server(socket, *COMMAND, "serve-checkpoints", *flags) as reader,
+        shim(node, checkpoint_socket=socket, **more) as client,
+    ):
+        client.reader = reader
         yield client
 
 

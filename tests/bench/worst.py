@@ -35,7 +35,7 @@ def reject(node, count, size):
         rejected = Pod(f"workload-7c9d8f6b5-{number:05}", (Container(cpus=2, memory=MI),))
         rejected.phase, rejected.rejection = "Failed", "TopologyAffinityError"
         node.api.put(render.pod_object(rejected, NAME) | {"padding": "😀" + "x" * size})
-        entries.append(render.entry(node.managers, rejected))
+        entries.append(render.entry(rejected))
     return v1.ListPodResourcesResponse(pod_resources=entries).SerializeToString()
 
 

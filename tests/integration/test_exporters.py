@@ -29,8 +29,7 @@ def publish_method(node, method):
 async def test_a_new_pod_is_listed_from_its_binding_and_carried_once_it_has_settled(node):
     timing = quick(binding=1.5, wake_repeats=())
     async with running(node.flags, timing, notify_file=node.directory / "notify") as shim:
-        new = pod("pulling", cpus=3)
-        node.api.put(render.pod_object(new, NAME) | {"status": {"phase": "Pending"}})
+        new = node.bind(pod("pulling", cpus=3))
         await eventually(lambda: shim.metric("wakeups_total"))
         node.admit(new)
         assert await shim.exporters.names() == ["job", "pulling", "web"]
@@ -108,7 +107,7 @@ async def test_nfd_charges_a_device_to_both_of_its_zones(node):
     offered = render.allocatable(node.managers)
     offered.MergeFrom(v1.AllocatableResourcesResponse(devices=groups("wide-a", "wide-b")))
     node.kubelet.allocatable = offered.SerializeToString()
-    web = render.entry(node.managers, node.web)
+    web = render.entry(node.web)
     web.containers[0].MergeFrom(v1.ContainerResources(devices=groups("wide-a")))
     node.kubelet.listing = lambda: listing(web)
     objects = [render.pod_object(each, NAME) for each in (node.web, node.job)]

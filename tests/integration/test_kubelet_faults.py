@@ -32,7 +32,7 @@ async def test_a_kubelet_that_is_not_up_yet_is_waited_for(node):
 
 
 async def restart_listing(node, *pods):
-    entries = [render.entry(node.managers, each) for each in pods]
+    entries = [render.entry(each) for each in pods]
     await node.kubelet.stop()
     node.kubelet.listing = v1.ListPodResourcesResponse(pod_resources=entries).SerializeToString
     await asyncio.sleep(0.05)
@@ -62,7 +62,7 @@ async def test_the_short_list_of_a_restarted_kubelet_is_never_served(node, get, 
 
 async def test_a_pending_pod_is_missed_only_if_the_kubelet_had_admitted_it(node):
     starting = node.admit(pod("starting", cpus=4))
-    node.api.put({**render.pod_object(pod("bound"), NAME), "status": {"phase": "Pending"}})
+    node.bind(pod("bound"))
     async with running(node.flags) as shim:
         await restart_listing(node, node.web)
         assert "just started" in (await failure(shim.call(timeout=0.6)))[1]

@@ -90,8 +90,8 @@ async def test_nor_for_a_name_that_has_held_nothing_in_between(node, shim):
 
 @pytest.mark.parametrize("step", [1, -1])
 async def test_nor_for_a_name_that_was_listed_twice_in_between(node, shim, step):
-    twins = [{"name": "job", "namespace": "default"}, render.entry(node.managers, node.job)]
-    node.kubelet.listing = lambda: listing(render.entry(node.managers, node.web), *twins[::step])
+    twins = [{"name": "job", "namespace": "default"}, render.entry(node.job)]
+    node.kubelet.listing = lambda: listing(render.entry(node.web), *twins[::step])
     assert await shim.names() == ["job", "job", "web"]
     node.kubelet.listing = node.listing
     reuse_unseen(node, pod("job"))

@@ -69,7 +69,7 @@ async def test_keep_is_a_dry_run_that_changes_no_answer_on_either_socket(node):
 
 
 async def test_unknown_fields_and_odd_encodings_survive(node, shim):
-    web, job = (render.entry(node.managers, each) for each in (node.web, node.job))
+    web, job = (render.entry(each) for each in (node.web, node.job))
     odd = UNKNOWN_FIELD + web.SerializeToString()
     sent = Envelope(pod_resources=[job.SerializeToString(), odd]).SerializeToString()
     node.kubelet.listing = lambda: sent + UNKNOWN_FIELD
@@ -80,7 +80,7 @@ async def test_a_steady_node_is_served_in_each_replys_own_order(node, shim):
     other = node.run(pod("other", cpus=3))
     await eventually(shim.names, ["other", "web"])
     for order in permutations((node.web, node.job, other)):
-        sent = {each: render.entry(node.managers, each).SerializeToString() for each in order}
+        sent = {each: render.entry(each).SerializeToString() for each in order}
         node.kubelet.listing = Envelope(pod_resources=sent.values()).SerializeToString
         del sent[node.job]
         assert await shim.call() == Envelope(pod_resources=sent.values()).SerializeToString()
@@ -88,7 +88,7 @@ async def test_a_steady_node_is_served_in_each_replys_own_order(node, shim):
 
 
 async def test_unknown_and_twice_listed_pods_stay(node, shim):
-    twin = render.entry(node.managers, node.job)
+    twin = render.entry(node.job)
     extra = [twin, v1.PodResources(name="job", namespace="other")]
     more = v1.ListPodResourcesResponse(pod_resources=extra).SerializeToString()
     node.kubelet.listing = lambda: node.listing() + more

@@ -103,10 +103,7 @@ class NodeMachine(RuleBasedStateMachine):
 
     def check(self):
         pods = {each.name: each for each in self.node.listed.values()}
-        held = {
-            name: render.entry(self.node.managers, each).containers[0]
-            for name, each in pods.items()
-        }
+        held = {name: render.entry(each).containers[0] for name, each in pods.items()}
         live = sorted(name for name, each in pods.items() if not each.ended)
 
         async def names():

@@ -77,7 +77,7 @@ async def test_a_steady_node_is_not_polled(node, shim):
 
 async def test_a_pod_that_is_never_listed_costs_ever_fewer_lists(node, shim):
     before = len(node.kubelet.calls)
-    node.api.put(render.pod_object(pod("orphan"), NAME) | {"status": {"phase": "Pending"}})
+    node.bind(pod("orphan"))
     await asyncio.sleep(3)
     lists = [method for _, method in node.kubelet.calls][before:].count(api.LIST)
     assert 2 <= lists <= 15  # At the first pace it would be 30.

@@ -67,7 +67,7 @@ def corrected(data, pod_objects, files=None, *, mode=Mode.OMIT, split=False, mat
 
 def served(node, *, sidecars=True, **options):
     decision = corrected(
-        listing(*(render.entry(node, pod, sidecars=sidecars) for pod in node.listed)),
+        listing(*(render.entry(pod, sidecars=sidecars) for pod in node.listed)),
         [render.pod_object(pod, "node") for pod in node.listed],
         render.checkpoints(node),
         **options,

@@ -71,7 +71,7 @@ def one_pod(*containers, **more):
 def test_what_the_pod_lists_at_its_own_level_is_not_added():
     init = Container("init", cpus=4, memory=8 * MI, role="init")
     node, pod = one_pod(init, Container(cpus=1, memory=MI))
-    entry = render.entry(node, pod)
+    entry = render.entry(pod)
     entry.cpu_ids.extend([1, 2, 3])
     entry.memory.add(memory_type="memory", size=8 * MI)
     correction = corrected(listing(entry), [render.pod_object(pod, "n")], render.checkpoints(node))
@@ -83,7 +83,7 @@ def test_what_another_uid_of_the_same_name_held_is_not_added():
     node, pod = one_pod(Container("init", cpus=4, role="init"), Container(cpus=1))
     files = render.checkpoints(node)
     pod.uid, pod.grants["app"].cpus = "another", [7]
-    data = listing(render.entry(node, pod))
+    data = listing(render.entry(pod))
     assert corrected(data, [render.pod_object(pod, "n")], files).encode() == data
 
 
@@ -91,7 +91,7 @@ def test_what_another_uid_of_the_same_name_held_is_not_added():
 @given(managers(), st.booleans())
 def test_with_no_word_from_the_api_server_a_listed_holding_gives_its_pod_away(node, sidecars):
     node.collect()
-    entries = [render.entry(node, pod, sidecars=sidecars) for pod in node.pods]
+    entries = [render.entry(pod, sidecars=sidecars) for pod in node.pods]
     assume(all(any(c.cpu_ids or c.devices or c.memory for c in e.containers) for e in entries))
     data = corrected(listing(*entries), [], render.checkpoints(node)).encode()
     assert_exact(node, v1.ListPodResourcesResponse.FromString(data).pod_resources)
@@ -99,7 +99,7 @@ def test_with_no_word_from_the_api_server_a_listed_holding_gives_its_pod_away(no
 
 def test_a_block_that_the_checkpoints_do_not_cover_yet_stays_whole():
     node, pod = one_pod(Container(memory=2200 * MI), zones=(0, 1))
-    data, files = listing(render.entry(node, pod)), render.checkpoints(node)
+    data, files = listing(render.entry(pod)), render.checkpoints(node)
     assert corrected(data, [], files, split=True).encode() != data
     state = json.loads(files["memory_manager_state"])
     state["machineState"]["1"]["memoryMap"]["memory"]["reserved"] = 0
@@ -112,7 +112,7 @@ def test_a_checkpoint_that_is_a_step_behind_adds_no_id_of_another_pod():
     known = [render.pod_object(pod, "n")]
 
     def added(*others):
-        data = listing(render.entry(node, pod), *others)
+        data = listing(render.entry(pod), *others)
         correction = corrected(data, known, render.checkpoints(node))
         return correction.entries[0].containers[-1][1].cpus
 
@@ -124,7 +124,7 @@ def test_a_checkpoint_that_is_a_step_behind_adds_no_id_of_another_pod():
 
 
 def exporters_decision(node, objects, known_devices, mode, lists_terminated):
-    listed = [render.entry(node, pod) for pod in node.listed if lists_terminated or not pod.ended]
+    listed = [render.entry(pod) for pod in node.listed if lists_terminated or not pod.ended]
     state = replace(
         inspect(listing(*listed), objects, render.checkpoints(node)).state,
         allocatable=holdings.from_message(render.allocatable(node)),

@@ -83,7 +83,7 @@ def test_two_entries_that_are_alike_each_get_their_own_share_of_split_memory():
 @given(managers(zones=((0,), (1,), (0, 1))), st.sampled_from(["off", "dedicated"]), st.randoms())
 def test_an_earlier_decision_serves_what_a_new_one_would(node, match, random):
     def listed(pods):
-        entries = [render.entry(node, pod) for pod in pods]
+        entries = [render.entry(pod) for pod in pods]
         for container in (each for pod in entries for each in pod.containers):
             container.cpu_ids[:] = random.sample(sorted(container.cpu_ids), len(container.cpu_ids))
             container.devices.sort(key=lambda _: random.random())
