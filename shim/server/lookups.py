@@ -45,6 +45,7 @@ class _Get:
     key: PodKey
     lookup: Lookup  # Until it is answered, with nothing found.
     due: float
+    wanted_until: float = 0.0  # When the last of its callers stops waiting.
     sent_at: float = math.inf
     is_answered: bool = False
     is_pruned: bool = False
@@ -60,7 +61,8 @@ class Lookups:
         self._answered: dict[PodKey, _Get] = {}
         self._under_way: dict[_Get, asyncio.Task[None]] = {}
         self._newest: dict[PodKey, _Get] = {}
-        self._not_before: dict[PodKey, float] = {}
+        self._unsent: dict[PodKey, _Get] = {}
+        self._not_before: dict[tuple[PodKey, str], float] = {}  # By name and watched UID.
         self._lapsed_at = -math.inf
         self._circumstances: Hashable = None
         self._uids: Set[str] = frozenset()
@@ -97,7 +99,7 @@ class Lookups:
                 if not terminated.is_current(get.lookup, key, state):
                     del gets[key]
         now = monotonic()
-        self._not_before = {key: at for key, at in self._not_before.items() if at > now}
+        self._not_before = {pod: at for pod, at in self._not_before.items() if at > now}
         for get in self._under_way:
             if not terminated.is_current(get.lookup, get.key, state):
                 get.is_pruned = True
@@ -111,8 +113,12 @@ class Lookups:
         unanswered = [entry for entry in entries if not self._is_answered(entry.key, since)]
         gets = [self._get_for(entry, since) for entry in unanswered[:_MAX_QUEUED]]
         if gets:
-            timeout = max(get.due for get in gets) + self._timing.confirmation - monotonic()
-            await asyncio.wait([self._under_way[get] for get in gets], timeout=timeout)
+            deadline = max(monotonic(), *(get.due for get in gets)) + self._timing.confirmation
+            for get in gets:
+                get.wanted_until = deadline
+            await asyncio.wait(
+                [self._under_way[get] for get in gets], timeout=deadline - monotonic()
+            )
         return {get.key: get.lookup for get in gets if get.is_answered}
 
     async def settle(self, *, timeout: float) -> bool:
@@ -139,23 +145,29 @@ class Lookups:
         return key in self._answered and self._answered[key].sent_at >= since
 
     def _get_for(self, entry: Entry, since: float) -> _Get:
-        """Callers share a GET that will count for them. Those of one name are spaced out."""
-        last = self._newest.get(entry.key)
+        """Callers share a GET that will count for them, so one at most waits for each name."""
+        key = entry.key
+        last = self._newest.get(key)
         if last and last in self._under_way and last.sent_at >= since:
             return last
-        due = max(monotonic(), self._not_before.get(entry.key, 0.0))
-        self._not_before[entry.key] = due + self._timing.lookup_gap
-        watched = self._watch.cache.get(entry.key)
-        get = _Get(entry.key, Lookup.of(entry, watched, None), due)
-        self._newest[entry.key] = get
-        self._under_way[get] = task = asyncio.create_task(self._send(get))
-        task.add_done_callback(lambda _: self._under_way.pop(get))
+        lookup = Lookup.of(entry, self._watch.cache.get(key), None)
+        if get := self._unsent.get(key):
+            get.lookup, get.is_pruned = lookup, False
+        else:
+            due = max(monotonic(), self._not_before.get((key, lookup.uid), 0.0))
+            get = self._unsent[key] = _Get(key, lookup, due)
+            self._under_way[get] = task = asyncio.create_task(self._send(get))
+            task.add_done_callback(lambda _: self._under_way.pop(get))
+        self._not_before[key, lookup.uid] = get.due + self._timing.lookup_gap
+        self._newest[key] = get
         return get
 
     async def _send(self, get: _Get) -> None:
         await asyncio.sleep(get.due - monotonic())
         async with self._slots:
-            if monotonic() < self._paused_until:
+            del self._unsent[get.key]
+            is_useless = get.is_pruned and monotonic() > get.wanted_until
+            if is_useless or monotonic() < self._paused_until:
                 return
             get.sent_at, timeout = monotonic(), self._timing.confirmation_request
             try:

@@ -1,6 +1,7 @@
 """A pod is dropped only once a GET has confirmed it."""
 
 import asyncio
+import itertools
 
 import pytest
 from aiohttp import web
@@ -212,3 +213,36 @@ async def test_confirmations_run_side_by_side_and_are_bounded(node, shim):
     await eventually(lambda: shim.metric("terminated_pods"), 41)
     assert len(await shim.names(timeout=5)) == 41
     assert most == MAX_PARALLEL
+
+
+@pytest.mark.parametrize("watch", ["flowing", "stalled"])
+async def test_a_pod_that_is_made_again_and_again_queues_no_gets(node, watch):
+    """A StatefulSet's pod is rejected while it holds a CPU, four times for each gap of the GETs."""
+
+    async def recreate():
+        for memory in itertools.count(1):
+            rejected = node.finish(node.admit(pod("web-0", cpus=1, memory=memory)), "Failed")
+            await asyncio.sleep(0.125)
+            node.delete(rejected)
+
+    async def call_for_a_while(number):
+        await asyncio.sleep(0.13 * number)
+        return ["web" in await shim.names() for _ in range(4)]
+
+    async with running(node.flags, quick(lookup_gap=0.5, call=2.5)) as shim:
+        controller = asyncio.create_task(recreate())
+        if watch == "stalled":
+            await eventually(lambda: shim.metric("terminated_pods"), 2)
+            node.api.stall()
+        answers = await asyncio.gather(*(call_for_a_while(number) for number in range(10)))
+        assert controller.cancel()
+    assert answers == [[True] * 4] * 10
+
+
+async def test_the_get_for_a_new_pod_does_not_wait_for_that_of_its_predecessor(node):
+    async with running(node.flags, quick(lookup_gap=60)) as shim:
+        node.delete(node.job)
+        node.finish(node.run(pod("job")))
+        node.finish(node.web)
+        await eventually(lambda: shim.metric("terminated_pods"), 2)
+        assert await shim.names(timeout=3) == []
