@@ -18,6 +18,7 @@ FREE_IN_CASES = {  # From tests/cases/README.md.
     "leak-after-restart": {"cpu": 1, "memory": 4 * GI},
     "unhealthy-beside-idle": {"x.io/gpu": 1},
 }
+NOT_ADMITTED = {"dra-replaces-plugin": [("work", "starting")]}  # These keep the fingerprints apart.
 
 
 def replay(node, directory):
@@ -44,12 +45,11 @@ def replay(node, directory):
     }
 
 
-async def as_published(node, shim):
+async def as_published(node, shim, not_admitted=()):
     """The free resources, once it is seen that both exporters and the scheduler agree."""
     offer, pods = await shim.exporters.allocatable(), await shim.exporters.pods()
-    assert exporter.fingerprinted(pods, "all") == exporter.schedulers(
-        node.objects, "dedicated", "all"
-    )
+    counted = exporter.schedulers(node.objects, "dedicated", "all")
+    assert exporter.fingerprinted(pods, "all") == sorted([*counted, *not_admitted])
     free = exporter.free(offer, pods, node.cpus)
     for whole in (all, any):
         assert exporter.free_by_nfd(offer, pods, node.cpus, node.objects, whole=whole) == free
@@ -92,7 +92,7 @@ async def test_both_exporters_publish_what_the_kubelet_would_admit(empty_node, s
 @pytest.mark.parametrize("case", sorted(CASES.glob("*/list.*")), ids=lambda path: path.parent.name)
 async def test_so_they_do_in_each_case(empty_node, in_process, case):
     async with running(replay(empty_node, case.parent)) as shim:
-        free = await as_published(empty_node, shim)
+        free = await as_published(empty_node, shim, NOT_ADMITTED.get(case.parent.name, ()))
     assert free[0].items() >= FREE_IN_CASES.get(case.parent.name, {}).items()
     for row in json.loads(in_process("zones", "--from", case.parent, "-ojson")[1])["zones"]:
         if row["zone"] is not None and row["allocatable"]:

@@ -83,7 +83,7 @@ def test_each_action_has_its_reason_and_no_live_pod_is_made_up():
         "guaranteed": ("mark", marked),
         "licensed": ("mark", marked),
         "burstable": ("keep", "live"),
-        "pending": ("drop", uncounted),
+        "pending": ("mark", marked),
         "odd": ("keep", "live"),
         "listed": ("empty", "terminated, but the scheduler counts it"),
         "gone": ("drop", f"its phase is not known; {uncounted}"),

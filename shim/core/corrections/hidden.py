@@ -1,8 +1,8 @@
 """Adds what the checkpoints have and the kubelet does not list.
 
-That is what init containers and sidecars hold, and all of a running pod that the kubelet has not
-listed since its start. It is added as one more container each. No id is added that any entry lists
-already, since exporters would subtract it twice.
+That is what init containers and sidecars hold, and all of a running pod that the kubelet leaves
+out: after its start, or for a terminal phase. It is added as one more container each. No id is
+added that any entry lists already, since exporters would subtract it twice.
 """
 
 from collections import defaultdict
@@ -23,12 +23,18 @@ def with_unlisted_pods(outcomes: list[Outcome], state: NodeState) -> list[Outcom
     """Their entries start empty, and `correct` fills them."""
     saved = state.checkpoints or Checkpoints()
     change = Action.INSERT, "the kubelet does not list it, though the checkpoints have it"
-    unlisted = [
-        Outcome(None, Entry.empty(key, ()), pod, Status.LIVE, (change,))
-        for key, pod in (state.pods or {}).items()
-        if key not in state.reply.by_key and pod.admitted and saved.held_by(pod.kubelet_uid)
-    ]
+    unlisted, listed = [], state.reply.by_key
+    for key, pod in (state.pods or {}).items():
+        if key not in listed and (status := _may_run(pod)) and saved.held_by(pod.kubelet_uid):
+            unlisted.append(Outcome(None, Entry.empty(key, ()), pod, status, (change,)))
     return outcomes + unlisted
+
+
+def _may_run(pod: Pod) -> Status | None:
+    if pod.admitted:
+        return Status.LIVE
+    still_runs = pod.terminal_phase and not pod.terminated and not pod.deleted
+    return Status.STILL_RUNNING if still_runs else None
 
 
 def correct(outcomes: list[Outcome], state: NodeState) -> list[Outcome]:

@@ -26,6 +26,7 @@ _MARKED = Action.MARK, "the scheduler takes it for exclusive, so it gets a block
 _JUST_BOUND = Action.INSERT, "just bound, so the scheduler must not take these figures yet"
 _EMPTIED = Action.EMPTY, "terminated, but the scheduler counts it"
 _INSERTED = Action.INSERT, "terminated and not listed, but the scheduler counts it"
+_RELEASED = Action.INSERT, "the kubelet no longer lists it, but the scheduler counts it"
 _CHANGES = {  # By whether the kubelet lists a terminated pod, and whether it is exclusive.
     (True, False): (_EMPTIED,),
     (True, True): (_EMPTIED, _MARKED),
@@ -62,14 +63,26 @@ def correct(outcomes: list[Outcome], state: NodeState, mode: InformerMode) -> li
         # Never a counted pod that may be live: it would seem to hold nothing, and be believed.
         if pod.terminated and is_counted(pod, mode):
             result.append(_holding_nothing(None, pod, zone))
+        elif _is_released(pod, state) and is_counted(pod, mode):
+            ended = _holding_nothing(None, pod, zone)
+            result.append(ended._replace(status=Status.STILL_RUNNING, changes=(_RELEASED,)))
         elif _is_arriving(pod, state):
             placeholder = _empty_entry(pod, _spec_names(pod), zone)
             result.append(Outcome(None, placeholder, pod, Status.LIVE, (_JUST_BOUND,)))
     return result
 
 
+def _is_released(unlisted: Pod, state: NodeState) -> bool:
+    """A container of it may still run, but the checkpoints show that it holds nothing."""
+    saved = state.checkpoints
+    if not unlisted.terminal_phase or not saved or saved.stale or not saved.aligns:
+        return False
+    return not saved.held_by(unlisted.kubelet_uid)
+
+
 def _is_arriving(pod: Pod, state: NodeState) -> bool:
-    return state.just_bound and pod.pending_for_zones
+    """Until the kubelet has admitted it, the figures may lack it, however long that takes."""
+    return pod.pending_for_zones and (state.just_bound or not pod.admitted)
 
 
 def _match(outcome: Outcome, state: NodeState, mode: InformerMode, zone: int) -> Outcome:
