@@ -5,13 +5,14 @@ large files are compressed piece by piece, and only a few questions hold an arch
 """
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass, field, replace
 from time import monotonic
+from typing import NamedTuple, TypeVar
 
 from aiohttp import web
 
-from shim.base.errors import FormatError, own_words
+from shim.base.errors import own_words
 from shim.base.settings import Settings
 from shim.base.timing import Timing
 from shim.core.corrections.decision import Audience, Decision
@@ -42,6 +43,13 @@ from shim.sources.podwatch import PodWatch
 AT_ONCE = 3
 _SEE_THE_LOG = "The shim's log has more. Check its network, its credentials and its role."
 
+T = TypeVar("T")
+
+
+class _Archive(NamedTuple):
+    parts: list[bytes]
+    read_at: float  # When the wait for the kubelet ended.
+
 
 @dataclass(eq=False, kw_only=True)
 class Snapshots:
@@ -53,17 +61,34 @@ class Snapshots:
     checkpoints: CheckpointCache | None
     timing: Timing
     _turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(AT_ONCE))
-    _packing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _taking: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _questions: int = 0
+    _latest: _Archive | None = None  # Kept while there are questions.
 
     def routes(self) -> list[web.RouteDef]:
         return [web.get(snapshot.URL_PATH, self._answer, allow_head=False)]
 
     async def _answer(self, request: web.Request) -> web.StreamResponse:
+        arrived_at = monotonic()
         response = web.StreamResponse(headers={"Content-Type": "application/gzip"})
-        async with self._turns:
-            if request.transport:  # Else the asker has tired of waiting.
-                await self._send(await self._take(), request, response)
+        self._questions += 1
+        try:
+            async with self._turns:
+                if request.transport:  # Else the asker has tired of waiting.
+                    await self._send(await self._parts(arrived_at), request, response)
+        finally:
+            self._questions -= 1
+            if not self._questions:
+                self._latest = None
         return response
+
+    async def _parts(self, arrived_at: float) -> list[bytes]:
+        """All who were there when the kubelet answered, or failed to, share one archive."""
+        async with self._taking:  # Each keeps a whole decision in memory, however old it gets.
+            if not self._latest or self._latest.read_at < arrived_at:
+                self._latest = None
+                self._latest = await self._take()
+            return self._latest.parts
 
     async def _send(
         self, parts: list[bytes], request: web.Request, response: web.StreamResponse
@@ -78,18 +103,18 @@ class Snapshots:
             if request.transport:
                 request.transport.abort()
 
-    async def _take(self) -> list[bytes]:
+    async def _take(self) -> _Archive:
         found = Collection(self.settings)
         await asyncio.gather(
             found.read_node(self.api), found.read_published(self.api), self._try_sockets(found)
         )
-        async with self._packing:  # Each keeps a whole decision in memory, however old it gets.
-            decision = await self._ask_kubelet(found)
-            readings = await self._readings(decision)
-            if records := self.service.records.records:
-                found.files[REJECTIONS] = rejections.encode(records)
-            facts = self._facts(found, decision)
-            return await asyncio.to_thread(_pack, found, facts, decision, readings)
+        decision = await self._ask_kubelet(found)
+        read_at = monotonic()
+        readings = await self._readings(decision)
+        if records := self.service.records.records:
+            found.files[REJECTIONS] = rejections.encode(records)
+        facts = self._facts(found, decision)
+        return _Archive(await asyncio.to_thread(_pack, found, facts, decision, readings), read_at)
 
     async def _try_sockets(self, found: Collection) -> None:
         for path in (self.settings.listen, self.settings.holders_socket):
@@ -99,13 +124,24 @@ class Snapshots:
                 return
 
     async def _ask_kubelet(self, found: Collection) -> Decision | None:
-        name, decision = LIST, None
-        try:
-            decision = await self.service.decision(monotonic() + self.timing.call)
-            name, deadline = ALLOCATABLE, monotonic() + self.timing.call
-            found.files[name] = await self.service.allocatable(Audience.HOLDERS, b"", deadline)
-        except (CallError, FormatError) as error:
-            found.missing[name] = f"{own_words(error)}; see the kubelet's log, and the shim's"
+        failures: dict[str, CallError] = {}
+
+        async def noting(name: str, call: Awaitable[T]) -> T | None:
+            try:
+                return await call
+            except CallError as error:
+                failures[name] = error
+                found.missing[name] = f"{own_words(error)}; see the kubelet's log, and the shim's"
+                return None
+
+        deadline = monotonic() + self.timing.call
+        decision, allocatable = await asyncio.gather(
+            noting(LIST, self.service.decision(deadline)),
+            noting(ALLOCATABLE, self.service.allocatable(Audience.HOLDERS, b"", deadline)),
+        )
+        if allocatable is not None:
+            found.files[ALLOCATABLE] = allocatable
+        if error := failures.get(LIST) or failures.get(ALLOCATABLE):
             remedy = "See whether the kubelet runs. The shim's log has more."
             found.note("The shim gets no usable reply from the kubelet.", error, remedy)
         return decision

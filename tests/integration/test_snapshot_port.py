@@ -12,6 +12,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import aiohttp
 import pytest
 
+from shim import api
 from shim.server.snapshots import AT_ONCE
 from shim.sim.apiserver import refusal
 from shim.sim.managers import MI, Container, Pod
@@ -160,10 +161,10 @@ async def test_questions_wait_their_turn_and_calls_do_not_wait_for_them(node):
     async with askable(node) as shim:
         node.api.intercept = hold_up
         questions = asyncio.gather(*(download(shim) for _ in range(20)))
-        await eventually(lambda: node.api.requests["get nodes"] >= AT_ONCE)
+        await eventually(lambda: node.api.requests["get nodes"])
         node.run(pod("new"))
         assert await shim.names() == ["new", "web"]
-        assert node.api.requests["get nodes"] == AT_ONCE
+        assert node.api.requests["get nodes"] == 1
         release.set()
         assert [b'"new"' in files["pods.json"] for files in await questions] == [True] * 20
 
@@ -184,6 +185,15 @@ async def test_askers_that_never_read_hold_their_turn_and_no_more(node, patience
         question = asyncio.create_task(download(shim))
         if patience > 1:
             await asyncio.sleep(0.5)
-            assert node.api.requests["get nodes"] == AT_ONCE
+            assert not question.done()
             stalled[0].close()
         assert (await question)["list.pb"] == reply
+
+
+async def test_questions_share_one_wait_for_a_hung_kubelet(node):
+    async with askable(node, quick(call=1)) as shim:
+        node.kubelet.delay = 3600
+        node.kubelet.calls.clear()
+        answers = await asyncio.gather(*(download(shim) for _ in range(AT_ONCE + 1)))
+    assert [b"in time" in files["snapshot.json"] for files in answers] == [True] * (AT_ONCE + 1)
+    assert [method for _, method in node.kubelet.calls].count(api.LIST) == 1
