@@ -23,6 +23,7 @@ from shim.server.process import serve
 from shim.server.standby import is_listening
 from shim.sim.apiserver import refusal
 from shim.sim.managers import MI, Container, Pod
+from shim.sim.node import NAME
 from tests.relay import relay_to
 
 ROOT = Path(__file__).parent.parent
@@ -55,6 +56,11 @@ def pod(name, *, cpus=0, memory=64 * MI, **more):
 def hiding_devices(name, **more):
     """It holds three devices, and the kubelet lists nothing for it."""
     return Pod(name, (Container("init", devices=3, role="init"), Container()), **more)
+
+
+def publish_method(node, method):
+    attribute = {"name": "nodeTopologyPodsFingerprintMethod", "value": method}
+    node.api.topologies = {NAME: {"zones": [], "attributes": [attribute]}}
 
 
 def truth(situation):

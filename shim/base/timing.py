@@ -7,6 +7,8 @@ from dataclasses import dataclass
 class Timing:
     call: float = 8.0  # Under the exporters' 10 s, so that they hear why a call failed.
     kubelet_gap: float = 1 / 48  # Under 50 calls a second even when two arrive bunched.
+    slow_call: float = 0.1  # Beside a List that takes longer, allocatable is asked for at once.
+    allocatable_age: float = 5.0  # Under an exporter's interval, so each of its polls reads anew.
     kubelet_startup: float = 30.0  # How long a new kubelet may take to list all that it has.
     checkpoint_reader: float = 2.0
     watch_lag: float = 0.25  # How long the watch may take to name a pod that was just admitted.
@@ -29,7 +31,7 @@ class Timing:
     http_connection: float = 10.0
     snapshot_connection: float = 600.0  # With the wait for its turn.
     unread_snapshot: float = 30.0
-    binding: float = 5.0  # How long a new pod keeps the fingerprints apart: one usual resync.
+    binding: float = 5.0  # How long a Pending pod keeps the fingerprints apart: one usual resync.
     unmatched: float = 120.0  # Longer than pods take to settle. After that the log names them.
     wake_gap: float = 0.5
     wake_repeats: tuple[float, ...] = (5.5, 6.5)  # Just after a scheduler's usual resync of 5 s.

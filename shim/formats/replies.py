@@ -10,7 +10,7 @@ from shim.base import limits
 from shim.base.errors import FormatError
 from shim.core.model import holdings
 from shim.core.model.cache import check_count
-from shim.core.model.holdings import Device
+from shim.core.model.holdings import Device, Holdings
 from shim.core.model.reply import Entry, Reply
 
 _SPARE_ENTRIES, _SPARE_BYTES = 4096, 2 * limits.MIB
@@ -91,6 +91,13 @@ def parse_allocatable(data: bytes) -> v1.AllocatableResourcesResponse:
         return v1.AllocatableResourcesResponse.FromString(data)
     except DecodeError as error:
         raise _not_a_reply(error) from None
+
+
+def parse_small_allocatable(data: bytes) -> Holdings | None:
+    """None past the limit: some plugins have a device for each MiB of a GPU."""
+    if len(data) > limits.DECODED_ALLOCATABLE_BYTES:
+        return None
+    return holdings.from_message(parse_allocatable(data))
 
 
 def parse_devices(data: bytes) -> tuple[Device, ...]:

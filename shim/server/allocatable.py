@@ -1,86 +1,90 @@
-"""What the kubelet has to give, as new as a decision needs it, and the devices it has ever had.
+"""What the kubelet has to give, as new as a List needs it. Above all, which devices are healthy.
 
-The kubelet writes its device checkpoint whenever a device's health changes, so allocatable is read
-again when the checkpoints change, and otherwise only now and then.
+A read that was sent after a List always counts for that List. An earlier one counts if it is a few
+seconds old at most, and the kubelet has neither restarted nor written its device checkpoint since.
+The kubelet writes that file after each report of a device plugin, but not when a plugin dies.
 """
 
+import asyncio
 import logging
 import math
-import time
-from pathlib import Path
-from tempfile import NamedTemporaryFile
+from collections.abc import Callable, Hashable
 from time import monotonic
 
 from shim import api
-from shim.base import limits
-from shim.base.errors import FormatError
 from shim.base.timing import Timing
-from shim.core.model import holdings
-from shim.core.model.checkpoints import Checkpoints
-from shim.core.model.holdings import Device, Holdings
-from shim.formats.replies import encode_devices, parse_allocatable, parse_devices
-from shim.server.upstream import Upstream, as_it_came
-from shim.sources.kubelet import CallError, Connection
+from shim.core.model.holdings import Holdings
+from shim.formats.replies import parse_small_allocatable
+from shim.server.upstream import Answer, Upstream
+from shim.sources.kubelet import CallError
 
 log = logging.getLogger(__name__)
 
 
 class AllocatableCache:
     def __init__(self, upstream: Upstream, timing: Timing) -> None:
+        self.value: Holdings | None = None  # None until it is read, and past its limit.
+        self.on_change: Callable[[], None] = lambda: None
         self._upstream = upstream
         self._timing = timing
-        self._value: Holdings | None = None
-        self._read_for: object = None
-        self._expires = -math.inf
+        self._value_sent_at = -math.inf
+        self._under_way: dict[asyncio.Task[None], float] = {}  # With the time of its start.
+        self._circumstances: Hashable = None
+        self._changed_at = -math.inf
+        self._was_missed = False  # A List has gone without it, and no read has ended since.
 
-    async def read(self, connection: Connection, saved: Checkpoints | None) -> Holdings | None:
-        """If the kubelet does not tell in time, what it told last."""
-        if self._read_for != (connection, saved) or monotonic() >= self._expires:
-            lifetime, deadline = self._timing.sample, monotonic() + self._timing.confirmation
-            try:
-                self.note(await self._upstream.call(api.ALLOCATABLE, b"", deadline, as_it_came))
-            except (CallError, FormatError):
-                lifetime = self._timing.confirmation
-            self._read_for, self._expires = (connection, saved), monotonic() + lifetime
-        return self._value
+    async def refresh(self, listed: Answer, device_file: Hashable | None) -> bool:
+        """Return whether `value` counts for that List, in time for its callers to get an answer."""
+        since = self._valid_since(listed, device_file)
+        if self._value_sent_at < since:
+            await asyncio.wait([self.request(since)], timeout=self._patience(listed))
+        if self._value_sent_at < since and not self._was_missed:
+            self._was_missed = True
+            log.warning("the kubelet has not told its allocatable; idle devices count as taken")
+        return self._value_sent_at >= since
 
-    def note(self, data: bytes) -> None:
-        fits = len(data) <= limits.DECODED_ALLOCATABLE_BYTES
-        self._value = holdings.from_message(parse_allocatable(data)) if fits else None
+    def request(self, since: float) -> asyncio.Task[None]:
+        """A read that is sent at that time or later. One that is under way is shared."""
+        for task, started_at in self._under_way.items():
+            if started_at >= since:
+                return task
+        task = asyncio.create_task(self._read())
+        self._under_way[task] = monotonic()
+        task.add_done_callback(self._under_way.pop)
+        return task
 
+    def close(self) -> None:
+        for task in self._under_way:
+            task.cancel()
 
-class KnownDevices:
-    """Kept in a file, since an exporter outlives the shim that told it of a device."""
+    def _valid_since(self, listed: Answer, device_file: Hashable | None) -> float:
+        circumstances = listed.connection, device_file
+        has_no_signal = device_file is None and bool(self.value and self.value.devices)
+        if has_no_signal or circumstances != self._circumstances:
+            self._circumstances, self._changed_at = circumstances, monotonic()
+        oldest = listed.sent_at - self._timing.allocatable_age
+        return min(listed.sent_at, max(oldest, self._changed_at))
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self.value = self._load()
+    def _patience(self, listed: Answer) -> float:
+        """After one miss it is short, so that a method which hangs does not slow every List."""
+        time_to_decide = 2 * self._timing.slow_call
+        left = listed.sent_at + self._timing.call - time_to_decide - monotonic()
+        return min(left, self._timing.confirmation) if self._was_missed else left
 
-    def update(self, devices: tuple[Device, ...]) -> None:
-        if devices is self.value or devices == self.value:
+    async def _read(self) -> None:
+        deadline = monotonic() + self._timing.call
+        try:
+            await self._upstream.call(api.ALLOCATABLE, b"", deadline, self._note)
+        except CallError as error:
+            log.debug("cannot read allocatable: %s", error)
+
+    async def _note(self, answer: Answer) -> None:
+        if answer.sent_at < self._value_sent_at:  # A later read has overtaken it.
             return
-        self.value = devices
-        try:
-            self._path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
-            with NamedTemporaryFile(dir=self._path.parent, prefix=".", delete=False) as file:
-                file.write(encode_devices(devices))
-            Path(file.name).replace(self._path)
-        except OSError as error:
-            log.warning(
-                "cannot write %s: %s; a restart forgets unhealthy devices", self._path, error
-            )
-
-    def _load(self) -> tuple[Device, ...]:
-        booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
-        try:
-            # No exporter outlives a boot, and the hardware may have changed.
-            if not self._path.is_file() or self._path.stat().st_mtime < booted:
-                return ()
-            with self._path.open("rb") as file:
-                data = file.read(2 * limits.DECODED_ALLOCATABLE_BYTES)
-            return parse_devices(data)
-        except (OSError, FormatError) as error:
-            log.warning(
-                "cannot use %s: %s; devices that are unhealthy now are not known", self._path, error
-            )
-            return ()
+        before, self.value = self.value, parse_small_allocatable(answer.data)
+        self._value_sent_at = answer.sent_at
+        if self._was_missed:
+            log.info("the kubelet has told its allocatable")
+        if self._was_missed or (before is not None and before != self.value):
+            self._was_missed = False
+            self.on_change()

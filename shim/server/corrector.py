@@ -1,22 +1,24 @@
 """Gathers the state of the node around a reply, and has it decided.
 
 The order matters: the kubelet's reply, the checkpoints, allocatable, the GETs, and last the pods
-once more. Each input is newer than the reply that it is held against.
+once more. Each input is newer than the reply that it is held against, or known to be unchanged.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import monotonic
 
 from shim.base.timing import Timing
 from shim.core.corrections.decision import Decision, Options, decide
+from shim.core.model.holdings import Holdings
 from shim.core.model.reply import Reply
 from shim.core.model.state import NodeState
 from shim.core.model.topology import Topology
-from shim.server.allocatable import AllocatableCache, KnownDevices
+from shim.server.allocatable import AllocatableCache
 from shim.server.decision_log import DecisionLog
+from shim.server.known_devices import KnownDevices
 from shim.server.lookups import Lookups
+from shim.server.upstream import Answer
 from shim.sources.checkpoints import CheckpointCache
-from shim.sources.kubelet import Connection
 from shim.sources.podwatch import PodWatch
 from shim.sources.published import FingerprintMethod
 
@@ -35,12 +37,12 @@ class Corrector:
     timing: Timing
     _latest: Decision | None = None
 
-    async def correct(self, reply: Reply, connection: Connection) -> Decision:
+    async def correct(self, reply: Reply, listed: Answer) -> Decision:
         """The decision may be one that was made for an earlier, equal reply."""
-        received = monotonic()
+        received, connection = monotonic(), listed.connection
         current = await self.checkpoints.read() if self.checkpoints else None
         saved = current.checkpoints if current else None
-        allocatable = await self.allocatable.read(connection, saved)
+        knows_health = await self.allocatable.refresh(listed, current and current.device_file)
         since = await self.lookups.valid_since(received, connection, current)
         lookups = self.lookups.found(since)
 
@@ -52,9 +54,10 @@ class Corrector:
                 lookups,
                 pods_expired=not self.watch.usable,
                 kubelet_started=connection.kubelet_start_time,
-                just_bound=received < self.watch.last_arrival + self.timing.binding,
-                allocatable=allocatable,
-                known_devices=self.devices.value,
+                just_bound=listed.sent_at < self.watch.arrivals.settled_at,
+                allocatable=self.allocatable.value,
+                health_unknown=not knows_health,
+                known_devices=self.devices.read(),
                 topology=self.topology,
                 fingerprint_method=self.method.value,
             )
@@ -69,9 +72,16 @@ class Corrector:
             await self.method.refresh()
             decision = self._decide(gather())
         if self.options.informer_mode:
-            self.devices.update(decision.devices.known)
+            self.devices.add(decision.devices.known)
         self.watch.cache.sweep(decision.state.reply.by_key, monotonic())
         self.log.record(decision, pods_are_fresh=self.watch.fresh)
+        return decision
+
+    def with_allocatable(self, decision: Decision, allocatable: Holdings | None) -> Decision:
+        """The decision for an exporter that is about to get that allocatable."""
+        state = replace(decision.state, allocatable=allocatable, known_devices=self.devices.read())
+        decision = replace(decision, state=state)  # No outcome depends on those two.
+        self.devices.add(decision.devices.known)
         return decision
 
     def _decide(self, state: NodeState) -> Decision:

@@ -1,7 +1,9 @@
 """Tells exporters that the node has changed, once List shows it.
 
 The API server hears of a pod before the kubelet does, so a signal sent on the event alone would
-have the exporter read the old state and then sleep for its whole interval.
+have the exporter read the old state and then sleep for its whole interval. So List is polled until
+it shows the change. That is needless for a step that the kubelet itself has reported: it is
+signalled at once, and List is polled only if the exporter's own call then fails or lacks it.
 
 A scheduler with a cache takes the new figures at its next resync, but tries a waiting pod again
 only when the published object changes. So signals can be repeated once a resync has passed.
@@ -80,6 +82,9 @@ class Notifier:
         self._settles_at: float | None = None
         self._repeat_at: list[float] = []
         self._pending: dict[PodKey, float] = {}  # Since when List has yet to show each change.
+        self._unsignalled: set[PodKey] = set()  # Changes that List should show already.
+        self._unread: dict[PodKey, float] = {}  # When those were signalled, until an exporter asks.
+        self._is_due = False
         self._signalled: int | None = None  # The digest of what exporters were last woken for.
         self._news = asyncio.Event()
         self._broken: set[NotifyFile] = set()
@@ -96,27 +101,53 @@ class Notifier:
     def start_watching(self, latest: Decision | None) -> None:
         if self._files:
             self._signalled = _digest(latest) if latest else None
-            self._watch.on_change = self._note
+            self._watch.on_change = self._note_change
+            self._service.on_exporters_list = self._note_exporters_list
 
     def wake(self) -> None:
         """For a change that List shows already."""
         if self._files:
-            self._repeat_at.insert(0, monotonic())
+            self._is_due = True
             self._news.set()
 
-    def _note(self, key: PodKey) -> None:
+    def _note_change(self, key: PodKey, before: Pod | None) -> None:
+        if self._for_scheduler and self._watch.arrivals.settled_at > monotonic():
+            self._settles_at = self._watch.arrivals.settled_at
+        if self._shows_at_once(before, self._pod(key)):
+            self._pending.pop(key, None)
+            self._unsignalled.add(key)
+            self.wake()
+        else:
+            self._poll_for(key)
+
+    def _shows_at_once(self, before: Pod | None, pod: Pod | None) -> bool:
+        if not pod:
+            return before is not None and before.terminated
+        if before and _stage(before) == _stage(pod):  # It may change nothing for exporters.
+            return False
+        has_placeholder = self._for_scheduler and pod.pending_for_zones
+        return pod.admitted or pod.terminated or has_placeholder
+
+    def _poll_for(self, key: PodKey) -> None:
         if len(self._pending) < _MAX_PENDING:
             self._pending[key] = monotonic()
-        settles_at = self._watch.last_arrival + self._timing.binding
-        if self._for_scheduler and settles_at > monotonic():
-            self._settles_at = settles_at
         self._news.set()
+
+    def _note_exporters_list(self, arrived_at: float, decision: Decision | None) -> None:
+        due = [key for key, signalled_at in self._unread.items() if signalled_at <= arrived_at]
+        for key in due:
+            del self._unread[key]
+        missed = [key for key in due if not decision or not self._shows(decision, key)]
+        for key in missed:
+            self._poll_for(key)
+        if due and decision and not missed:
+            self._signalled = _digest(decision)
 
     def _note_pending_pods(self) -> None:
         """From now on they are carried, which no event of the watch tells."""
         for key, pod in self._watch.cache.pods.items():
             if pod.pending_for_zones:
-                self._note(key)
+                self._poll_for(key)
 
     async def run(self) -> NoReturn:
         while True:
@@ -124,7 +155,7 @@ class Notifier:
             if self._settles_at and self._settles_at <= monotonic():
                 self._settles_at = None
                 self._note_pending_pods()
-            if self._pending and await self._list_shows_a_change():
+            if self._is_due or (self._pending and await self._list_shows_a_change()):
                 self._repeat_at = [monotonic() + delay for delay in self._repeats]
             elif self._repeat_at and self._repeat_at[0] <= monotonic():
                 del self._repeat_at[0]
@@ -156,7 +187,7 @@ class Notifier:
         if not shown:
             return False
         for key in shown:
-            if self._pending[key] == asked_about[key]:  # Else it has changed again meanwhile.
+            if self._pending.get(key) == asked_about[key]:  # Else it has changed again meanwhile.
                 del self._pending[key]
         before, self._signalled = self._signalled, _digest(decision)
         # A pod that came and went leaves the digest as it was, and an exporter may have seen it.
@@ -173,6 +204,12 @@ class Notifier:
 
     def _signal(self) -> None:
         self.signals += 1
+        self._is_due = False
+        if self._unsignalled:
+            self._unread = dict.fromkeys(
+                [*self._unread, *self._unsignalled][-_MAX_PENDING:], monotonic()
+            )
+            self._unsignalled, self._signalled = set(), None
         for file in self._files:
             try:
                 file.touch()
@@ -181,6 +218,10 @@ class Notifier:
                 if file not in self._broken:
                     self._broken.add(file)
                     log.warning("cannot wake the exporter through %s: %s", file.path, error)
+
+
+def _stage(pod: Pod) -> tuple[object, ...]:
+    return pod.uid, pod.phase, pod.admitted, pod.terminated
 
 
 def _digest(decision: Decision) -> int:

@@ -7,6 +7,8 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from time import monotonic
 
+import grpc
+
 from shim import __version__
 from shim.base.errors import FaultError, FormatError
 from shim.base.settings import Settings
@@ -15,10 +17,11 @@ from shim.core.corrections.decision import Audience, Options
 from shim.core.model.topology import Topology
 from shim.formats import documents
 from shim.formats.topology import parse_zones
-from shim.server.allocatable import AllocatableCache, KnownDevices
+from shim.server.allocatable import AllocatableCache
 from shim.server.corrector import Corrector
 from shim.server.decision_log import DecisionLog
 from shim.server.handlers import Handlers
+from shim.server.known_devices import KnownDevices
 from shim.server.listener import Address, Listener, keep_all
 from shim.server.lookups import Lookups
 from shim.server.notifier import Notifier, notify_files
@@ -71,14 +74,16 @@ class _Process:
         rejections = Rejections(self.watch, self.decisions)
         self.watch.cache.on_rejection = rejections.note
         self.upstream = Upstream(kubelet, timing)
-        allocatable = AllocatableCache(self.upstream, timing)
+        self.allocatable = AllocatableCache(self.upstream, timing)
+        self.upstream.on_slow_list = self.allocatable.request
+        self.devices = KnownDevices(settings.known_devices_file)
         corrector = Corrector(
             watch=self.watch,
             checkpoints=self.checkpoints,
             lookups=self.lookups,
             log=self.decisions,
-            allocatable=allocatable,
-            devices=KnownDevices(settings.known_devices_file),
+            allocatable=self.allocatable,
+            devices=self.devices,
             method=FingerprintMethod(api, timing),
             topology=self._read_topology(),
             options=self.options,
@@ -91,7 +96,6 @@ class _Process:
             gate=gate,
             records=rejections,
             corrector=corrector,
-            allocatable_cache=allocatable,
             options=self.options,
             hugepages=sysfs.read_hugepage_resources(settings.sysfs),
         )
@@ -102,14 +106,14 @@ class _Process:
             timing,
             for_scheduler=self.options.informer_mode is not None,
         )
-        corrector.method.on_change = self.notifier.wake
+        corrector.method.on_change = self.allocatable.on_change = self.notifier.wake
         self.handlers = Handlers(self.service, self.upstream, timing)
         # The exporters' socket comes last, so that once it is there, both are.
         paths = {Audience.HOLDERS: settings.holders_socket, Audience.EXPORTERS: settings.listen}
         self.listeners = [
             Listener(
                 Address(path, settings.socket_mode, settings.socket_group),
-                partial(self.handlers.new_server, audience),
+                partial(self._new_server, audience),
                 timing,
             )
             for audience, path in paths.items()
@@ -129,6 +133,7 @@ class _Process:
                 stack.callback(self.checkpoints.source.close)
             stack.callback(self.upstream.coalescer.close)
             stack.callback(self.lookups.close)
+            stack.callback(self.allocatable.close)
             if self.settings.http:
                 await self._serve_http(stack, start, *self.settings.http)
             if self.settings.snapshot_port:
@@ -171,6 +176,10 @@ class _Process:
         )
         await keep_all(self.listeners)
 
+    def _new_server(self, audience: Audience) -> grpc.aio.Server:
+        self.devices.read()  # If the socket's directory was deleted, this saves them there again.
+        return self.handlers.new_server(audience)
+
     async def _close_listeners(self) -> None:
         await asyncio.gather(*(listener.close() for listener in self.listeners))
 
@@ -187,13 +196,14 @@ class _Process:
         """Confirm the dead before callers come. Return why they would not get a corrected reply."""
         if not self.watch.usable:
             return "pod phases are not known"
+        # While another instance serves, nobody waits for this one.
+        patience = self.timing.call if is_listening(self.settings.listen) else 0
         try:
-            await self.service.decision(monotonic() + 1.5 * self.timing.confirmation)
+            await self.service.decision(monotonic() + max(patience, 1.5 * self.timing.confirmation))
         except CallError as error:
             return error.details
         if self.checkpoints and self.checkpoints.source.away:
             return "the checkpoint reader does not answer"
-        patience = self.timing.call if is_listening(self.settings.listen) else 0
         if not await self.lookups.settle(timeout=patience):
             return "terminated pods cannot be confirmed"
         return None

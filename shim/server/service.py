@@ -1,7 +1,9 @@
 """The answer to each method. Each takes the request, and a deadline on the monotonic clock."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from time import monotonic
 
 from google.protobuf.message import DecodeError
 from grpc import StatusCode
@@ -15,13 +17,12 @@ from shim.core.corrections.listing import Listing
 from shim.core.model.pods import PodKey
 from shim.core.model.reply import Reply
 from shim.formats import rejections
-from shim.formats.replies import ReplyReader, parse_allocatable, parse_reply
-from shim.server.allocatable import AllocatableCache
+from shim.formats.replies import ReplyReader, parse_allocatable, parse_small_allocatable
 from shim.server.corrector import Corrector
 from shim.server.rejections import Rejections
 from shim.server.startup import StartupGate
-from shim.server.upstream import Upstream, as_it_came
-from shim.sources.kubelet import CallError, Connection
+from shim.server.upstream import Answer, Upstream, as_it_came
+from shim.sources.kubelet import CallError
 
 
 @dataclass
@@ -45,32 +46,38 @@ class PodResourcesService:
     gate: StartupGate
     records: Rejections
     corrector: Corrector
-    allocatable_cache: AllocatableCache
     options: Options
     hugepages: Sequence[str]  # The sizes that this machine has, as resources.
+    # Gets the time at which an exporter asked, and what it got. That is None if its call failed.
+    on_exporters_list: Callable[[float, Decision | None], None] = lambda arrived_at, decision: None
     _reader: ReplyReader = field(default_factory=ReplyReader)
 
     async def decision(self, deadline: float) -> Decision:
         return (await self.upstream.call(api.LIST, b"", deadline, self._correct)).decision
 
     async def list(self, audience: Audience, request: bytes, deadline: float) -> bytes:
-        shared = await self.upstream.call(api.LIST, request, deadline, self._correct)
+        arrived_at, shared = monotonic(), None
+        try:
+            shared = await self.upstream.call(api.LIST, request, deadline, self._correct)
+        finally:
+            if audience is Audience.EXPORTERS:
+                self.on_exporters_list(arrived_at, shared.decision if shared else None)
         return shared.encode(audience)
 
     async def list_v1alpha1(self, _: Audience, request: bytes, deadline: float) -> bytes:
-        alpha = await self.upstream.call(api.LIST_V1ALPHA1, request, deadline, self._read_alpha)
-        return v1alpha1.correct(alpha, await self.decision(deadline))
+        if self.options.dry_run:
+            return await self.upstream.call(api.LIST_V1ALPHA1, request, deadline, as_it_came)
+        return v1alpha1.from_v1(await self.list(Audience.HOLDERS, b"", deadline))
 
     async def allocatable(self, audience: Audience, request: bytes, deadline: float) -> bytes:
-        data = await self.upstream.call(
-            api.ALLOCATABLE, request, deadline, self.gate.check_allocatable
-        )
+        call = self.upstream.call(api.ALLOCATABLE, request, deadline, self.gate.check_allocatable)
         if audience is Audience.HOLDERS or not self.options.informer_mode:
-            return data
+            return await call
+        # Side by side, since a slow kubelet may need most of the deadline for each.
+        data, decision = await asyncio.gather(call, self.decision(deadline))
         reply = parse_allocatable(data)
-        self.allocatable_cache.note(data)
-        decision = await self.decision(deadline)
         self.gate.check_policies(reply, decision.state.checkpoints)
+        decision = self.corrector.with_allocatable(decision, parse_small_allocatable(data))
         allocatable.correct(reply, decision, self.hugepages)
         return reply.SerializeToString()
 
@@ -96,12 +103,7 @@ class PodResourcesService:
     async def rejections(self, _: Audience, request: bytes, deadline: float) -> bytes:
         return rejections.encode(self.records.records)
 
-    async def _correct(self, data: bytes, connection: Connection) -> _Shared:
-        reply = self._reader.read(data)
-        self.gate.check_list(reply, connection)
-        return _Shared(await self.corrector.correct(reply, connection), reply)
-
-    async def _read_alpha(self, data: bytes, connection: Connection) -> Reply:
-        reply = parse_reply(data)
-        self.gate.check_list(reply, connection)
-        return reply
+    async def _correct(self, answer: Answer) -> _Shared:
+        reply = self._reader.read(answer.data)
+        self.gate.check_list(reply, answer.connection)
+        return _Shared(await self.corrector.correct(reply, answer), reply)

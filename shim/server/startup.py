@@ -9,7 +9,7 @@ from shim.core.model.checkpoints import Checkpoints
 from shim.core.model.reply import Reply
 from shim.core.model.units import first_few
 from shim.formats.replies import parse_allocatable
-from shim.server.upstream import StartingError
+from shim.server.upstream import Answer, StartingError
 from shim.sources.checkpoints import CheckpointCache
 from shim.sources.kubelet import Connection
 from shim.sources.podwatch import PodWatch
@@ -31,8 +31,9 @@ class StartupGate:
             absent = startup.unlisted_pods(reply, self._watch.cache.pods)
             self._wait_for(absent, "running pods", connection)
 
-    async def check_allocatable(self, data: bytes, connection: Connection) -> bytes:
+    async def check_allocatable(self, answer: Answer) -> bytes:
         """An exporter that asks once would keep an answer without devices for good."""
+        data, connection, _ = answer
         reply = parse_allocatable(data)
         if connection.kubelet_age < self._period and self._checkpoints:
             saved = (await self._checkpoints.read()).checkpoints

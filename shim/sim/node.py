@@ -101,9 +101,8 @@ class Node:
     def write_checkpoints(self) -> None:
         """Each manager writes its own file, and only when it has something new to save."""
         for name, content in render.checkpoints(self.managers).items():
-            path = self.root / name
-            if not path.is_file() or path.read_bytes() != content:
-                _replace(path, content)
+            if not _has_content(self.root / name, content):
+                _replace(self.root / name, content)
 
     def _report_devices(self) -> None:
         """The kubelet writes its device checkpoint after each report of a plugin."""
@@ -144,6 +143,11 @@ async def simulate(managers: Managers | None = None) -> AsyncIterator[Node]:
         finally:
             await node.kubelet.stop()
             await node.api.stop()
+
+
+def _has_content(path: Path, content: bytes) -> bool:
+    is_alike = path.is_file() and path.lstat().st_size == len(content)
+    return is_alike and path.read_bytes() == content
 
 
 def _replace(path: Path, content: bytes) -> None:

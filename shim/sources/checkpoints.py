@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from shim.base.errors import FormatError
-from shim.base.kubelet_files import CHECKPOINTS, CheckpointFile
+from shim.base.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
 from shim.core.model.checkpoints import Checkpoints, merge
 from shim.formats import checkpoints
 from shim.sources.checkpoint_files import Reading, Readings, Source
@@ -21,6 +21,7 @@ _LARGE = 2**17  # Parsing more than this would hold up other calls.
 class Current(NamedTuple):
     checkpoints: Checkpoints
     unreadable: Hashable  # Changes with each write to an unreadable file: it may be an admission.
+    device_file: Hashable | None  # Changes with each write to that file. None if there is none.
 
 
 class _Parsed(NamedTuple):
@@ -38,7 +39,7 @@ class CheckpointCache:
     def __init__(self, source: Source) -> None:
         self.source = source
         self._parsed: dict[CheckpointFile, _Parsed] = {}
-        self._current = Current(Checkpoints(), ())
+        self._current = Current(Checkpoints(), (), None)
         self._parsing = asyncio.Lock()
 
     @property
@@ -72,7 +73,9 @@ class CheckpointCache:
         if (contents, stale) != ([each.content for each in self._parsed.values()], merged.stale):
             merged = merge(contents, stale)
         stamps = [p.reading.stamp if p.state == UNREADABLE else None for p in parsed.values()]
-        self._current, self._parsed = Current(merged, tuple(stamps)), parsed
+        devices = parsed[DEVICES].reading
+        device_file = None if devices.state == MISSING else hash(devices)
+        self._current, self._parsed = Current(merged, tuple(stamps), device_file), parsed
 
     async def _parse(self, file: CheckpointFile, reading: Reading) -> _Parsed:
         before = self._parsed.get(file)

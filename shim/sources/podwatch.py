@@ -24,6 +24,7 @@ from shim.core.model.cache import PodCache
 from shim.core.model.pods import Pod, PodKey
 from shim.formats.watch import Event
 from shim.sources.apiserver import ApiError
+from shim.sources.arrivals import Arrivals
 from shim.sources.backoff import Backoff
 from shim.sources.node_api import ApiServer
 from shim.sources.podlist import list_pods
@@ -38,8 +39,9 @@ class PodWatch:
     def __init__(self, api: ApiServer, *, max_staleness: float, timing: Timing) -> None:
         self.cache = PodCache()
         self.synced = asyncio.Event()
-        self.on_change: Callable[[PodKey], None] = lambda key: None
-        self.last_arrival = -math.inf  # When a pod that takes from zones was bound or admitted.
+        # Gets a pod's name, and what the cache had under it before.
+        self.on_change: Callable[[PodKey, Pod | None], None] = lambda key, before: None
+        self.arrivals = Arrivals(timing.binding)
         self.failure = _NO_ANSWER  # Why it is not fresh, in words that may leave the node.
         self.restarts = Counter(renewed=0, expired=0, failed=0)
         self._api = api
@@ -87,16 +89,16 @@ class PodWatch:
             self._api, self._version, timeout=self._timing.request, known=self.cache.pods
         )
         self._needs_list = False
-        if self.synced.is_set():  # What the first list has happened before our time.
-            for pod in pods.values():
-                self._note_arrival(pod)
+        before, is_first = self.cache.pods, not self.synced.is_set()
         changed = self.cache.replace(pods, monotonic())
-        if not self.synced.is_set():
+        if is_first:  # What it has happened before our time.
             self.cache.rejections = dict.fromkeys(self.cache.rejections, 0)
         self._set_fresh_until(monotonic() + self._timing.watch_overdue)
         self.synced.set()
         for key in changed:
-            self.on_change(key)
+            if not is_first:
+                self.arrivals.note(key, before.get(key), self.cache.get(key))
+            self.on_change(key, before.get(key))
 
     async def _watch(self) -> None:
         seconds = random.randint(*self._timing.watch_length)
@@ -122,20 +124,18 @@ class PodWatch:
     def _apply(self, event: Event) -> None:
         if event.type == "ERROR":
             raise ApiError("the API server ended the pod watch", event.code, quote=event.message)
-        if event.pod and event.type == "DELETED":
-            self.cache.delete(event.pod, monotonic())
-            self.on_change(event.pod.key)
-        elif event.pod:
-            self._note_arrival(event.pod)
-            if self.cache.put(event.pod):
-                self.on_change(event.pod.key)
+        if event.pod:
+            self._update(event.pod, is_deleted=event.type == "DELETED")
         self._version = event.version
 
-    def _note_arrival(self, pod: Pod) -> None:
-        if pod.pending_for_zones:
-            known = self.cache.get(pod.key)
-            if not known or (known.uid, known.admitted) != (pod.uid, pod.admitted):
-                self.last_arrival = monotonic()
+    def _update(self, pod: Pod, *, is_deleted: bool) -> None:
+        before = self.cache.get(pod.key)
+        if is_deleted:
+            self.cache.delete(pod, monotonic())
+        elif not self.cache.put(pod):
+            return
+        self.arrivals.note(pod.key, before, self.cache.get(pod.key))
+        self.on_change(pod.key, before)
 
     def _note_success(self, overdue: float) -> None:
         self._backoff.reset()

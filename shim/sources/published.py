@@ -1,5 +1,6 @@
 """The fingerprint method that this node's exporter has published."""
 
+import asyncio
 import math
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,12 +20,16 @@ class FingerprintMethod:
         self._api = api
         self._timing = timing
         self._asked_at = -math.inf
+        self._asking = asyncio.Lock()
 
     async def refresh(self) -> None:
         """Ask now and then. Without an answer, the last one stands."""
-        if monotonic() < self._asked_at + self._timing.sample:
-            return
-        self._asked_at = monotonic()
+        async with self._asking:  # A call that overlaps needs the answer too.
+            if monotonic() >= self._asked_at + self._timing.sample:
+                await self._ask()
+                self._asked_at = monotonic()
+
+    async def _ask(self) -> None:
         with suppress(ApiError, FormatError):
             data = await self._api.get_published_topology(timeout=self._timing.confirmation)
             before, self.value = self.value, parse_published(data).fingerprint_method

@@ -1,21 +1,25 @@
 """Whatever input fails, no zone looks freer than the kubelet has it."""
 
 import asyncio
+import itertools
 import random
 from contextlib import suppress
 from dataclasses import replace
 
+import grpc
 import pytest
 
+from shim import api
 from shim.base.kubelet_files import CHECKPOINTS, CPU, DEVICES
 from shim.sim import render
 from shim.sim.apiserver import refusal
-from shim.sim.managers import DEVICE, MI, AdmissionError, Container, Pod
+from shim.sim.managers import DEVICE, MI, ZONES, AdmissionError, Container, Pod
 from shim.sim.node import NAME
 from tests import exporter
-from tests.harness import eventually, hiding_devices, pod, quick, running
+from tests.harness import eventually, hiding_devices, pod, publish_method, quick, running
 
 TIMING = quick(kubelet_startup=0, backoff=(0.005, 0.02), watch_probation=0.005, watch_lag=0.02)
+DEVICE_IDS = [f"vf{number}" for number in range(10)]
 
 
 def loader(name="loader", **more):
@@ -188,9 +192,11 @@ class History:
         self.torn = set()
         self.api_is_away = False
         self.seen = set()  # Pods that were listed while the checkpoints could be read.
+        self.offers = []  # Allocatable, as exporters that started at different times have it.
 
     async def step(self):
         steps = [self.admit] * 3 + [self.advance] * 2 + [self.tear, self.stall, self.lose_api]
+        steps += [self.fail_devices, self.renumber, self.change_pace, self.start_exporter]
         await self.chance.choice([*steps, self.heal, self.heal])()
         for file in self.torn:
             (self.node.root / file.path).write_text("{")
@@ -209,6 +215,29 @@ class History:
         for each in self.node.listed.values():
             if each.name != "shim" and not each.ended and self.chance.random() < 0.5:
                 (self.node.start if each.phase == "Pending" else self.node.finish)(each)
+
+    async def fail_devices(self):
+        self.node.set_unhealthy(*self.chance.sample(DEVICE_IDS, self.chance.randint(0, 4)))
+
+    async def renumber(self):
+        """Ids change and move between the zones, and each zone may gain or lose devices."""
+        ids, first = self.chance.sample(DEVICE_IDS, 8), self.chance.randint(2, 5)
+        self.node.set_devices({0: ids[:first], 1: ids[first : first + self.chance.randint(2, 4)]})
+
+    async def change_pace(self):
+        """Each method gets a delay of its own, and the longest is beyond any wait for a GET."""
+        delays = {m: self.chance.choice([0, 0, 0.03, 0.15]) for m in (api.LIST, api.ALLOCATABLE)}
+
+        async def answer_late(method, *_):
+            kubelet = self.node.kubelet
+            reply = kubelet.listing() if method == api.LIST else kubelet.allocatable
+            return await asyncio.sleep(delays[method], reply)
+
+        self.node.kubelet.intercept = answer_late
+
+    async def start_exporter(self):
+        with suppress(grpc.aio.AioRpcError):  # It exits while a checkpoint has never been read.
+            self.offers.append(await self.shim.exporters.allocatable())
 
     async def tear(self):
         self.torn.add(self.chance.choice(CHECKPOINTS))
@@ -235,24 +264,45 @@ class History:
         live = [each for each in self.node.listed.values() if not each.ended]
         if not self.torn:
             self.seen.update(live)
-        for client in (self.shim, self.shim.exporters):
-            free = exporter.free(render.allocatable(managers), await client.pods(), managers.cpus)
-            for zone in free:
-                pods = [each for each in live if each in self.seen and each.zones == (zone,)]
-                grants = [grant for each in pods for grant in each.grants.values()]
-                cpus = {cpu for grant in grants for cpu in grant.cpus}
-                devices = {id_ for grant in grants for id_ in grant.devices}
-                memory = sum(grant.memory.get("memory", 0) for grant in grants)
-                assert free[zone]["cpu"] <= (7, 8)[zone] - len(cpus)
-                assert free[zone][DEVICE] <= 4 - len(devices)
-                assert free[zone]["memory"] <= 2048 * MI - memory
+        grants = [
+            (each.zones, g) for each in live if each in self.seen for g in each.grants.values()
+        ]
+        held_ids = {id_ for _, grant in grants for id_ in grant.devices}
+        most = {}
+        for zone in ZONES:
+            in_zone = [grant for zones, grant in grants if zones == (zone,)]
+            most[zone] = {
+                "cpu": (7, 8)[zone] - len({cpu for grant in in_zone for cpu in grant.cpus}),
+                "memory": 2048 * MI - sum(grant.memory.get("memory", 0) for grant in in_zone),
+                DEVICE: len(set(managers.devices[zone]) - managers.unhealthy - held_ids),
+            }
+        holders, exporters = await asyncio.gather(self.shim.pods(), self.shim.exporters.pods())
+        listed_ids = {
+            i for p in holders for c in p.containers for d in c.devices for i in d.device_ids
+        }
+        assert listed_ids >= held_ids
+        by_holders = exporter.free(render.allocatable(managers), holders, managers.cpus)
+        assert_no_freer(by_holders, most, "cpu", "memory")
+        for offer in self.offers:
+            free = exporter.free(offer, exporters, managers.cpus)
+            assert_no_freer(free, most, "cpu", "memory", DEVICE)
+
+
+def assert_no_freer(free, most, *resources):
+    for zone, resource in itertools.product(ZONES, resources):
+        assert free[zone][resource] <= most[zone][resource], (zone, resource)
 
 
 @pytest.mark.parametrize("seed", range(8))
 async def test_no_fault_makes_a_zone_look_freer_once_a_pod_has_been_seen(empty_node, seed):
     empty_node.run(pod("shim", memory=0))
-    async with running(empty_node.flags, TIMING, max_staleness="20ms") as shim:
+    publish_method(empty_node, "all")
+    timing = replace(TIMING, confirmation=0.1, slow_call=0.02, sample=0.01)
+    async with running(empty_node.flags, timing, max_staleness="20ms") as shim:
         history = History(empty_node, shim, random.Random(seed))
+        await history.start_exporter()
+        empty_node.set_unhealthy("vf0")  # The shim now learns that its own pod may carry.
+        await history.check()
         for _ in range(60):
             await history.step()
             await history.check()

@@ -11,7 +11,17 @@ from shim.sim import render
 from shim.sim.managers import DEVICE, HUGEPAGES, MI, Container, Pod
 from shim.sim.node import NAME
 from tests import exporter
-from tests.harness import arguments, command, eventually, failure, pod, quick, running
+from tests.harness import (
+    QUICK,
+    arguments,
+    command,
+    eventually,
+    failure,
+    pod,
+    publish_method,
+    quick,
+    running,
+)
 from tests.unit.nodes import listing
 
 
@@ -19,11 +29,6 @@ async def free(shim, allocatable=None):
     client = shim.exporters
     cpus = {0: range(8), 1: range(8, 16)}
     return exporter.free(allocatable or await client.allocatable(), await client.pods(), cpus)
-
-
-def publish_method(node, method):
-    attribute = {"name": "nodeTopologyPodsFingerprintMethod", "value": method}
-    node.api.topologies = {NAME: {"zones": [], "attributes": [attribute]}}
 
 
 async def test_a_new_pod_is_listed_from_its_binding_and_carried_once_it_has_settled(node):
@@ -42,6 +47,60 @@ async def test_a_new_pod_is_listed_from_its_binding_and_carried_once_it_has_sett
     held = {row["name"]: (row["carried_by"], row["listed"][:1]) for row in rows}
     assert held["pulling"] == ("default/web", [{"zone": 0, "resource": "cpu", "amount": 3}])
     assert held["web"] == (None, [{"zone": 0, "resource": "cpu", "amount": 2}])
+
+
+@pytest.mark.parametrize("bound", ["before the shim's start", "after"])
+async def test_a_bound_pod_keeps_the_fingerprints_apart_until_it_is_admitted(node, bound):
+    new = pod("new", cpus=3)
+    if bound != "after":
+        node.bind(new)
+    async with running(node.flags) as shim:
+        node.bind(new)
+        await asyncio.sleep(4 * QUICK.binding)
+        assert await shim.exporters.names() == ["job", "new", "web"]
+        node.admit(new)
+        await eventually(shim.exporters.names, ["job", "web"])
+        assert (await free(shim))[0]["cpu"] == 2
+
+
+async def test_a_pod_that_has_started_no_longer_holds_up_the_carrying_of_another(node):
+    node.admit(pod("pulling", cpus=1))
+    async with running(node.flags, quick(binding=3600)) as shim:
+        new = node.admit(node.bind(pod("new", cpus=1)))
+        await eventually(shim.exporters.names, ["job", "new", "pulling", "web"])
+        node.start(new)
+        await eventually(shim.exporters.names, ["job", "new", "web"], timeout=5)
+        assert (await free(shim))[0]["cpu"] == 3
+
+
+async def test_a_reply_that_is_older_than_an_admission_does_not_match(node):
+    """The reply lists the pod before it has its CPUs, and is under way while the pod starts."""
+    node.admit(pod("pulling", cpus=1))
+    async with running(node.flags) as shim:
+        new = node.listed["default", "new"] = node.bind(pod("new", cpus=3))
+        node.kubelet.delay, calls = 0.5, len(node.kubelet.calls)
+        names = asyncio.create_task(shim.exporters.names())
+        await eventually(lambda: len(node.kubelet.calls) > calls)
+        node.run(new)
+        assert "pulling" in await names
+
+
+@pytest.mark.parametrize("released", [False, True])
+async def test_a_failed_pod_whose_container_runs_is_kept_though_the_kubelet_omits_it(
+    node, released
+):
+    node.lists_terminated = False
+    failed = node.run(pod("failed", cpus=3))
+    still_running = node.as_object(failed)
+    still_running["status"]["phase"] = failed.phase = "Failed"
+    node.api.put(still_running)
+    if released:
+        node.managers.collect()
+        node.write_checkpoints()
+    async with running(node.flags) as shim:
+        assert await shim.exporters.names() == ["failed", "job", "web"]
+        assert await shim.names() == (["web"] if released else ["failed", "web"])
+        assert (await free(shim))[0]["cpu"] == (5 if released else 2)
 
 
 async def test_a_node_that_cannot_match_shows_in_the_gauge_and_the_log(node, logged):
@@ -138,8 +197,9 @@ async def test_exporters_are_woken_once_the_method_lets_a_pod_carry(empty_node):
     timing = quick(sample=0.1, wake_repeats=())
     async with running(node.flags, timing, notify_file=node.directory / "notify") as shim:
         node.set_unhealthy("vf0")
+        await eventually(lambda: shim.metric("wakeups_total"), 1)
         publish_method(node, "all")
-        await eventually(lambda: shim.metric("wakeups_total"))
+        await eventually(lambda: shim.metric("wakeups_total"), 2)
         assert (await free(shim))[0][DEVICE] == 3
 
 

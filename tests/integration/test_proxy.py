@@ -105,17 +105,12 @@ async def test_get_agrees_with_list(node, shim, get):
     assert (await failure(shim.call(api.GET, b"\xff")))[0] == "INVALID_ARGUMENT"
 
 
-async def test_v1alpha1_is_filtered_on_a_kubelet_that_filters_only_v1(node, shim):
-    everything = v1.ListPodResourcesResponse.FromString(node.listing())
-    node.lists_terminated = False
-
-    async def intercept(method, *_):
-        if method == api.LIST_V1ALPHA1:
-            return render.as_v1alpha1(everything).SerializeToString()
-        return None
-
-    node.kubelet.intercept = intercept
-    assert [entry.name for entry in await shim.alpha()] == ["web"]
+async def test_v1alpha1_is_the_kubelets_own_less_the_terminated_pods(node, shim):
+    node.run(Pod("user", (Container(cpus=1, devices=2),)))
+    async with Client(node.kubelet.socket) as kubelet:
+        expected = {each.name: each for each in await kubelet.alpha() if each.name != "job"}
+    for client in (shim, shim.exporters):
+        assert {each.name: each for each in await client.alpha()} == expected
 
 
 @pytest.mark.parametrize("method", [api.LIST, api.GET, api.ALLOCATABLE, api.LIST_V1ALPHA1, "/x/Y"])

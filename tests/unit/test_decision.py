@@ -237,38 +237,6 @@ def test_options_are_named_as_in_the_flags():
     )
 
 
-@pytest.mark.parametrize(
-    ("options", "in_v1", "expected"),
-    [
-        (Options(), True, None),
-        (Options(), False, None),
-        (Options(terminated=Mode.EMPTY), True, []),
-        (Options(terminated=Mode.EMPTY), False, []),
-        (Options(terminated=Mode.KEEP), True, ["a"]),
-        (Options(terminated=Mode.KEEP), False, ["a"]),
-        (Options(match_scheduler=InformerMode.DEDICATED), True, None),
-    ],
-)
-def test_v1alpha1_follows_v1_for_a_terminated_pod(options, in_v1, expected):
-    alpha = parse_reply(listing(entry(devices=[{"resource_name": "r", "device_ids": ["a"]}])))
-    data = v1alpha1.correct(alpha, decide(state(*[entry()] * in_v1, pods=[DEAD]), options))
-    found = [[id_ for _, id_, _ in each.holdings.devices] for each in parse_reply(data).entries]
-    assert found == ([] if expected is None else [expected])
-
-
-def test_v1alpha1_keeps_what_v1_cannot_vouch_for():
-    device = entry(devices=[{"resource_name": "r", "device_ids": ["a"]}])
-    unconfirmed = decide(state(entry(cpu_ids=[1]), pods=[DEAD]), Options())
-    for later in (
-        unconfirmed,
-        decide(state(pods=[LIVE]), Options()),
-        decide(state(pods=None), Options()),
-    ):
-        assert v1alpha1.correct(parse_reply(listing(device)), later) == listing(device)
-    twice = listing(device, device)
-    assert v1alpha1.correct(parse_reply(twice), decide(state(pods=[DEAD]), Options())) == twice
-
-
 def test_a_quantity_that_cannot_be_read_makes_one_pod_live_and_spoils_no_other():
     def pod(name, cpu):
         spec = {"containers": [{"name": "app", "resources": {"requests": {"cpu": cpu}}}]}
@@ -348,11 +316,11 @@ def test_a_pod_whose_end_is_in_doubt_keeps_its_saved_pool():
     assert served(node).entries[0].container_total == POOL
 
 
-def test_v1alpha1_gets_added_devices_once_each_and_without_zones():
-    devices = (Device("gpu", "a", (0,)), Device("gpu", "a", (1,)))
+def test_v1alpha1_gets_added_devices_without_zones():
+    devices = (Device("gpu", "a", (0,)),)
     checkpoints = saved("new", init=Holdings(cpus=(3,), devices=devices))
     later = decide(state(entry(), pods=[LIVE], checkpoints=checkpoints), Options())
-    (served,) = parse_reply(v1alpha1.correct(parse_reply(listing(entry())), later)).entries
+    (served,) = parse_reply(v1alpha1.from_v1(later.for_holders.encode())).entries
     assert served.containers == (
         ("app", Holdings()),
         ("init", Holdings(devices=(Device("gpu", "a", ()),))),

@@ -61,6 +61,7 @@ class Inspection:
             self._lookups(reply),
             just_bound=snapshot.just_bound,
             allocatable=snapshot.allocatable,
+            health_unknown=snapshot.allocatable is None and bool(snapshot.known_devices),
             known_devices=snapshot.known_devices,
             topology=self.topology,
             fingerprint_method=snapshot.published.fingerprint_method if snapshot.published else "",

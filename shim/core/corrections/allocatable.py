@@ -21,7 +21,8 @@ def correct(
     reply: v1.AllocatableResourcesResponse, decision: Decision, hugepages: Iterable[str]
 ) -> None:
     nfd.use_aliases([reply], decision.devices.aliases)
-    offered = {(group.resource_name, id_) for group in reply.devices for id_ in group.device_ids}
+    in_zones = [group for group in reply.devices if group.topology.nodes]
+    offered = {(group.resource_name, id_) for group in in_zones for id_ in group.device_ids}
     absent = [device for device in decision.devices.known if device.key not in offered]
     reply.devices.extend(map(holdings.device_as_message, absent))
     nfd.give_each_zone_its_own_id([reply])

@@ -15,6 +15,7 @@ from functools import cached_property
 from shim.base.modes import OFF, InformerMode, Mode
 from shim.core.corrections import (
     carrying,
+    devices,
     hidden,
     nfd,
     pod_level,
@@ -23,9 +24,9 @@ from shim.core.corrections import (
     terminated,
     withheld,
 )
+from shim.core.corrections.devices import OfferedDevices
 from shim.core.corrections.listing import Listing
 from shim.core.corrections.outcome import Action, Outcome, Status
-from shim.core.corrections.withheld import OfferedDevices
 from shim.core.model.holdings import Holdings
 from shim.core.model.pods import PodKey
 from shim.core.model.reply import Entry
@@ -119,7 +120,7 @@ class Decision:
 
     @cached_property
     def devices(self) -> OfferedDevices:
-        return withheld.offered_devices(self.state, self.for_holders.entries)
+        return devices.offered(self.state, self.for_holders.entries)
 
     @cached_property
     def withheld(self) -> Holdings:

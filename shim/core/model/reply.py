@@ -14,7 +14,7 @@ from shim.api import v1_pb2 as v1
 from shim.api.envelope_pb2 import Envelope, Ids
 from shim.base import limits
 from shim.core.model import holdings
-from shim.core.model.holdings import Block, Containers, ExclusiveId, Holdings
+from shim.core.model.holdings import Block, Containers, Device, ExclusiveId, Holdings
 from shim.core.model.pods import PodKey
 
 T = TypeVar("T")
@@ -76,6 +76,13 @@ class Entry:
     @cached_property
     def is_in_a_zone(self) -> bool:
         return any(map(_is_in_a_zone, self.message().containers))
+
+    @cached_property
+    def devices_in_zones(self) -> tuple[Device, ...]:
+        """Only those: some plugins have an id with no zone for each MiB of a GPU."""
+        groups = (group for each in self.message().containers for group in each.devices)
+        in_zones = v1.ContainerResources(devices=[g for g in groups if g.topology.nodes])
+        return holdings.from_message(in_zones).devices
 
     @cached_property
     def wide_blocks(self) -> tuple[Block, ...]:

@@ -40,8 +40,9 @@ class NodeState:
     lookups: Mapping[PodKey, Lookup] = field(default_factory=dict)
     pods_expired: bool = False  # Too old to drop a pod by, and still good for adding.
     kubelet_started: float = 0.0  # As a Unix time.
-    just_bound: bool = False  # A pod that takes from zones was bound or admitted moments ago.
+    just_bound: bool = False  # A Pending pod that takes from zones has only just come.
     allocatable: Holdings | None = None
+    health_unknown: bool = False  # Devices may have failed since allocatable was read.
     known_devices: tuple[Device, ...] = ()  # What exporters may have been told of earlier.
     topology: Topology = field(default_factory=dict)
     fingerprint_method: str = ""  # As the exporter has published it, if that is known.
