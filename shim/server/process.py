@@ -24,7 +24,8 @@ from shim.server.handlers import Handlers
 from shim.server.known_devices import KnownDevices
 from shim.server.listener import Address, Listener, keep_all
 from shim.server.lookups import Lookups
-from shim.server.notifier import Notifier, notify_files
+from shim.server.notifier import Notifier
+from shim.server.notify_files import notify_files
 from shim.server.rejections import Rejections
 from shim.server.service import PodResourcesService
 from shim.server.standby import is_listening
