@@ -4,16 +4,16 @@ Checksums are not verified: they are hashes of Go's in-memory structures, and di
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
-from typing import Annotated, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Meta, Raw
 
 from shim.base import limits
 from shim.base.errors import FormatError, TooLargeError
-from shim.base.kubelet_files import CPU, DEVICES, MEMORY, CheckpointFile
+from shim.base.kubelet_files import CPU, MEMORY, CheckpointFile
 from shim.core.model.checkpoints import Checkpoints, MemoryTable
 from shim.core.model.holdings import Block, Device, Holdings, Zones
 from shim.core.model.units import parse_cpus
@@ -41,7 +41,7 @@ class _PodCpus(Camel):
 class _CpuState(Camel):
     policy_name: str
     default_cpu_set: str | None = None
-    entries: dict[str, dict[str, str] | str] | None = None
+    entries: dict[str, Raw] | None = None
     pod_entries: dict[str, _PodCpus] | None = None
 
 
@@ -70,7 +70,7 @@ class _ZoneState(Camel):
 class _MemoryState(Camel):
     policy_name: str
     machine_state: dict[_Zone, _ZoneState] | None = None
-    entries: dict[str, dict[str, list[_Block] | None]] | None = None
+    entries: dict[str, Raw] | None = None
     pod_entries: dict[str, _PodMemory] | None = None
 
 
@@ -90,10 +90,44 @@ class _DeviceState(msgspec.Struct):
     Data: _DeviceData
 
 
+class _PodEntry(NamedTuple):
+    containers: dict[str, Holdings]
+    counted: Sequence[int]  # Its CPUs, or the zones of its blocks, each as often as it is named.
+
+
+class Parser:
+    """Parses one file again and again. Most pods have the entry that they had the last time."""
+
+    def __init__(self, file: CheckpointFile) -> None:
+        self._file = file
+        self._entries: dict[bytes, _PodEntry] = {}
+
+    def parse(self, data: bytes) -> Checkpoints:
+        if len(data) > limits.OBJECT_BYTES:
+            raise TooLargeError(limits.OBJECT_BYTES)
+        if self._file is CPU:
+            state = _manager_state(data, _CpuState)
+            return _cpu_checkpoint(state, self._read(state.entries, _cpu_entry))
+        if self._file is MEMORY:
+            memory = _manager_state(data, _MemoryState)
+            return _memory_checkpoint(memory, self._read(memory.entries, _memory_entry))
+        return _parse_devices(data)
+
+    def _read(
+        self, entries: dict[str, Raw] | None, read: Callable[[bytes], _PodEntry]
+    ) -> dict[str, _PodEntry]:
+        earlier, self._entries = self._entries, {}
+        pods, counted = {}, 0
+        for uid, raw in (entries or {}).items():
+            text = bytes(raw)
+            pods[uid] = self._entries[text] = entry = earlier.get(text) or read(text)
+            counted += len(entry.counted)
+            _check_assigned(counted)
+        return pods
+
+
 def parse(file: CheckpointFile, data: bytes) -> Checkpoints:
-    if len(data) > limits.OBJECT_BYTES:
-        raise TooLargeError(limits.OBJECT_BYTES)
-    return _PARSERS[file](data)
+    return Parser(file).parse(data)
 
 
 def without_allocation_responses(data: bytes) -> bytes:
@@ -103,46 +137,61 @@ def without_allocation_responses(data: bytes) -> bytes:
     return msgspec.json.encode({"Data": kept})  # Indented, it could outgrow its limit.
 
 
-def _parse_cpu(data: bytes) -> Checkpoints:
-    state = _manager_state(data, _CpuState)
-    assigned = 0
+def _cpu_entry(text: bytes) -> _PodEntry:
+    if text.startswith(b'"'):  # The oldest form: by container ID, with no pod to match.
+        return _PodEntry({}, parse_cpus(decode(text, str)))
+    assigned: list[int] = []
+    return _PodEntry(_assign(decode(text, dict[str, str]), assigned), assigned)
 
-    def cpus(text: str) -> Holdings:
-        nonlocal assigned
-        found = parse_cpus(text)
-        if (assigned := assigned + len(found)) > _MAX_ASSIGNED_CPUS:
-            raise FormatError(f"it is past the limit of {_MAX_ASSIGNED_CPUS} assigned CPUs")
-        return Holdings(cpus=found)
 
-    containers = {}
+def _assign(cpu_sets: dict[str, str], assigned: list[int]) -> dict[str, Holdings]:
+    """Also adds the CPUs to `assigned`."""
+    held = {}
+    for owner, text in cpu_sets.items():
+        held[owner] = Holdings(cpus=parse_cpus(text))
+        assigned += held[owner].cpus
+        _check_assigned(len(assigned))
+    return held
+
+
+def _check_assigned(count: int) -> None:
+    """Memory cannot reach this limit, since it has a lower one on its values."""
+    if count > _MAX_ASSIGNED_CPUS:
+        raise FormatError(f"it is past the limit of {_MAX_ASSIGNED_CPUS} assigned CPUs")
+
+
+def _cpu_checkpoint(state: _CpuState, pods: dict[str, _PodEntry]) -> Checkpoints:
     shared = set(parse_cpus(state.default_cpu_set or ""))
-    for uid, entry in (state.entries or {}).items():
-        if isinstance(entry, str):  # The oldest form: by container ID, with no pod to match.
-            shared.update(cpus(entry).cpus)
-        else:
-            containers[uid] = {name: cpus(text) for name, text in entry.items()}
+    shared.update(*(pod.counted for pod in pods.values() if not pod.containers))
+    assigned = list(chain.from_iterable(pod.counted for pod in pods.values()))
+    pools = {uid: pod.cpu_set for uid, pod in (state.pod_entries or {}).items()}
     return Checkpoints(
-        containers=containers,
-        pod_level={uid: cpus(pod.cpu_set) for uid, pod in (state.pod_entries or {}).items()},
+        containers={uid: pod.containers for uid, pod in pods.items() if pod.containers},
+        pod_level=_assign(pools, assigned),
         shared_cpus=frozenset(shared) if state.default_cpu_set else None,
         aligns={"cpu": state.policy_name != "none"},
         empty_pools=frozenset(["cpu"] if state.default_cpu_set == "" else []),
     )
 
 
-def _parse_memory(data: bytes) -> Checkpoints:
-    state = _manager_state(data, _MemoryState)
-    zones, entries = state.machine_state or {}, state.entries or {}
+def _memory_entry(text: bytes) -> _PodEntry:
+    containers = decode(text, dict[str, list[_Block] | None])
+    blocks = chain.from_iterable(filter(None, containers.values()))
+    return _PodEntry(
+        {name: _memory(found) for name, found in containers.items()},
+        [zone for block in blocks for zone in block.numa_affinity or ()],
+    )
+
+
+def _memory_checkpoint(state: _MemoryState, pods: dict[str, _PodEntry]) -> Checkpoints:
+    zones = state.machine_state or {}
     tables = {
         (zone, name): table
         for zone, found in zones.items()
         for name, table in (found.memory_map or {}).items()
     }
     return Checkpoints(
-        containers={
-            uid: {name: _memory(blocks) for name, blocks in containers.items()}
-            for uid, containers in entries.items()
-        },
+        containers={uid: pod.containers for uid, pod in pods.items()},
         pod_level={uid: _memory(p.memory_blocks) for uid, p in (state.pod_entries or {}).items()},
         reserved={slot: table.reserved for slot, table in tables.items()},
         memory_tables={
@@ -150,21 +199,18 @@ def _parse_memory(data: bytes) -> Checkpoints:
             for slot, table in tables.items()
             if table.total is not None
         },
-        memory_entries=frozenset((uid, name) for uid in entries for name in entries[uid]),
-        miscounted_zones=_miscounted_zones(state),
+        memory_entries=frozenset((uid, name) for uid in pods for name in pods[uid].containers),
+        miscounted_zones=_miscounted_zones(state, pods.values()),
         groups={zone: _zones(found.cells) for zone, found in zones.items() if found.cells},
         aligns={"memory": state.policy_name != "None"},
         empty_pools=frozenset(["memory"] if state.machine_state == {} else []),
     )
 
 
-def _miscounted_zones(state: _MemoryState) -> tuple[int, ...]:
+def _miscounted_zones(state: _MemoryState, pods: Iterable[_PodEntry]) -> tuple[int, ...]:
     if state.pod_entries:  # Those are counted in another way.
         return ()
-    blocks = Counter[int]()
-    for containers in (state.entries or {}).values():
-        for block in chain.from_iterable(filter(None, containers.values())):
-            blocks.update(block.numa_affinity or ())
+    blocks = Counter(chain.from_iterable(pod.counted for pod in pods))
     zones = (state.machine_state or {}).items()
     return tuple(
         zone for zone, each in zones if each.number_of_assignments not in (None, blocks[zone])
@@ -187,13 +233,6 @@ def _parse_devices(data: bytes) -> Checkpoints:
         },
         registered_resources=frozenset(registered),
     )
-
-
-_PARSERS: dict[CheckpointFile, Callable[[bytes], Checkpoints]] = {
-    CPU: _parse_cpu,
-    MEMORY: _parse_memory,
-    DEVICES: _parse_devices,
-}
 
 
 def _manager_state(data: bytes, shape: type[T]) -> T:

@@ -17,6 +17,7 @@ from shim.sources.checkpoint_reader import MISSING, OK, UNREADABLE, stamp_of
 
 # File times move in kernel ticks and inodes are reused, so a file this young can change unseen.
 _SETTLED_NS = 50_000_000
+_SMALL = 2**17  # Handing such a read to a thread costs many times the read itself.
 
 
 class Reading(NamedTuple):
@@ -79,7 +80,7 @@ class Files:
             if found.st_size > limits.OBJECT_BYTES:
                 return Reading(UNREADABLE, stamp, error=str(TooLargeError(limits.OBJECT_BYTES)))
             settled = abs(time.time_ns() - found.st_ctime_ns) > _SETTLED_NS
-            reading = Reading(OK, stamp, await read_file(self._paths[file]))
+            reading = Reading(OK, stamp, await read_file(self._paths[file], found.st_size))
         except FileNotFoundError:
             return Reading(MISSING)
         except PermissionError:
@@ -91,7 +92,10 @@ class Files:
         return reading
 
 
-async def read_file(path: Path) -> bytes:
+async def read_file(path: Path, size: int) -> bytes:
+    if size <= _SMALL:
+        with path.open("rb") as small:
+            return small.read(limits.OBJECT_BYTES + 1)
     async with aiofiles.open(path, "rb") as file:
         return await file.read(limits.OBJECT_BYTES + 1)
 

@@ -39,6 +39,7 @@ class CheckpointCache:
     def __init__(self, source: Source) -> None:
         self.source = source
         self._parsed: dict[CheckpointFile, _Parsed] = {}
+        self._parsers = {file: checkpoints.Parser(file) for file in CHECKPOINTS}
         self._current = Current(Checkpoints(), (), None)
         self._parsing = asyncio.Lock()
 
@@ -70,8 +71,8 @@ class CheckpointCache:
         merged = self._current.checkpoints
         contents = [each.content for each in parsed.values()]
         stale = frozenset(file.name for file, each in parsed.items() if each.is_stale)
-        if (contents, stale) != ([each.content for each in self._parsed.values()], merged.stale):
-            merged = merge(contents, stale)
+        if (tuple(contents), stale) != (merged.parts, merged.stale):
+            merged = merge(contents, stale, earlier=merged)
         stamps = [p.reading.stamp if p.state == UNREADABLE else None for p in parsed.values()]
         devices = parsed[DEVICES].reading
         device_file = None if devices.state == MISSING else hash(devices)
@@ -86,7 +87,7 @@ class CheckpointCache:
             if state == OK and len(reading.data) > _LARGE:
                 content = await asyncio.to_thread(checkpoints.parse, file, reading.data)
             elif state == OK:
-                content = checkpoints.parse(file, reading.data)
+                content = self._parsers[file].parse(reading.data)
         except FormatError as refusal:
             state, error = UNREADABLE, str(refusal)
         was_unreadable = before is not None and before.state == UNREADABLE

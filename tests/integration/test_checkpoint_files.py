@@ -96,7 +96,9 @@ async def test_a_root_without_any_checkpoint_is_mentioned_once(node, logged):
 
 async def test_a_file_is_read_again_only_when_it_has_changed(node, shim, monkeypatch):
     reads, original = [], checkpoint_files.read_file
-    monkeypatch.setattr(checkpoint_files, "read_file", lambda p: reads.append(p) or original(p))
+    monkeypatch.setattr(
+        checkpoint_files, "read_file", lambda p, n: reads.append(p) or original(p, n)
+    )
 
     async def files_read_by_a_call():
         reads.clear()

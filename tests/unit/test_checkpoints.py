@@ -1,5 +1,6 @@
 import json
 from contextlib import suppress
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -9,10 +10,12 @@ from shim.base.errors import FormatError
 from shim.base.kubelet_files import CHECKPOINTS, CPU, DEVICES, MEMORY
 from shim.base.limits import OBJECT_BYTES
 from shim.core.model import holdings
+from shim.core.model.checkpoints import merge
 from shim.core.model.holdings import Block, Device, Holdings
-from shim.formats.checkpoints import parse
+from shim.formats.checkpoints import Parser, parse
+from shim.sim import render
 from tests.harness import RECORDINGS
-from tests.unit.nodes import corrected, listing
+from tests.unit.nodes import corrected, listing, managers
 
 REAL = RECORDINGS / "1.31.4/init-leftovers/kubelet"
 OPENSHIFT = (
@@ -126,3 +129,18 @@ def test_a_changed_value_is_refused_or_fit_for_a_reply(kind, data):
         for containers in read(kind, document).containers.values():
             for name, held in containers.items():
                 assert holdings.from_message(holdings.as_container(name, held)) == held
+
+
+@given(st.lists(managers(), min_size=2, max_size=4), st.data())
+def test_reading_on_from_earlier_checkpoints_gives_what_a_fresh_start_does(nodes, data):
+    parsers, merged = {file: Parser(file) for file in CHECKPOINTS}, None
+    for earlier, node in pairwise([nodes[-1], *nodes]):
+        for old, new in zip(earlier.pods, node.pods, strict=False):
+            new.uid = old.uid  # The same pod, which now holds something else.
+        node.pods += data.draw(st.sampled_from([[], earlier.pods[len(node.pods) :]]))
+        files = render.checkpoints(node)
+        merged = merge([parsers[f].parse(files[f.path]) for f in CHECKPOINTS], earlier=merged)
+        fresh = merge(parse(file, files[file.path]) for file in CHECKPOINTS)
+        assert merged.containers == fresh.containers
+        for pod in (*earlier.pods, *node.pods):
+            assert merged.held_by(pod.kubelet_uid) == fresh.held_by(pod.kubelet_uid)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from shim.core.analysis import zones
 from shim.core.analysis.inspection import Inspection
-from shim.core.corrections import nfd
 from shim.core.corrections.decision import Options, decide
 from shim.core.model.holdings import Holdings
 from shim.core.model.node import PublishedTopology
@@ -67,8 +66,6 @@ def compare(node: Inspection, published: PublishedTopology) -> Discrepancy | Non
 
 
 def _skipped_by_nfd(node: Inspection) -> dict[PodKey, Holdings]:
-    mixed = [
-        each for each in node.decision.surely_live if each.pod and not nfd.has_whole_cpus(each.pod)
-    ]
+    mixed = [each for each in node.decision.surely_live if each.pod and not each.pod.has_whole_cpus]
     cpus = {each.key: each.entry.container_total.cpus for each in mixed}
     return {key: Holdings(cpus=held) for key, held in cpus.items() if held}

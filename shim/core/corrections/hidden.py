@@ -98,6 +98,8 @@ def _unlisted_containers(outcome: Outcome, pod: Pod, checkpoints: Checkpoints) -
     saved = checkpoints.containers.get(pod.kubelet_uid, {})
     if outcome.listed:
         containers = [each for each in pod.spec.containers if each.role != "app"]
+        if not containers:
+            return ()
     else:  # Those that run come first, and so get the ids that they took over.
         containers = sorted(pod.spec.containers, key=lambda each: each.role == "init")
     return tuple(

@@ -13,7 +13,6 @@ from shim.api import v1_pb2 as v1
 from shim.core.corrections.outcome import Action, Outcome, Status
 from shim.core.model import holdings
 from shim.core.model.holdings import Device, Holdings
-from shim.core.model.pods import Pod
 from shim.core.model.reply import Entry
 from shim.core.model.topology import Topology
 
@@ -65,14 +64,10 @@ def _restate(outcome: Outcome, topology: Topology, aliases: Mapping[Device, Devi
     emptied = outcome.status is Status.TERMINATED and outcome.changes[-1][0] is not Action.CARRY
     if not outcome.served or emptied:
         return outcome
-    as_devices = outcome.pod is not None and not has_whole_cpus(outcome.pod)
+    # Newer releases of NFD are content with one container that has whole CPUs.
+    as_devices = outcome.pod is not None and not outcome.pod.has_whole_cpus
     restated = outcome.served.derived(_restated, _Needs(as_devices, topology, aliases))
     return outcome if restated is outcome.served else outcome._replace(served=restated)
-
-
-def has_whole_cpus(pod: Pod) -> bool:
-    """Newer releases are content with one such container."""
-    return pod.guaranteed and all(each.whole_cpus for each in pod.spec.containers)
 
 
 def _restated(entry: Entry, needs: _Needs) -> bytes:

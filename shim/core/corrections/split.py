@@ -39,7 +39,7 @@ def correct(outcomes: list[Outcome], checkpoints: Checkpoints) -> list[Outcome]:
         for index, block in wide
         if pod_level.pool(outcomes[index], checkpoints).memory
     }
-    shared = _reserved_by_wide_blocks(checkpoints)
+    shared = checkpoints.reserved_beyond_single_zones
     pools = {
         group: pool
         for group, size in listed.items()
@@ -50,15 +50,6 @@ def correct(outcomes: list[Outcome], checkpoints: Checkpoints) -> list[Outcome]:
     for index in sorted(indexes, key=lambda index: outcomes[index].entry.key):
         result[index] = _split(outcomes[index], pools)
     return result
-
-
-def _reserved_by_wide_blocks(checkpoints: Checkpoints) -> Counter[tuple[int, str]]:
-    totals = Counter(checkpoints.reserved)
-    for uid in checkpoints.uids:
-        for block in checkpoints.held_by(uid).memory:
-            if len(block.zones) == 1:
-                totals[block.zones[0], block.resource] -= block.size
-    return +totals
 
 
 def _live_pool(group: _Group, listed: int, shared: Counter[tuple[int, str]]) -> _Pool | None:

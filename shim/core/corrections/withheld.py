@@ -4,7 +4,6 @@ Exporters read allocatable once. So a device stays in theirs when it turns unhea
 to say that it is not free. The same goes for what the checkpoints have lost.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from shim.core.corrections.devices import OfferedDevices, held_devices
@@ -39,12 +38,13 @@ def unowned(checkpoints: Checkpoints | None, allocatable_cpus: Iterable[int]) ->
     """What the checkpoints withhold for no entry of theirs, not even a dead pod's."""
     if checkpoints is None:
         return NOTHING
-    owned = checkpoints.assigned
+    owned = list(map(checkpoints.held_by, checkpoints.uids))
     cpus: set[int] = set()
     if checkpoints.shared_cpus is not None:
-        cpus = set(allocatable_cpus).difference(checkpoints.shared_cpus, owned.cpus)
-    left = Counter(checkpoints.reserved)
-    for resource, size, zones in sorted(owned.memory, key=lambda block: len(block.zones)):
+        cpus = set(allocatable_cpus).difference(checkpoints.shared_cpus, *(o.cpus for o in owned))
+    left = checkpoints.reserved_beyond_single_zones.copy()
+    wide = sorted(block for each in owned for block in each.memory if len(block.zones) > 1)
+    for resource, size, zones in sorted(wide, key=lambda block: len(block.zones)):
         # Highest zones first, since splitting gives the live blocks those.
         pool = {zone: left[zone, resource] for zone in reversed(zones)}
         left.subtract({(zone, resource): part for zone, part in take(pool, size).items()})

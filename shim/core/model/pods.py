@@ -6,7 +6,7 @@ Reasons and deletion timestamps never decide it, and a status that cannot be rea
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from types import MappingProxyType
 from typing import Literal, NamedTuple
@@ -143,6 +143,12 @@ class Pod:
     created_at: float = 0.0
     of_daemon_set: bool = False
     dra_backed: frozenset[str] = frozenset()  # Extended resources that it gets through a claim.
+    # Guaranteed, with whole CPUs in each container. Every decision asks that of every pod.
+    has_whole_cpus: bool = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        are_whole = all(each.whole_cpus for each in self.spec.containers)
+        object.__setattr__(self, "has_whole_cpus", are_whole and self.guaranteed)
 
     @property
     def terminal_phase(self) -> bool:
