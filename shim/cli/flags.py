@@ -38,7 +38,7 @@ _FLAGS = {
     "socket-group": _Flag("GROUP", values.group, None, "group of the shim's socket"),
     "node-name": _Flag("NAME", values.node_name, None, "this node's name (default: $NODE_NAME)"),
     "kubeconfig": _Flag(
-        "FILE", str, None, "default: $KUBECONFIG, else in-cluster, else ~/.kube/config"
+        "FILE", str, None, "default: $KUBECONFIG, else ~/.kube/config, else in-cluster"
     ),
     "context": _Flag("NAME", str, None, "the kubeconfig's context"),
     "as": _Flag("USER", values.name, None, "the user to impersonate, as with kubectl"),

@@ -9,6 +9,8 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -116,12 +118,12 @@ class Where:
     def namespace(self, given: str | None) -> str:
         if given or self.source is not None:
             return given or "default"
-        return self.cluster().credentials.namespace()
+        return self.cluster.credentials.namespace()
 
     def find(self, pod: PodName) -> Binding | None:
         """Ask the API server. If no node is named, go to the pod's, or to all if it has none."""
         key = pod._replace(namespace=self.namespace(pod.namespace)).key
-        binding = asyncio.run(self.cluster().get_binding(key))
+        binding = asyncio.run(self.cluster.get_binding(key))
         if self.is_open and binding and binding.node:
             self.names = [binding.node]
         elif self.is_open:
@@ -132,7 +134,7 @@ class Where:
         if self.source is not None:
             return stored.read(self.source, self._given)
         if self.names:
-            return asyncio.run(self.cluster().read(self.names[0]))
+            return asyncio.run(self.cluster.read(self.names[0]))
         if self.is_open:
             raise UsageError(
                 f"no kubelet's socket is in sight at {self._settings.kubelet_socket}; from a"
@@ -149,23 +151,28 @@ class Where:
         if not self.is_many and not self.is_cluster:
             reading = self.read()
             return Fleet({reading.node.snapshot.name: use(reading)})
-        with _progress_bar() as bar:
+        with ExitStack() as stack:
+            bar = _progress_bar()
             task = bar.add_task("Reading nodes", total=None)
 
             def on_progress(done: int, total: int) -> None:
                 bar.update(task, completed=done, total=total)
+                if done == 1:  # Any earlier, it would be drawn over a login prompt.
+                    stack.enter_context(bar)
 
             if self.source is not None:
                 return stored.examine_all(self.source, self._given, is_wanted, use, on_progress)
             chosen = Chosen(self.names, self._selector, is_wanted)
-            return asyncio.run(self.cluster().examine_all(chosen, use, on_progress))
+            return asyncio.run(self.cluster.examine_all(chosen, use, on_progress))
 
+    @cached_property
     def cluster(self) -> "Cluster":
+        """One for the whole command, so that it logs in once."""
         from shim.nodes.cluster import Cluster
         from shim.sources.credentials import Credentials
 
         return Cluster(
-            Credentials.of(self._settings),
+            Credentials.of(self._settings, at_terminal=True),
             self._given,
             self._timeout,
             self._shim_namespace,

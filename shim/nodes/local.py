@@ -33,16 +33,18 @@ _PARALLEL_GETS = 16
 
 async def read(settings: Settings, given: Given, *, check_setup: bool = False) -> Reading:
     guards.check_directories(settings)
+    credentials = Credentials.of(settings, at_terminal=True)
     if settings.kubeconfig or settings.context:  # What was asked for by name has to work.
-        await (await Credentials.of(settings).connect()).close()
+        await (await credentials.connect()).close()
     try:
-        return Reading.of(await _Collector(settings, check_setup).run(), given)
+        return Reading.of(await _Collector(settings, credentials, check_setup).run(), given)
     except snapshot.DamagedError as error:
         raise UsageError(f"cannot read this node: {error}") from None
 
 
 class _Collector:
-    def __init__(self, settings: Settings, check_setup: bool) -> None:
+    def __init__(self, settings: Settings, credentials: Credentials, check_setup: bool) -> None:
+        self.credentials = credentials
         self.settings = settings
         self.check_setup = check_setup
         self.found = Collection(settings)
@@ -105,7 +107,7 @@ class _Collector:
 
     async def _read_api(self) -> None:
         try:
-            async with ApiServer.of(self.settings) as server:
+            async with ApiServer.of(self.settings, self.credentials) as server:
                 await self._read_pods(server)
                 await self.found.read_node(server)
                 await self.found.read_published(server)

@@ -34,6 +34,7 @@ from shim.server.upstream import Upstream
 from shim.sources import sysfs
 from shim.sources.checkpoint_files import source_for
 from shim.sources.checkpoints import CheckpointCache
+from shim.sources.credentials import Credentials
 from shim.sources.kubelet import CallError, Kubelet
 from shim.sources.node_api import ApiServer
 from shim.sources.podwatch import PodWatch
@@ -46,7 +47,7 @@ _Start = Callable[[str, Coroutine[None, None, object]], None]
 
 async def serve(settings: Settings, stop: asyncio.Event, timing: Timing) -> None:
     async with (
-        ApiServer.of(settings) as api,
+        ApiServer.of(settings, Credentials.of(settings, at_terminal=False)) as api,
         Kubelet(settings.kubelet_socket) as kubelet,
     ):
         await _Process(settings, api, kubelet, timing).run(stop)

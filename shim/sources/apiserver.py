@@ -16,7 +16,8 @@ from shim.base import limits
 from shim.base.errors import FormatError, QuotingError, TooLargeError, UsageError
 from shim.core.model.pods import Binding, Pod, PodKey
 from shim.formats import documents, pods, watch
-from shim.sources.credentials import Client, Credentials, Pairs, PluginError
+from shim.sources.credentials import Client, Credentials, Pairs
+from shim.sources.exec_plugin import PluginError
 
 _MAX_RETRY_AFTER = 300
 _PLUGIN_PATIENCE_AT_START = 5.0
@@ -49,7 +50,10 @@ class Session:
         self._connecting = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
-        """Raise UsageError for bad credentials. A slow or failing exec plugin is waited for."""
+        """Raise UsageError for bad credentials. A server goes on without its exec plugin."""
+        if self._credentials.at_terminal:
+            self._client = await self._credentials.connect()
+            return self
         with suppress(TimeoutError, PluginError):
             async with asyncio.timeout(_PLUGIN_PATIENCE_AT_START):
                 self._client = await self._credentials.connect()
@@ -91,7 +95,7 @@ class Session:
         except UsageError as error:
             raise ApiError(error.cause, quote=error.quote) from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise ApiError(f"cannot reach the API server: {_network_cause(error)}") from None
+            raise ApiError(f"cannot reach the API server: {network_cause(error)}") from None
 
     @asynccontextmanager
     async def _borrow_client(self) -> AsyncIterator[Client]:
@@ -105,9 +109,11 @@ class Session:
             raise
         except (ApiError, aiohttp.ClientError) as error:
             # Without credentials we are anonymous, which is a 403. A bad certificate fails TLS.
-            stale = not isinstance(error, ApiError) or error.status in (401, 403)
-            if stale and self._client is client:
+            status = error.status if isinstance(error, ApiError) else None
+            if status in (None, 401, 403) and self._client is client:
                 self._client = None
+                if status != 403:  # That refuses the request, and not the plugin's login.
+                    self._credentials.forget()
             raise
         finally:
             self._users[client] -= 1
@@ -158,7 +164,7 @@ async def read(response: ClientResponse, limit: int) -> bytearray:
     return body
 
 
-def _network_cause(error: Exception) -> str:
+def network_cause(error: Exception) -> str:
     """aiohttp's own texts show URLs, and a proxy's URL can have a password."""
     match error:
         case aiohttp.ClientHttpProxyError():

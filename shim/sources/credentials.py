@@ -1,14 +1,14 @@
 """Where the API server is, and who we are to it."""
 
 import ipaddress
-import logging
 import os
 import re
 import ssl
 import urllib.request
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, cast
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -19,15 +19,18 @@ from kubernetes.aio import client, config
 from shim import __version__
 from shim.base.errors import UsageError
 from shim.base.settings import Settings
+from shim.sources import exec_plugin, kubeconfig
+from shim.sources.exec_plugin import PluginError
+from shim.sources.kubeconfig import Context, Fields
 
 _client: Any = client  # Both are only partly annotated.
 _config: Any = config
 
 Pairs = Sequence[tuple[str, str]]
 
-
-class PluginError(UsageError):
-    """An exec plugin gave no credentials. Unlike a malformed file, that may pass."""
+_DEFAULT_KUBECONFIG = "~/.kube/config"
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_STATIC_CREDENTIALS = ("token", "tokenFile", "username", "client-key", "client-key-data")
 
 
 class Client:
@@ -47,6 +50,19 @@ class Client:
     async def get(self, path: str, query: Pairs, as_user: str = "") -> aiohttp.ClientResponse:
         request = await self._prepare(path, query, "application/json", as_user)
         return await self._session.get(**request)
+
+    async def post(self, path: str, query: Pairs, body: object) -> aiohttp.ClientResponse:
+        request = await self._prepare(path, query, "application/json")
+        return await self._session.post(json=body, **request)
+
+    async def get_from_kubelet(self, url: str) -> aiohttp.ClientResponse:
+        """With the token alone. The certificate is not checked: most kubelets sign their own."""
+        request = await self._prepare("/", (), "application/json")
+        token = [pair for pair in request["headers"] if pair[0].lower() == "authorization"]
+        quick = aiohttp.ClientTimeout(sock_connect=2)  # A firewall may drop it without a word.
+        return await self._session.get(
+            url, headers=token, ssl=False, allow_redirects=False, timeout=quick
+        )
 
     async def websocket(
         self, path: str, query: Pairs, protocol: str
@@ -75,28 +91,30 @@ class Client:
         }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False)
 class Credentials:
     kubeconfig: str | None = None
     context: str | None = None
     impersonate: str | None = None  # In place of the kubeconfig's `as`.
+    at_terminal: bool = False  # Someone can see an exec plugin's prompt, and may take a while.
+    _from_plugin: Fields | None = None
 
     @classmethod
-    def of(cls, settings: Settings) -> "Credentials":
-        return cls(settings.kubeconfig, settings.context, settings.as_user)
+    def of(cls, settings: Settings, *, at_terminal: bool) -> "Credentials":
+        return cls(settings.kubeconfig, settings.context, settings.as_user, at_terminal)
 
     async def connect(self) -> Client:
-        """Read the credentials afresh, running an exec plugin if there is one."""
+        """Read the credentials afresh. An exec plugin is run once, and again after `forget`."""
         paths = self._kubeconfig_paths()
         configuration = _client.Configuration()
         user: Mapping[str, Any] = {}
         try:
             if paths:
-                with _plugin_failures_raised():
-                    loader = await _config.load_kube_config(
-                        paths, self.context, configuration, persist_config=False
-                    )
-                user = loader._user.value if loader._user else {}  # It offers no other way.
+                context = await self._logged_in(kubeconfig.load(paths, self.context))
+                await _config.load_kube_config_from_dict(
+                    context.as_kubeconfig(), None, configuration
+                )
+                user = context.user
             else:
                 _config.load_incluster_config(configuration)
             _adjust(configuration)
@@ -105,54 +123,48 @@ class Credentials:
             return Client(configuration, _impersonation(user))
         except PluginError:
             raise
-        except Exception as error:  # The loader raises whatever a malformed file trips over.
-            source = f"the kubeconfig {paths}" if paths else "the pod's service account"
+        except Exception as error:  # The loaders raise whatever a malformed file trips over.
+            source = f"the kubeconfig {os.pathsep.join(map(str, paths))}"
             fix = "mend it, or name another with --kubeconfig or --context"
             if not paths:
+                source = "the pod's service account"
                 fix = "set automountServiceAccountToken, or pass --kubeconfig"
             raise UsageError(f"cannot use {source}; {fix}", quote=_explain(error)) from None
+
+    def forget(self) -> None:
+        self._from_plugin = None
 
     def namespace(self) -> str:
         """That of the context. `connect` is the one to report a kubeconfig that cannot be read."""
         with suppress(Exception):
-            contexts, chosen = _config.list_kube_config_contexts(self._kubeconfig_paths() or "")
-            chosen = next((each for each in contexts if each["name"] == self.context), chosen)
-            return str(chosen["context"]["namespace"])
+            if paths := self._kubeconfig_paths():
+                return kubeconfig.load(paths, self.context).namespace
+            return os.environ.get("POD_NAMESPACE") or _OWN_NAMESPACE.read_text().strip()
         return "default"
 
-    def _kubeconfig_paths(self) -> str | None:
-        paths = self.kubeconfig or os.environ.get("KUBECONFIG")
-        if not paths and not self.context and os.environ.get("KUBERNETES_SERVICE_HOST"):
-            return None
-        paths = paths or "~/.kube/config"
-        if not any(os.path.exists(os.path.expanduser(path)) for path in paths.split(os.pathsep)):  # noqa: PTH110, PTH111
-            raise UsageError(
-                f"there is no kubeconfig at {paths}; pass --kubeconfig FILE, or run in a pod"
-            )
-        return paths
+    async def _logged_in(self, context: Context) -> Context:
+        """kubectl prefers a token's file to a token, and any other credentials to a plugin."""
+        user = {name: value for name, value in context.user.items() if name != "exec"}
+        if "tokenFile" in user and Path(user["tokenFile"]).is_file():
+            user.pop("token", None)
+        if "exec" in context.user and user.keys().isdisjoint(_STATIC_CREDENTIALS):
+            if not self._from_plugin:
+                self._from_plugin = await exec_plugin.run(context, at_terminal=self.at_terminal)
+            user |= self._from_plugin
+        return context._replace(user=user)
 
-
-@contextmanager
-def _plugin_failures_raised() -> Iterator[None]:
-    """The loader only logs them, and goes on without credentials."""
-    logger = logging.getLogger("kubernetes.aio.config.kube_config")
-    records: list[logging.LogRecord] = []
-
-    def keep(record: logging.LogRecord) -> bool:
-        records.append(record)
-        return False
-
-    logger.addFilter(keep)
-    try:
-        yield
-    finally:
-        logger.removeFilter(keep)
-    for record in records:
-        if record.levelno >= logging.ERROR:
-            raise PluginError(
-                "the kubeconfig's exec plugin failed; install or mend its command",
-                quote=record.getMessage(),
-            )
+    def _kubeconfig_paths(self) -> list[Path]:
+        """None at all stands for the pod's service account."""
+        named = self.kubeconfig or os.environ.get("KUBECONFIG")
+        names = (named or _DEFAULT_KUBECONFIG).split(os.pathsep)
+        paths = [Path(os.path.expanduser(name)) for name in names if name]  # noqa: PTH111
+        found = [path for path in paths if os.path.exists(path)]  # noqa: PTH110 - never raises.
+        if found or (not named and not self.context and os.environ.get("KUBERNETES_SERVICE_HOST")):
+            return found
+        raise UsageError(
+            f"there is no kubeconfig at {named or _DEFAULT_KUBECONFIG}; pass --kubeconfig FILE, or"
+            " run in a pod"
+        )
 
 
 def _impersonation(user: Mapping[str, Any]) -> Pairs:

@@ -31,8 +31,8 @@ class ApiServer(Session):
         self._looks_up_by_list = False
 
     @classmethod
-    def of(cls, settings: Settings) -> Self:
-        return cls(Credentials.of(settings), settings.need_node_name(), as_node=settings.as_node)
+    def of(cls, settings: Settings, credentials: Credentials) -> Self:
+        return cls(credentials, settings.need_node_name(), as_node=settings.as_node)
 
     async def _get(self, client: Client, what: str, path: str, query: Pairs) -> ClientResponse:
         """An upgrade or a rollback of the chart can change the role under a running shim."""

@@ -1,6 +1,9 @@
 import asyncio
+import ssl
+from contextlib import AsyncExitStack
 
 import pytest
+from aiohttp import web
 
 from tests import lab
 
@@ -11,3 +14,20 @@ def _api_server():
         for overlay in ("namespace", "base"):
             asyncio.run(lab.kubectl("apply", "-k", f"deploy/kustomize/{overlay}"))
         yield
+
+
+@pytest.fixture
+async def https():
+    """Starts servers on loopback that have the lab's certificate. Each call returns a port."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(lab.DIRECTORY / "tls.crt", lab.DIRECTORY / "tls.key")
+    async with AsyncExitStack() as stack:
+
+        async def start(handler):
+            runner = web.ServerRunner(web.Server(handler), shutdown_timeout=0.01)
+            await runner.setup()
+            stack.push_async_callback(runner.cleanup)
+            await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=context).start()
+            return runner.addresses[0][1]
+
+        yield start

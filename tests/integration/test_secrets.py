@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from shim.sim.apiserver import refusal
-from tests.harness import ROOT, arguments, command, eventually, free_port, running
+from tests.harness import ROOT, arguments, command, eventually, free_port, running, serving
 
 SECRET = "hunter2"
 
@@ -57,14 +57,17 @@ async def test_a_proxys_password_shows_nowhere(node, refusing_proxy, logged, url
     assert not logged(SECRET)
 
 
-async def test_an_exec_plugins_words_reach_the_log_and_no_snapshot(node, logged):
+async def test_an_exec_plugins_words_reach_the_terminal_and_neither_log_nor_snapshot(node):
     script = f"import sys; sys.exit('token abc123 refused by https://me:{SECRET}@sso')"
     plugin = {"command": sys.executable, "args": ["-c", script]}
     configure(node, {"exec": {"apiVersion": "client.authentication.k8s.io/v1", **plugin}})
-    text = await save(node)
-    assert ("exec plugin failed" in text, "abc123" in text) == (True, False)
-    async with running(node.flags, sync_timeout="0s"):
-        await eventually(lambda: logged("token abc123 refused by https://sso"))
+    assert "token abc123 refused" in await save(node)
+    saved = (node.directory / "saved/snapshot.json").read_text()
+    assert ("exec plugin failed" in saved, "abc123" in saved) == (True, False)
+    async with serving({**node.flags, "sync_timeout": "1s"}) as shim:
+        shim.terminate()
+        log = b"".join(await shim.communicate()).decode()
+    assert ("exec plugin failed" in log, "abc123" in log) == (True, False)
 
 
 async def test_nor_do_the_api_servers(node):

@@ -44,7 +44,7 @@ MISTAKES = [
     ({"kubeconfig": "@/list"}, "cannot use the kubeconfig"),
     ({"kubeconfig": "@/no-cluster"}, "cannot use the kubeconfig"),
     ({"kubeconfig": "@"}, "Is a directory"),
-    ({"context": "absent"}, "name absent"),
+    ({"context": "absent"}, "no context named absent"),
     ({"max_staleness": "5"}, "500ms, 30s or 5m"),
     ({"sync_timeout": "-1s"}, "500ms, 30s or 5m"),
     ({"socket_mode": "0999"}, "octal"),

@@ -104,4 +104,4 @@ def _answer(subject: Subject, node: Inspection, pod: Pod, *, with_changes: bool)
 def _pods_of(workload: Workload, nodes: where.Where) -> list[Binding] | None:
     if not workload.selector or not nodes.is_cluster:
         return None
-    return asyncio.run(nodes.cluster().pods_of(workload))
+    return asyncio.run(nodes.cluster.pods_of(workload))

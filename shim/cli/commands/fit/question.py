@@ -79,7 +79,7 @@ def _workload(resource: str, name: str, namespace: str | None, nodes: Where) -> 
     if nodes.source is not None:
         raise UsageError(f"a snapshot has no {resource}; pass the manifest with -f")
     key = PodKey(nodes.namespace(namespace), name)
-    workload = asyncio.run(nodes.cluster().get_workload(resource, key))
+    workload = asyncio.run(nodes.cluster.get_workload(resource, key))
     if not workload:
         raise UsageError(f"the namespace {key.namespace} has no {resource}/{name}; see -n")
     nodes.is_many |= nodes.is_open
