@@ -4,6 +4,7 @@ import asyncio
 import io
 import json
 import re
+import uuid
 from contextlib import asynccontextmanager, closing, suppress
 from typing import NamedTuple
 
@@ -48,12 +49,24 @@ def matches(selector, labels):
     return all(map(holds, filter(None, selector.split(","))))
 
 
+def as_created(pod):
+    spec = pod["spec"]
+    for container in (*spec["containers"], *spec.get("initContainers", ())):
+        resources = container.setdefault("resources", {})
+        if limits := resources.get("limits"):
+            resources["requests"] = limits | resources.get("requests", {})
+    spec["volumes"] = [*spec.get("volumes", ()), {"name": f"kube-api-access-{uuid.uuid4()}"}]
+    metadata = {"name": "fit-x", "namespace": "default", "uid": str(uuid.uuid4())}
+    return pod | {"metadata": metadata | pod["metadata"], "status": {"phase": "Pending"}}
+
+
 class Cluster:
     def __init__(self):
         self.nodes, self.pods, self.answers, self.forbidden = [], [], {}, set()
         self.running = self.most_running = 0
         self.delay = self.configz_requests = 0
         self.configs, self.workloads = {}, {}
+        self.resourcequotas, self.dry_runs = [], []
         self.replicas, self.shim_spec, self.asked = [], {}, set()
 
     def add(self, name, answer=None, *, phase="Running", labels=None, **node_spec):
@@ -92,6 +105,17 @@ class Cluster:
             return refusal(403, "Forbidden")
         found = self.workloads.get(request.match_info["name"])
         return web.json_response(found) if found else refusal(404, "NotFound")
+
+    async def dry_run(self, request):
+        """With the defaults that matter here. tests/apiserver has the real admission."""
+        assert request.query["dryRun"] == "All"
+        if "create" in self.forbidden:
+            return refusal(403, "Forbidden", 'pods is forbidden: User "me" cannot create pods')
+        self.dry_runs.append(await request.json())
+        return web.json_response(as_created(await request.json()), status=201)
+
+    async def quotas(self, _):
+        return web.json_response({"items": self.resourcequotas})
 
     async def configz(self, request):
         self.configz_requests += 1
@@ -146,6 +170,8 @@ async def simulate_cluster(kubeconfig):
     cluster, app = Cluster(), web.Application()
     app.router.add_get("/api/v1/{kind}", cluster.list)
     app.router.add_get("/api/v1/namespaces/{namespace}/pods", cluster.list)
+    app.router.add_post("/api/v1/namespaces/{namespace}/pods", cluster.dry_run)
+    app.router.add_get("/api/v1/namespaces/{namespace}/resourcequotas", cluster.quotas)
     app.router.add_get("/api/v1/namespaces/default/pods/{name}", cluster.get)
     app.router.add_get("/apis/{group}/v1/namespaces/{namespace}/{kind}/{name}", cluster.get)
     app.router.add_get("/api/v1/nodes/{node}/proxy/configz", cluster.configz)

@@ -3,9 +3,11 @@
 import asyncio
 import dataclasses
 import inspect
+import io
 import json
 import socket
 import sys
+import tarfile
 import time
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from pathlib import Path
@@ -30,6 +32,7 @@ ROOT = Path(__file__).parent.parent
 RECORDINGS = ROOT / "tests/recordings"
 CASES = ROOT / "tests/cases"
 SITUATIONS = sorted(str(path.relative_to(RECORDINGS)) for path in RECORDINGS.glob("*/*/"))
+NO_OPTIONS = f"--kubelet-config={ROOT}/tests/no-options.yaml"
 COMMAND = (sys.executable, "-m", "shim")
 
 QUICK = Timing(
@@ -230,6 +233,13 @@ async def serving(flags, **options):
 
 def _is_new(path, before):
     return path.exists() and (not before or path.stat().st_ctime_ns != before.st_ctime_ns)
+
+
+async def download(shim):
+    async with aiohttp.request("GET", f"http://127.0.0.1:{shim.snapshot_port}/snapshot") as reply:
+        data = await reply.read()
+    with tarfile.open(fileobj=io.BytesIO(data)) as tar:
+        return {each.name: tar.extractfile(each).read() for each in tar}
 
 
 async def command(*words, stdin=b"", text=True, **options):

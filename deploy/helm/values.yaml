@@ -15,6 +15,14 @@ imagePullSecrets: []
 kubeletRoot: /var/lib/kubelet
 devicePluginsDir: /var/lib/kubelet/device-plugins # The kubelet writes here whatever its root is.
 
+# Where the shim learns the kubelet's settings, which `fit` and `doctor` go by. The first that
+# answers counts.
+kubelet:
+  # Asks the node's own kubelet for /configz. From 1.33 on, it allows that for nodes/configz.
+  configz: true
+  configFile: "" # On the host, the file of the kubelet's --config. It has to exist on each node.
+  settings: {} # The fields of that file, as in {topologyManagerPolicy: single-numa-node}.
+
 socket:
   directory: "" # On the host. KUBELET_ROOT/pod-resources-shim if empty.
   mode: "0600"

@@ -27,6 +27,9 @@ class Settings(NamedTuple):
     kubelet_dir: Path | None
     device_plugins_dir: Path | None
     checkpoint_socket: Path | None
+    kubelet_address: str | None
+    kubelet_config_file: Path | None
+    kubelet_settings: str | None
     split_memory: bool
     notify_file: Path | None
     notify_dir: Path | None

@@ -66,6 +66,15 @@ _FLAGS = {
     "checkpoint-socket": _Flag(
         "SOCKET", values.socket_path, None, "the socket of serve-checkpoints, in place of the files"
     ),
+    "kubelet-address": _Flag(
+        "IP", values.ip_address, None, "this node's address, to ask its kubelet for /configz"
+    ),
+    "kubelet-config-file": _Flag(
+        "FILE", values.path, None, "the kubelet's --config file, for when /configz is refused"
+    ),
+    "kubelet-settings": _Flag(
+        "JSON", values.json_object, None, "the fields of that file, for when it is not given"
+    ),
     "split-memory": _Flag("", values.switch, "true", "give each zone its own memory block"),
     "notify-file": _Flag("FILE", values.path, None, "wake resource-topology-exporter on changes"),
     "notify-dir": _Flag("DIR", values.path, None, "wake NFD's topology updater on changes"),

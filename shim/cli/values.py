@@ -1,14 +1,18 @@
 """Readers for the values of flags. Each raises ValueError with what it expected."""
 
+import ipaddress
+import json
 import os
 import re
 from argparse import ArgumentTypeError
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 import durationpy
+
+from shim.base.errors import UsageError
 
 _MAX_SOCKET_PATH = 107
 
@@ -102,6 +106,20 @@ def port(text: str) -> int:
     return int(text)
 
 
+def ip_address(text: str) -> str:
+    try:
+        return str(ipaddress.ip_address(text))
+    except ValueError:
+        raise ValueError("write the node's IP address, such as its pods' status.hostIP") from None
+
+
+def json_object(text: str) -> str:
+    with suppress(ValueError, RecursionError):
+        if isinstance(json.loads(text), dict):
+            return text
+    raise ValueError('write a JSON object, such as {"topologyManagerPolicy": "restricted"}')
+
+
 def host_port(text: str) -> tuple[str, int]:
     match = re.fullmatch(r"(?:\[(.+)\]|([^:]*)):([0-9]+)", text)
     if not match:
@@ -111,6 +129,15 @@ def host_port(text: str) -> tuple[str, int]:
 
 def switch(text: str) -> bool:
     return one_of("true", "false", "1", "0", "yes", "no")(text.lower()) in ("true", "1", "yes")
+
+
+def chosen(flag: str, given: Sequence[str], choices: Sequence[str]) -> list[str]:
+    """Of a flag that can be repeated, and takes lists with commas."""
+    names = [name.strip() for name in ",".join(given).split(",")] if given else []
+    for name in names:
+        if name not in choices:
+            raise UsageError(f"{flag} cannot be {name[:60]!r}: choose from {', '.join(choices)}")
+    return list(dict.fromkeys(names))
 
 
 def one_of(*choices: str) -> Callable[[str], str]:

@@ -9,8 +9,9 @@ from msgspec import Raw
 from shim.base.limits import POD_LIST_PAGE_BYTES
 from shim.core.model.constraints import ClusterNode, Constraints
 from shim.core.model.pods import Binding, PodKey
-from shim.formats import constraints
-from shim.formats.documents import EMPTY, Camel, Source, as_utf8, decode, encode
+from shim.core.model.workloads import Workload
+from shim.formats import constraints, templates
+from shim.formats.documents import EMPTY, Camel, Document, Source, as_utf8, decode, encode
 from shim.formats.pods import ListMetadata, parse_binding
 
 T = TypeVar("T")
@@ -131,12 +132,15 @@ def encode_saved_nodes(saved: SavedNodes) -> bytes:
     return encode(_Nodes(items, None, saved.failed, saved.without_shim))
 
 
-def parse_placed_pods(data: Source) -> Page[Binding]:
-    """Those that have a node, and are neither finished nor on their way out."""
-    found = decode(data, _Pods, max_values=POD_LIST_PAGE_BYTES)
-    bindings = [each for each in map(parse_binding, found.items or ()) if each.node]
-    staying = [b for b in bindings if not b.pod.terminal_phase and not b.pod.deleting]
-    return staying, found.metadata.token or ""
+def parse_placed_pods(workload: Workload, data: Source) -> Page[Binding]:
+    """Those that have a node, and have neither failed nor are on their way out."""
+    found, placed = decode(data, _Pods, max_values=POD_LIST_PAGE_BYTES), []
+    for item in found.items or ():
+        binding = parse_binding(item)
+        if binding.node and binding.pod.phase != "Failed" and not binding.pod.deleting:
+            is_current = templates.is_made_from(decode(item, Document), workload)
+            placed.append(binding._replace(is_outdated=not is_current))
+    return placed, found.metadata.token or ""
 
 
 def parse_shim_pods(data: Source) -> Page[ShimPod]:

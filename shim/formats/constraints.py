@@ -7,6 +7,7 @@ import msgspec
 from shim.base.errors import FormatError
 from shim.core.model.constraints import (
     CORDON,
+    AntiAffinity,
     ClusterNode,
     Constraints,
     Expression,
@@ -14,10 +15,12 @@ from shim.core.model.constraints import (
     Term,
     Toleration,
 )
+from shim.core.model.unjudged import Topic, Unjudged
 from shim.formats.documents import Camel
 
 T = TypeVar("T")
 
+VOLUME_CLAIMS = Unjudged(Topic.VOLUMES, "where its volume claims can be used")
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _SELECTOR_FORMS = {
     "In": "{key} in ({values})",
@@ -47,8 +50,17 @@ class _NodeAffinity(Camel, rename={"required": _REQUIRED}):
     required: _Terms | None = None
 
 
+class _PodTerm(Camel):
+    topology_key: str = ""
+    label_selector: _Term | None = None
+    namespaces: list[str] | None = None
+    namespace_selector: Camel | None = None
+    match_label_keys: list[str] | None = None
+    mismatch_label_keys: list[str] | None = None
+
+
 class _PodAffinity(Camel, rename={"required": _REQUIRED}):
-    required: list[Camel] | None = None
+    required: list[_PodTerm] | None = None
 
 
 class _Affinity(Camel):
@@ -74,6 +86,16 @@ class _Port(Camel):
 
 class _Container(Camel):
     ports: list[_Port] | None = None
+    restart_policy: str | None = None
+
+
+class _Volume(Camel):
+    persistent_volume_claim: Camel | None = None
+    ephemeral: Camel | None = None
+
+
+class _Gate(Camel):
+    name: str = ""
 
 
 class Spec(Camel):
@@ -82,6 +104,10 @@ class Spec(Camel):
     tolerations: list[_Taint] | None = None
     topology_spread_constraints: list[_Spread] | None = None
     containers: list[_Container] | None = None
+    init_containers: list[_Container] | None = None
+    volumes: list[_Volume] | None = None
+    scheduling_gates: list[_Gate] | None = None
+    runtime_class_name: str | None = None
     host_network: bool | None = None
     resource_claims: list[Camel] | None = None
 
@@ -108,26 +134,40 @@ def of_spec(spec: Spec) -> Constraints:
         Toleration(each.key or "", each.operator or "Equal", each.value or "", each.effect or "")
         for each in spec.tolerations or ()
     )
+    anti_affinity = affinity.pod_anti_affinity or _PodAffinity()
     return Constraints(
         spec.node_selector or {},
         tuple(map(_term, required.node_selector_terms or ())) if required else None,
         tuple(tolerations),
         _unjudged(spec, affinity),
+        anti_affinity=tuple(map(_anti_affinity, anti_affinity.required or ())),
+        has_host_ports=_has_host_ports(spec),
     )
 
 
-def of_written_spec(fields: object, path: str) -> Constraints:
-    return of_spec(_convert(fields, Spec, path))
+def of_written_spec(fields: object, path: str, *, is_admitted: bool) -> Constraints:
+    """Admission adds a RuntimeClass's overhead, node selector and tolerations to a pod."""
+    spec = _convert(fields, Spec, path)
+    found = of_spec(spec)
+    if spec.runtime_class_name and not is_admitted:
+        text = f"what the RuntimeClass {spec.runtime_class_name[:100]} adds"
+        return found._replace(unjudged=(*found.unjudged, Unjudged(Topic.RUNTIME_CLASS, text)))
+    return found
 
 
-def label_selector(fields: object, path: str) -> str:
+def selector(fields: object, path: str) -> tuple[Expression, ...]:
+    return _label_expressions(_convert(fields, _Term, path))
+
+
+def selector_text(expressions: tuple[Expression, ...]) -> str:
     """As a list request takes it."""
-    found = _convert(fields, _Term, path)
-    parts = [f"{key}={value}" for key, value in (found.match_labels or {}).items()]
-    for each in found.match_expressions or ():
-        form = _SELECTOR_FORMS.get(each.operator, "{key}")
-        parts.append(form.format(key=each.key, values=",".join(each.values or ())))
-    return ",".join(parts)
+
+    def text(each: Expression) -> str:
+        is_equality = each.operator == "In" and len(each.values) == 1
+        form = "{key}={values}" if is_equality else _SELECTOR_FORMS.get(each.operator, "{key}")
+        return form.format(key=each.key, values=",".join(each.values))
+
+    return ",".join(map(text, expressions))
 
 
 def of_node(node: NodeObject) -> ClusterNode:
@@ -156,14 +196,43 @@ def _term(term: _Term) -> Term:
     return Term(expressions(term.match_expressions), expressions(term.match_fields))
 
 
-def _unjudged(spec: Spec, affinity: _Affinity) -> tuple[str, ...]:
-    ports = [port for container in spec.containers or () for port in container.ports or ()]
+def _label_expressions(term: _Term) -> tuple[Expression, ...]:
+    equalities = (
+        Expression(key, "In", (value,)) for key, value in (term.match_labels or {}).items()
+    )
+    return (*equalities, *_term(term).labels)
+
+
+def _anti_affinity(term: _PodTerm) -> AntiAffinity:
+    others = (
+        term.namespaces,
+        term.namespace_selector,
+        term.match_label_keys,
+        term.mismatch_label_keys,
+    )
+    selector = None if any(others) else term.label_selector
+    return AntiAffinity(term.topology_key, _label_expressions(selector) if selector else ())
+
+
+def _has_host_ports(spec: Spec) -> bool:
+    sidecars = (each for each in spec.init_containers or () if each.restart_policy == "Always")
+    ports = (port for each in (*sidecars, *(spec.containers or ())) for port in each.ports or ())
+    return any(port.host_port or spec.host_network for port in ports)
+
+
+def _unjudged(spec: Spec, affinity: _Affinity) -> tuple[Unjudged, ...]:
     spread = [each.when_unsatisfiable for each in spec.topology_spread_constraints or ()]
-    present = {
-        "pod affinity": affinity.pod_affinity and affinity.pod_affinity.required,
-        "pod anti-affinity": affinity.pod_anti_affinity and affinity.pod_anti_affinity.required,
-        "topology spread": "DoNotSchedule" in spread,
-        "host ports": any(port.host_port or spec.host_network for port in ports),
-        "claims (DRA)": spec.resource_claims,
-    }
-    return tuple(name for name, is_present in present.items() if is_present)
+    has_claim = any(each.persistent_volume_claim or each.ephemeral for each in spec.volumes or ())
+    found = (
+        (
+            Topic.POD_AFFINITY,
+            "its pod affinity",
+            (affinity.pod_affinity or _PodAffinity()).required,
+        ),
+        (Topic.TOPOLOGY_SPREAD, "its topology spread", "DoNotSchedule" in spread),
+        (Topic.HOST_PORTS, "whether other pods have its host ports", _has_host_ports(spec)),
+        (Topic.CLAIMS, "its resource claims (DRA)", spec.resource_claims),
+        (*VOLUME_CLAIMS, has_claim),
+        (Topic.SCHEDULING_GATES, "its scheduling gates", spec.scheduling_gates),
+    )
+    return tuple(Unjudged(topic, text) for topic, text, is_present in found if is_present)

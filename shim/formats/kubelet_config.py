@@ -1,8 +1,10 @@
-"""A KubeletConfiguration, or the reply of /configz. Only what admission needs is saved."""
+"""The kubelet's configuration. Only what its resource managers go by is kept."""
 
 import re
-from math import ceil
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
+from enum import StrEnum
+from typing import TypeVar
 
 import msgspec
 
@@ -10,29 +12,36 @@ from shim.base.errors import FormatError
 from shim.core.model.kubelet_config import (
     FULL_PCPUS_ONLY,
     MAX_ZONES,
+    PUBLISHED_SOURCE,
+    SHIMS_SOURCES,
     KubeletConfig,
     Policy,
-    Reservations,
+    ReservedMemory,
     Scope,
+    StartSettings,
+    Threshold,
 )
 from shim.core.model.units import parse_cpus
-from shim.formats import documents, yaml_stream
-from shim.formats.documents import Camel, Quantities
+from shim.formats import documents, platform_files, yaml_stream
+from shim.formats.documents import Camel, Document, Quantities
 
-_KIND = "KubeletConfiguration"
 _GATES_OF_MANAGERS = re.compile("(CPU|Memory|Topology|Resource)Manager|NUMA")
+_MEMORY_SIGNAL, _DEFAULT_EVICTION = "memory.available", "100Mi"
+_SOURCE = "podresourcesShimSource"  # In a snapshot: where the shim had it from.
+_BY_PLATFORM = "podresourcesShimPlatformReservesMemory"
 _Switches = dict[str, str | bool]
+
+E = TypeVar("E", bound=StrEnum)
 
 
 class _ReservedMemory(Camel):
-    numa_node: int
     limits: Quantities
+    numa_node: int = 0
 
 
 class _Configuration(Camel, omit_defaults=True):
-    kind: str | None = None
-    topology_manager_policy: Policy | None = None
-    topology_manager_scope: Scope | None = None
+    topology_manager_policy: str | None = None
+    topology_manager_scope: str | None = None
     cpu_manager_policy_options: _Switches | None = None
     topology_manager_policy_options: _Switches | None = None
     feature_gates: _Switches | None = None
@@ -41,15 +50,65 @@ class _Configuration(Camel, omit_defaults=True):
     reserved_cpus: str | int | None = msgspec.field(default=None, name="reservedSystemCPUs")
     kube_reserved: Quantities | None = None
     system_reserved: Quantities | None = None
+    eviction_hard: Quantities | None = None
+    merge_default_eviction_settings: bool | None = None
     reserved_memory: list[_ReservedMemory] | None = None
+    shims_source: str | None = msgspec.field(default=None, name=_SOURCE)
+    by_platform: bool | None = msgspec.field(default=None, name=_BY_PLATFORM)
 
 
 def parse(data: bytes, source: str) -> KubeletConfig:
-    """The policy and the scope are often set by flags, so without them the file has no say."""
+    fields, is_part, by_platform = platform_files.find(yaml_stream.load(data))
+    found = _convert(fields)
+    found.by_platform = by_platform or None
+    return _of_part(found, source) if is_part else _of_whole(found, source)
+
+
+def parse_saved(data: bytes) -> KubeletConfig:
+    """Snapshots from before 0.4.0 have only what admission needs."""
+    found = _convert(platform_files.find(yaml_stream.load(data)).fields)
+    source = found.shims_source if found.shims_source in SHIMS_SOURCES else None
+    config = _of_whole(found, source or "the snapshot")
+    return config if found.cpu_manager_policy else config.without("start", "document")
+
+
+def completed(given: KubeletConfig, nodes_own: KubeletConfig | None) -> KubeletConfig:
+    """Lay a part over the node's own, as the platforms do: maps key by key, and all else whole."""
+    if given.part is None or not nodes_own or not nodes_own.start:
+        return given
+    merged = dict(nodes_own.document)
+    for name, value in given.part.items():
+        merged[name] = merged.get(name, {}) | value if isinstance(value, dict) else value
+    whole = _of_whole(_convert(merged), given.sources["part"])
+    by_flags = [name for name, source in given.sources.items() if source != given.sources["part"]]
+    return given.without(*given.sources.keys() - by_flags).over(whole)
+
+
+def encode(config: KubeletConfig) -> bytes:
+    found = _convert(config.document)
+    cpu_options = config.cpu_options | ({FULL_PCPUS_ONLY} if config.full_pcpus_only else set())
+    found.cpu_manager_policy_options = dict.fromkeys(sorted(cpu_options), "true")
+    found.topology_manager_policy_options = dict.fromkeys(sorted(config.topology_options), "true")
+    found.topology_manager_policy_options[MAX_ZONES] = str(config.max_zones)
+    found.feature_gates = dict(config.gates)
+    told = {name for name, source in config.sources.items() if source != PUBLISHED_SOURCE}
+    found.topology_manager_policy = config.policy if "policy" in told else None
+    found.topology_manager_scope = config.scope if "scope" in told else None
+    found.cpu_manager_policy = (config.start.cpu_policy or "none") if config.start else None
+    source = config.sources.get("cpu_options")
+    found.shims_source = source if source in SHIMS_SOURCES else None
+    return documents.encode({"kind": platform_files.KIND, **msgspec.to_builtins(found)})
+
+
+def _convert(fields: object) -> _Configuration:
     try:
-        found = msgspec.convert(_find(yaml_stream.load(data)), _Configuration, strict=False)
+        return msgspec.convert(fields, _Configuration, strict=False)
     except msgspec.ValidationError as error:
         raise FormatError(f"no kubelet would take it: {error}", fix="correct that field") from None
+
+
+def _of_whole(found: _Configuration, source: str) -> KubeletConfig:
+    """The policy and the scope are often set by flags, so without them the file has no say."""
     cpu_options = _turned_on(found.cpu_manager_policy_options or {})
     topology_options = dict(found.topology_manager_policy_options or {})
     max_zones = str(topology_options.pop(MAX_ZONES, KubeletConfig.max_zones))
@@ -58,58 +117,77 @@ def parse(data: bytes, source: str) -> KubeletConfig:
     gates = {n: on for n, on in (found.feature_gates or {}).items() if _GATES_OF_MANAGERS.search(n)}
     return KubeletConfig.given_by(
         source,
-        policy=found.topology_manager_policy,
-        scope=found.topology_manager_scope,
+        policy=_choice("topologyManagerPolicy", found.topology_manager_policy, Policy.NONE),
+        scope=_choice("topologyManagerScope", found.topology_manager_scope, Scope.CONTAINER),
         full_pcpus_only=FULL_PCPUS_ONLY in cpu_options,
         cpu_options=cpu_options - {FULL_PCPUS_ONLY},
         topology_options=_turned_on(topology_options),
         max_zones=int(max_zones),
-        reservations=_reservations(found),
         gates={name: _is_on(name, value) for name, value in gates.items()},
+        start=_start_settings(found),
+        document=_as_document(found),
     )
 
 
-def encode(config: KubeletConfig) -> bytes:
-    cpu_options: _Switches = dict.fromkeys(sorted(config.cpu_options), "true")
-    if config.full_pcpus_only:
-        cpu_options[FULL_PCPUS_ONLY] = "true"
-    topology_options: _Switches = dict.fromkeys(sorted(config.topology_options), "true")
-    topology_options[MAX_ZONES] = str(config.max_zones)
-    policy = config.policy if "policy" in config.sources else None
-    scope = config.scope if "scope" in config.sources else None
-    return documents.encode(
-        _Configuration(_KIND, policy, scope, cpu_options, topology_options, dict(config.gates))
-    )
+def _of_part(found: _Configuration, source: str) -> KubeletConfig:
+    """Until it is completed, it has a say only in what it names."""
+    config, unnamed = _of_whole(found, source), ["start", "document"]
+    if found.cpu_manager_policy_options is None:
+        unnamed += ["cpu_options", "full_pcpus_only"]
+    if found.topology_manager_policy_options is None:
+        unnamed += ["topology_options", "max_zones"]
+    if found.feature_gates is None:
+        unnamed += ["gates"]
+    config = config.without(*unnamed)
+    return replace(config, part=_as_document(found), sources={**config.sources, "part": source})
 
 
-def _reservations(found: _Configuration) -> Reservations:
+def _as_document(found: _Configuration) -> Document:
+    document: Document = msgspec.to_builtins(found)
+    return document
+
+
+def _start_settings(found: _Configuration) -> StartSettings:
     amounts = found.kube_reserved or {}, found.system_reserved or {}
-    memory = {
-        (zone.numa_node, name): int(size)
+    memory = [
+        ReservedMemory(zone.numa_node, name, size)
         for zone in found.reserved_memory or ()
         for name, size in documents.resources(zone.limits).items()
-    }
-    return Reservations(
-        found.cpu_manager_policy or "",
-        found.memory_manager_policy or "",
+    ]
+    return StartSettings(
+        cpu_policy=found.cpu_manager_policy or "",
+        memory_policy=found.memory_manager_policy or "",
+        cpu_options=_as_text(found.cpu_manager_policy_options or {}),
+        topology_options=_as_text(found.topology_manager_policy_options or {}),
         cpus=frozenset(() if found.reserved_cpus is None else parse_cpus(str(found.reserved_cpus))),
-        cpu_count=ceil(sum(documents.quantity(each.get("cpu", 0)) for each in amounts)),
-        memory=memory,
+        reserved={
+            name: documents.quantity(amounts[0].get(name, 0))
+            + documents.quantity(amounts[1].get(name, 0))
+            for name in ("cpu", "memory")
+        },
+        eviction=_eviction_threshold(found),
+        memory=None if found.by_platform and not memory else tuple(memory),
     )
 
 
-def _find(found: list[Any]) -> object:
-    """kubeadm's files have it among other documents."""
-    for document in found:
-        if isinstance(document, dict) and "kubeletconfig" in document:
-            return document["kubeletconfig"]
-        if isinstance(document, dict) and document.get("kind") == _KIND:
-            return document
-    raise FormatError(
-        f"it is neither a {_KIND} nor a reply of /configz",
-        fix="give the kubelet's --config file, or the output of 'kubectl get --raw"
-        " /api/v1/nodes/NODE/proxy/configz'",
-    )
+def _eviction_threshold(found: _Configuration) -> Threshold:
+    has_defaults = found.eviction_hard is None or found.merge_default_eviction_settings
+    default = _DEFAULT_EVICTION if has_defaults else 0
+    text = str((found.eviction_hard or {}).get(_MEMORY_SIGNAL, default))
+    return Threshold(documents.quantity(text.removesuffix("%")), text.endswith("%"))
+
+
+def _choice(field: str, text: str | None, default: E) -> E | None:
+    choices = type(default)
+    try:
+        return None if text is None else choices(text or default)
+    except ValueError:
+        cause = f"no kubelet would take it: {field} is {str(text)[:40]!r}"
+        raise FormatError(cause, fix=f"write one of {', '.join(choices)}") from None
+
+
+def _as_text(switches: _Switches) -> Mapping[str, str]:
+    return {name: str(value) for name, value in switches.items()}
 
 
 def _turned_on(switches: _Switches) -> frozenset[str]:

@@ -4,7 +4,7 @@ import re
 
 from shim.base.errors import FormatError
 from shim.core.model.node import ALL_PODS, Node, PublishedTopology
-from shim.formats import documents
+from shim.formats import constraints, documents
 from shim.formats.documents import Camel, Quantities, decode
 
 _FINGERPRINT, _METHOD = "nodeTopologyPodsFingerprint", "nodeTopologyPodsFingerprintMethod"
@@ -36,7 +36,16 @@ class _NodeInfo(Camel):
     container_runtime_version: str | None = None
 
 
+class _Endpoint(Camel, rename="pascal"):
+    port: int = 0
+
+
+class _Endpoints(Camel):
+    kubelet_endpoint: _Endpoint | None = None
+
+
 class _NodeStatus(Camel):
+    daemon_endpoints: _Endpoints | None = None
     capacity: Quantities | None = None
     allocatable: Quantities | None = None
     node_info: _NodeInfo | None = None
@@ -74,12 +83,16 @@ def parse_node(data: bytes) -> Node:
     found = decode(data, _Node)
     status = found.status or _NodeStatus()
     info = status.node_info or _NodeInfo()
+    endpoint = (status.daemon_endpoints or _Endpoints()).kubelet_endpoint or _Endpoint()
+    scheduling = decode(data, constraints.NodeObject)
     return Node(
         found.metadata.name,
         documents.resources(status.capacity),
         documents.resources(status.allocatable),
         info.kubelet_version or "",
         info.container_runtime_version or "",
+        endpoint.port,
+        None if scheduling.metadata.labels is None else constraints.of_node(scheduling),
     )
 
 
@@ -89,7 +102,11 @@ def encode_node(node: Node) -> bytes:
         "allocatable": documents.quantities(node.allocatable),
         "nodeInfo": _NodeInfo(node.kubelet_version, node.runtime),
     }
-    return documents.encode({"kind": "Node", "metadata": {"name": node.name}, "status": status})
+    document: documents.Document = {"kind": "Node", "metadata": {"name": node.name}}
+    if node.for_scheduling:
+        found = constraints.as_object(node.for_scheduling)
+        document |= {"metadata": found.metadata, "spec": found.spec}
+    return documents.encode(document | {"status": status})
 
 
 def parse_published(data: bytes) -> PublishedTopology:

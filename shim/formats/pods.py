@@ -26,10 +26,12 @@ from shim.core.model.pods import (
     Pods,
     PodSpec,
 )
+from shim.core.model.units import first_few
 from shim.formats import constraints, documents, specs
 from shim.formats.documents import EMPTY, Camel, Document, Quantities, Source, decode
 
 _MAX_MESSAGE = 500
+_DEFAULT_SCHEDULER = "default-scheduler"
 _MAX_ITEMS = 4 * limits.PODS  # A list from kubectl has other nodes' pods too.
 
 T = TypeVar("T")
@@ -45,11 +47,10 @@ class _Annotations(Camel, rename={"mirror": MIRROR, "config_hash": CONFIG_HASH})
     config_hash: str | None = None
 
 
-class _Owner(Camel):
+class _Owner(Camel, omit_defaults=True):
     kind: str | None = None
-
-
-_DAEMON_SET = _Owner("DaemonSet")
+    name: str | None = None
+    controller: bool | None = None
 
 
 class _Metadata(_Name):
@@ -62,6 +63,7 @@ class _Metadata(_Name):
 
 class _Placement(Camel):
     node_name: str | None = None
+    scheduler_name: str | None = None
 
 
 class _Terminated(Camel):
@@ -131,11 +133,25 @@ def parse_pod(data: Source) -> Pod:
 
 def parse_binding(data: Source) -> Binding:
     parts = _decode(data, _Pod)
-    node = _decode(parts.spec, _Placement).node_name or ""
+    placement, spec = _decode(parts.spec, _Placement), _decode(parts.spec, constraints.Spec)
     conditions = _decode(parts.status, _Conditions).conditions or ()
-    message = next((each.message for each in conditions if each.type == "PodScheduled"), None)
-    where = constraints.of_spec(_decode(parts.spec, constraints.Spec))
-    return Binding(_pod(parts), node, (message or "")[: 4 * _MAX_MESSAGE], where)
+    answer = next((each for each in conditions if each.type == "PodScheduled"), None)
+    message = (answer and answer.message) or ""
+    return Binding(
+        _pod(parts),
+        placement.node_name or "",
+        message[: 4 * _MAX_MESSAGE],
+        constraints.of_spec(spec),
+        _waits_for(placement, spec, is_answered=answer is not None),
+    )
+
+
+def _waits_for(placement: _Placement, spec: constraints.Spec, *, is_answered: bool) -> str:
+    if gates := [gate.name for gate in spec.scheduling_gates or ()]:
+        return f"its scheduling gates to be removed: {first_few(gates, 3)}"
+    if placement.node_name or is_answered or placement.scheduler_name in (None, _DEFAULT_SCHEDULER):
+        return ""
+    return f"a scheduler named {placement.scheduler_name}, and none has answered to that name"
 
 
 def is_elsewhere(data: Source, node: str) -> bool:
@@ -186,11 +202,19 @@ def _pod(parts: _Pod) -> Pod:
     try:
         metadata = _decode(parts.metadata, _Metadata)
         uid = metadata.uid
-        return _readable_pod(
-            key, metadata, _decode(parts.spec, specs.Spec), _decode(parts.status, _Status)
+        spec, status = _decode(parts.spec, specs.Spec), _decode(parts.status, _Status)
+        pod = _readable_pod(key, metadata, spec, status)
+        return (
+            _with_senders(pod, metadata, _decode(parts.spec, _Placement)) if pod.rejected else pod
         )
     except FormatError:
         return Pod(key, uid)
+
+
+def _with_senders(pod: Pod, metadata: _Metadata, placement: _Placement) -> Pod:
+    owners = (f"{o.kind}/{o.name}" for o in metadata.owner_references or () if o.controller)
+    scheduler, controller = placement.scheduler_name or "", next(owners, "")
+    return replace(pod, scheduler=sys.intern(scheduler), controller=sys.intern(controller))
 
 
 def _readable_pod(key: PodKey, metadata: _Metadata, spec: specs.Spec, status: _Status) -> Pod:
@@ -215,7 +239,7 @@ def _readable_pod(key: PodKey, metadata: _Metadata, spec: specs.Spec, status: _S
         rejection=sys.intern(status.reason or "") if rejected else "",
         rejection_message=sys.intern((status.message or "")[:_MAX_MESSAGE]) if rejected else "",
         created_at=metadata.creation_timestamp.timestamp() if metadata.creation_timestamp else 0.0,
-        of_daemon_set=_DAEMON_SET in (metadata.owner_references or ()),
+        of_daemon_set=any(each.kind == "DaemonSet" for each in metadata.owner_references or ()),
     )
     if claim and claim.request_mappings:
         pod = replace(pod, dra_backed=frozenset(m.resource_name for m in claim.request_mappings))
@@ -269,8 +293,11 @@ def _as_document(pod: Pod) -> Document:
         metadata["annotations"] = {MIRROR: pod.config_hash, CONFIG_HASH: pod.config_hash}
     if pod.created_at:
         metadata["creationTimestamp"] = datetime.fromtimestamp(pod.created_at, UTC)
-    if pod.of_daemon_set:
-        metadata["ownerReferences"] = [_DAEMON_SET]
+    if pod.controller:
+        kind, _, name = pod.controller.partition("/")
+        metadata["ownerReferences"] = [_Owner(kind, name, controller=True)]
+    elif pod.of_daemon_set:
+        metadata["ownerReferences"] = [_Owner("DaemonSet")]
     status: Document = {"phase": pod.phase}
     if pod.dra_backed:
         status["extendedResourceClaimStatus"] = _ExtendedClaim(
@@ -291,4 +318,5 @@ def _as_document(pod: Pod) -> Document:
             each["allocatedResources"] = documents.quantities(allocated)
         field = "initContainerStatuses" if name in inits else "containerStatuses"
         status.setdefault(field, []).append(each)
-    return {"metadata": metadata, "spec": specs.as_document(pod.spec), "status": status}
+    spec = specs.as_document(pod.spec) | ({"schedulerName": pod.scheduler} if pod.scheduler else {})
+    return {"metadata": metadata, "spec": spec, "status": status}

@@ -137,9 +137,7 @@ def parse(files: Files) -> Snapshot:
         memory_sizes=_read(files, MEMORY_SIZES, topology.parse_memory_sizes),
         rejections=_read(files, REJECTIONS, rejections.parse) or (),
         distances=_read(files, DISTANCES, topology.parse_distances),
-        kubelet_config=_read(
-            files, KUBELET_CONFIG, partial(kubelet_config.parse, source="the snapshot")
-        ),
+        kubelet_config=_read(files, KUBELET_CONFIG, kubelet_config.parse_saved),
         cgroups=_read(files, CGROUPS, lambda data: cgroups.parse(data.decode())),
         checkpoints={
             file: found

@@ -1,6 +1,7 @@
 """The documents of a file as kubectl reads them: YAML, or JSON objects one after another.
 
-Scalars stay text, since what they mean depends on their field.
+Scalars stay text, since what they mean depends on their field. Only what goes on to the API server
+is read with the types that kubectl would give it.
 """
 
 import json
@@ -24,14 +25,14 @@ _MAX_DEPTH = 100
 _SPACE = re.compile(r"\s*")
 
 
-def load(data: bytes) -> list[Any]:
+def load(data: bytes, *, typed: bool = False) -> list[Any]:
     if len(data) > MAX_BYTES:
         raise TooLargeError(MAX_BYTES)
     try:
         text = data.decode(json.detect_encoding(data))
         with suppress(json.JSONDecodeError, RecursionError):
-            return list(_json_values(text))
-        return list(yaml.load_all(text, _Loader))  # type: ignore[arg-type]
+            return list(_json_values(text, typed))
+        return list(yaml.load_all(text, _TypedLoader if typed else _Loader))  # type: ignore[arg-type]
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}" if error.problem_mark else "it"
         fix = "check its indentation, which must be of spaces, and its quotes"
@@ -42,8 +43,9 @@ def load(data: bytes) -> list[Any]:
         raise FormatError("it is not YAML or JSON text", fix="save it as UTF-8") from None
 
 
-def _json_values(text: str) -> Iterator[Any]:
-    decoder, end = json.JSONDecoder(parse_int=str, parse_float=str), 0
+def _json_values(text: str, typed: bool) -> Iterator[Any]:
+    as_text = None if typed else str
+    decoder, end = json.JSONDecoder(parse_int=as_text, parse_float=as_text), 0
     while (space := _SPACE.match(text, end)) and space.end() < len(text):
         value, end = decoder.raw_decode(text, space.end())
         yield value
@@ -92,8 +94,29 @@ class _Loader(Composer, CParser, SafeConstructor, BaseResolver):
                         fix="begin each container with '-', and part objects with '---'",
                     )
                 seen.add(key.value)
+                key.tag = self.DEFAULT_SCALAR_TAG
         return node
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (LookupError, AttributeError, ValueError):  # As from `!!bool maybe`.
+            kind = node.tag.rpartition(":")[2]
+            raise FormatError(
+                f"line {node.start_mark.line + 1} has a value that is no {kind}",
+                fix="correct it, or put it in quotes with no tag",
+            ) from None
 
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null|Null|NULL|)$"), None)
 _Loader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])
+
+
+class _TypedLoader(_Loader):
+    """As in YAML 1.1, but a date stays text."""
+
+
+for _first, _resolvers in yaml.resolver.Resolver.yaml_implicit_resolvers.items():
+    for _tag, _pattern in _resolvers:
+        if _tag.endswith((":bool", ":int", ":float")):
+            _TypedLoader.add_implicit_resolver(_tag, _pattern, [_first])

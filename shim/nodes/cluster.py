@@ -3,16 +3,18 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from shim.base.errors import FormatError, MissingInputError, UsageError, own_words
+from shim.base.errors import FormatError, MissingInputError, UsageError
+from shim.core.model.kubelet_config import CONFIGZ
 from shim.core.model.pods import Binding, PodKey
+from shim.core.model.snapshot import KUBELET_CONFIG
 from shim.core.model.workloads import Workload
 from shim.formats import kubelet_config
 from shim.formats.snapshot import DamagedError
 from shim.nodes.fleet import Chosen, Fleet, Progress, T
 from shim.nodes.reading import Given, Reading
-from shim.sources import cluster_objects, shim_pods
+from shim.sources import cluster_objects, dry_run, shim_pods
 from shim.sources.apiserver import ApiError, ForbiddenError, Session, get_binding, get_configz
 from shim.sources.credentials import Credentials
 from shim.sources.shim_pods import NodeError, Target
@@ -71,6 +73,10 @@ class Cluster:
         async with self._asking(what, "pass its manifest with -f") as api:
             return await cluster_objects.get_workload(api, resource, key)
 
+    async def dry_run(self, workloads: list[Workload]) -> list[Workload]:
+        async with self._asking("make a dry run of the pod") as api:
+            return [await dry_run.admitted(api, each, timeout=self.timeout) for each in workloads]
+
     async def pods_of(self, workload: Workload) -> list[Binding] | None:
         """None if the caller may not list them."""
         async with self._asking(f"list the pods of {workload.pod.key}") as api:
@@ -100,22 +106,19 @@ class Cluster:
         return await self._with_configz(api, reading) if self.with_configz else reading
 
     async def _with_configz(self, api: Session, reading: Reading) -> Reading:
-        node, failure = reading.node, "you lack the permission to get nodes/proxy"
-        if node.given.knows_options and "policy" in node.given.sources:
+        """Where the shim could not learn the settings, the caller's own rights may do."""
+        node = reading.node
+        is_given = node.given.knows_options and "policy" in node.given.sources and node.given.start
+        if is_given or node.snapshot.kubelet_config or not self._may_proxy:
             return reading
         try:
-            if self._may_proxy:  # A refusal costs a new login, so it is asked for only once.
-                data = await get_configz(
-                    api, node.snapshot.name, timeout=min(self.timeout, _CONFIGZ_SECONDS)
-                )
-                given = node.given.over(kubelet_config.parse(data, "/configz"))
-                return reading._replace(node=replace(node, given=given))
+            timeout = min(self.timeout, _CONFIGZ_SECONDS)
+            data = await get_configz(api, node.snapshot.name, timeout=timeout)
+            saved = kubelet_config.encode(kubelet_config.parse(data, CONFIGZ))
         except (ApiError, FormatError) as error:
-            if isinstance(error, ForbiddenError):
-                self._may_proxy = False
-            else:
-                failure = own_words(error)
-        return reading._replace(node=replace(node, configz_failure=failure))
+            self._may_proxy &= not isinstance(error, ForbiddenError)
+            return reading
+        return Reading.of({**reading.files, KUBELET_CONFIG: saved}, self.given)
 
 
 async def _find_targets(

@@ -8,7 +8,7 @@ from shim.base import modes
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections.decision import Options
 from shim.core.model.kubelet_config import KubeletConfig
-from shim.formats import snapshot
+from shim.formats import kubelet_config, snapshot
 from shim.formats.snapshot import Files
 
 
@@ -30,4 +30,5 @@ class Reading(NamedTuple):
         options = Options.named(
             **{**modes.DEFAULTS, **found.settings, **given.modes}, split_memory=True
         )
-        return cls(files, Inspection(found, options, given.kubelet_config))
+        config = kubelet_config.completed(given.kubelet_config, found.kubelet_config)
+        return cls(files, Inspection(found, options, config))

@@ -2,13 +2,14 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from shim.base import limits
 from shim.core.model.constraints import ClusterNode
 from shim.core.model.pods import Binding, PodKey
 from shim.core.model.workloads import Workload
-from shim.formats import cluster, manifests
+from shim.formats import cluster, constraints, manifests
 from shim.formats.cluster import Page, ShimPod
 from shim.sources.apiserver import AbsentError, ForbiddenError, Session, read, segment
 from shim.sources.credentials import Pairs
@@ -36,8 +37,9 @@ def list_shims(api: Session, namespace: str | None, query: Pairs) -> AsyncIterat
 
 async def pods_of(api: Session, workload: Workload) -> list[Binding]:
     path = f"namespaces/{segment(workload.pod.key.namespace)}/pods"
-    query = [("labelSelector", workload.selector)]
-    return [each async for each in _pages(api, path, query, cluster.parse_placed_pods)]
+    query = [("labelSelector", constraints.selector_text(workload.selector))]
+    parse = partial(cluster.parse_placed_pods, workload)
+    return [each async for each in _pages(api, path, query, parse)]
 
 
 async def get_workload(api: Session, resource: str, key: PodKey) -> Workload | None:

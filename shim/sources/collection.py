@@ -10,7 +10,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 from shim.base import modes
-from shim.base.errors import FormatError, own_words
+from shim.base.errors import FormatError, MissingInputError, own_words
 from shim.base.kubelet_files import CHECKPOINTS, CPU, DEVICES, CheckpointFile
 from shim.base.settings import Settings
 from shim.core.corrections.decision import Decision
@@ -19,6 +19,7 @@ from shim.core.model.snapshot import (
     CGROUPS,
     CPU_LAYOUT,
     DISTANCES,
+    KUBELET_CONFIG,
     MEMORY_SIZES,
     NO_SUCH_KIND,
     NODE,
@@ -29,8 +30,8 @@ from shim.core.model.snapshot import (
     Snapshot,
     checkpoint_name,
 )
-from shim.formats import cgroups, checkpoints, documents, node, topology
-from shim.sources import cgroupfs, sysfs
+from shim.formats import cgroups, checkpoints, documents, kubelet_config, node, topology
+from shim.sources import cgroupfs, kubelet_settings, sysfs
 from shim.sources.apiserver import AbsentError, ApiError
 from shim.sources.checkpoint_files import Readings
 from shim.sources.checkpoint_reader import MISSING, OK
@@ -111,14 +112,21 @@ class Collection:
             self.missing[name] = f"{error}; {fix}"
 
     async def read_node(self, server: ApiServer) -> None:
+        """The Node, and then its kubelet's settings."""
+        found = None
         try:
-            data = await server.get_node(timeout=TIMEOUT)
-            self.files[NODE] = node.encode_node(node.parse_node(data))
+            found = node.parse_node(await server.get_node(timeout=TIMEOUT))
+            self.files[NODE] = node.encode_node(found)
         except AbsentError:
             self.missing[NODE] = why = f"the API server has no node named {server.node}"
             self.note("There is no such node.", why, "Correct --node-name.")
         except (ApiError, FormatError) as error:
             self.missing[NODE] = own_words(error)
+        try:
+            config = await kubelet_settings.find(self.settings, server, found, timeout=TIMEOUT)
+            self.files[KUBELET_CONFIG] = kubelet_config.encode(config)
+        except MissingInputError as error:
+            self.missing[KUBELET_CONFIG] = str(error)
 
     async def read_published(self, server: ApiServer) -> None:
         try:

@@ -51,9 +51,10 @@ class Client:
         request = await self._prepare(path, query, "application/json", as_user)
         return await self._session.get(**request)
 
-    async def post(self, path: str, query: Pairs, body: object) -> aiohttp.ClientResponse:
+    async def post(self, path: str, query: Pairs, body: bytes) -> aiohttp.ClientResponse:
         request = await self._prepare(path, query, "application/json")
-        return await self._session.post(json=body, **request)
+        request["headers"].append(("Content-Type", "application/json"))
+        return await self._session.post(data=body, allow_redirects=False, **request)
 
     async def get_from_kubelet(self, url: str) -> aiohttp.ClientResponse:
         """With the token alone. The certificate is not checked: most kubelets sign their own."""

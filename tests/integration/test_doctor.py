@@ -14,14 +14,24 @@ from shim.sources.cgroupfs import read_cgroups
 from tests import exporter
 from tests.harness import CASES, RECORDINGS, Client, arguments, command, running
 
+POD_LEVEL = {"restart-safety": "it holds CPUs as a whole pod"}
 FINDINGS = {
-    "smt-rejection": {"terminated-pods": "work/pinned", "admission-rejections": "whole cores"},
+    "whole-cores-before-restart": {"restart-safety": "default/dpdk"},
+    "reserved-memory-invalid": {},
+    "held-gpu-unhealthy": {"unhealthy-devices": "default/other"},
+    "gpus-report-no-zone": {},
+    "restricted-not-filtered": {
+        "admission-rejections": "4 wanted, 3 free",
+        "published-topology": "filters no node whose policy is restricted",
+    },
+    "small-pod-keeps-wide-group": {},
+    "singleton-blocks-wide": {"admission-rejections": "192639Mi wanted, 192512Mi free"},
+    "smt-rejection": {"admission-rejections": "whole cores"},
     "memory-group-rule": {
-        "terminated-pods": "work/large",
         "admission-rejections": "work/small has a block in zone 0 alone",
     },
     "wide-block-after-delete": {},
-    "leak-after-restart": {"checkpoint-consistency": "zone 0: cpu 2, memory 2Gi"},
+    "leak-after-restart": {"checkpoint-consistency": "zone 0: cpu 2, memory 2Gi", **POD_LEVEL},
     "hugepages-kubepods-limit": {"kubepods-memory-limit": "only 32Gi of ordinary memory"},
     "cpus-far-from-gpus": {"misaligned-pods": "spans 8 zones, where 5 would do"},
     "unhealthy-device-held": {"unhealthy-devices": " holds nvidia.com/gpu GPU-"},
@@ -29,15 +39,20 @@ FINDINGS = {
     "crio-empty-sandbox": {},
     "crio-mixed-cpus": {},
     "cgroup-driver-mismatch": {"kubepods-memory-limit": "same cgroup driver"},
-    "pod-level-shared-pool": {"hidden-resources": "d/p, as a whole, zone 0: cpu 4, memory 2Gi"},
-    "pod-level-spare": {"hidden-resources": "d/p, as a whole, zone 0: cpu 3, memory 1536Mi"},
-    "pod-level-repeated": {},
+    "pod-level-shared-pool": {
+        "hidden-resources": "d/p, as a whole, zone 0: cpu 4, memory 2Gi",
+        **POD_LEVEL,
+    },
+    "pod-level-spare": {
+        "hidden-resources": "d/p, as a whole, zone 0: cpu 3, memory 1536Mi",
+        **POD_LEVEL,
+    },
+    "pod-level-repeated": POD_LEVEL,
     "resize-infeasible": {},
     "dra-replaces-plugin": {},
     "dra-who-holds-gpu": {},
     "eight-zones-slow-admission": {},
     "init-ties-zone": {
-        "terminated-pods": "work/second",
         "hidden-resources": "work/first",
         "admission-rejections": "900m cpu in container prepare",
     },
@@ -49,7 +64,6 @@ FINDINGS = {
     "gpus-without-local-cpus": {},
     "burstable-not-counted": {"published-topology": "No published zone has memory"},
     "shared-gpu-request-refused": {
-        "terminated-pods": "work/big",
         "admission-rejections": "maximum request size for shared resources is 1",
     },
 }
@@ -75,7 +89,7 @@ def edited(source, tmp_path, name, old, new):
     return copy
 
 
-@pytest.mark.parametrize("case", sorted(path.name for path in CASES.glob("*/")))
+@pytest.mark.parametrize("case", sorted(path.parent.name for path in CASES.glob("*/topology.json")))
 def test_each_reported_case_gets_its_finding_and_no_other(run, case):
     report = run("doctor", CASES / case)
     first = {each["check"]: each for each in reversed(report["findings"])}
@@ -86,7 +100,47 @@ def test_each_reported_case_gets_its_finding_and_no_other(run, case):
 
 def test_a_device_far_from_its_pods_cpus_is_a_note(run):
     notes = [each["text"] for each in run("doctor", CASES / "gpus-without-local-cpus")["notes"]]
-    assert notes == ["work/trainer has no CPU near its nvidia.com/gpu in zone 0."]
+    assert "work/trainer has no CPU near its nvidia.com/gpu in zone 0." in notes
+
+
+@pytest.mark.parametrize(
+    ("case", "flags", "note"),
+    [
+        ("gpus-report-no-zone", [], "Nothing aligns nvidia.com/gpu"),
+        ("gpus-without-local-cpus", [], "The memory manager is off"),
+        ("gpus-report-no-zone", ["--topology-policy=none"], "The topologyManagerPolicy is none"),
+        ("smt-rejection", [], "The kubelet lists 1 terminated pod, holding nothing"),
+    ],
+)
+def test_what_may_be_meant_is_a_note(run, case, flags, note):
+    notes = run("doctor", CASES / case, *flags)["notes"]
+    assert [each["text"] for each in notes if each["text"].startswith(note)] != []
+
+
+def test_an_idle_device_that_has_gone_from_allocatable_is_a_warning(run, tmp_path):
+    counts = '"nvidia.com/gpu": "4"', '"nvidia.com/gpu": "6"'
+    report = run("doctor", edited(CASES / "held-gpu-unhealthy", tmp_path, "node.json", *counts))
+    assert report["findings"][-1]["evidence"] == ["2 of nvidia.com/gpu"]
+
+
+def test_a_published_policy_that_is_not_the_kubelets_is_a_warning(run, tmp_path):
+    change = "kubelet-config.json", "restricted", "best-effort"
+    report = run("doctor", edited(CASES / "restricted-not-filtered", tmp_path, *change))
+    summary = "The published policy is restricted, and the kubelet's is best-effort."
+    assert finding(report, "published-topology")["summary"] == summary
+
+
+def test_a_pending_resize_is_named_as_the_cause_of_out_of_cpu(run, tmp_path):
+    source = shutil.copytree(CASES / "resize-infeasible", tmp_path / "node")
+    pods = json.loads((source / "pods.json").read_text())
+    metadata = {"name": "late", "namespace": "work", "uid": "late"}
+    pods["items"].append(
+        {"metadata": metadata, "status": {"phase": "Failed", "reason": "OutOfcpu"}}
+    )
+    (source / "pods.json").write_text(json.dumps(pods))
+    found = finding(run("doctor", source), "admission-rejections")
+    assert "has cpu 2, and asks for cpu 4" in " ".join(found["evidence"])
+    assert found["remedy"].startswith("While a resize is pending")
 
 
 @pytest.mark.parametrize(
@@ -197,6 +251,7 @@ async def test_the_shim_is_advised_only_if_it_would_have_helped(node, cpus, help
 
 async def test_as_a_gate_it_passes_what_a_running_shim_corrects(node):
     node.run(Pod("loader", (Container("i", cpus=6, role="init"), Container(cpus=1)), zones=(1,)))
+    node.finish(node.run(Pod("done", (Container(memory=MI),))))
     async with running(node.flags, checkpoints="false"):
         status, report = await live(node, "--fail-on=warning")
         assert (status, [each["corrected"] for each in report["findings"]]) == (1, [True, False])
@@ -232,6 +287,7 @@ async def publish(node, socket):
     value = fingerprint.of(PodKey(*key) for key in exporter.fingerprinted(pods, method))
     published = {
         "attributes": [
+            {"name": "topologyManagerPolicy", "value": "single-numa-node"},
             {"name": "nodeTopologyPodsFingerprint", "value": value},
             {"name": "nodeTopologyPodsFingerprintMethod", "value": method},
         ],
@@ -249,9 +305,8 @@ async def publish(node, socket):
 async def far_end(node, *words):
     report = (await live(node, *words))[1]
     found = [each for each in report["findings"] if each["check"] == "published-topology"]
-    return [each["text"] for each in report["notes"]] + [
-        (each["summary"], each["pods"]) for each in found
-    ]
+    notes = [each["text"] for each in report["notes"] if each["check"] == "published-topology"]
+    return notes + [(each["summary"], each["pods"]) for each in found]
 
 
 TRUE = "The published figures are the true ones."

@@ -10,7 +10,7 @@ from shim.api import v1_pb2 as v1
 from shim.sim import render
 from shim.sim.managers import MI, Container, Managers, Pod
 from shim.sim.node import NAME
-from tests.harness import CASES, RECORDINGS, ROOT, arguments, command, truth
+from tests.harness import CASES, NO_OPTIONS, RECORDINGS, ROOT, arguments, command, truth
 
 VERDICTS = sorted(
     str(path.parent.relative_to(RECORDINGS)) for path in RECORDINGS.glob("*/*/verdicts.json")
@@ -47,6 +47,7 @@ def test_it_agrees_with_each_verdict_of_a_real_kubelet(situation, fit, tmp_path)
     source = shutil.copytree(RECORDINGS / situation, tmp_path / "node")
     recorded = json.loads((source / "verdicts.json").read_text())
     flags = (f"--topology-policy={recorded['policy']}", f"--topology-scope={recorded['scope']}")
+    flags += (NO_OPTIONS,)
     for probe in recorded["probes"]:
         answer, real = (
             fit(source, probe["pod"], *flags),
@@ -141,8 +142,7 @@ def test_the_nodes_totals_are_checked_last_and_only_if_known(fit, tmp_path):
 def test_what_is_not_modelled_or_had_to_be_assumed_is_said(fit):
     pod = manifest({"cpu": 1, "memory": "1Mi"}, resourceClaims=[{"name": "gpu"}])
     answer = fit(LEFTOVERS, pod, SINGLE, "--full-pcpus-only")
-    for words in ("scope is taken", "claims (DRA) are not judged", "policy options are taken"):
-        assert words in " ".join(answer["caveats"])
+    assert [each["name"] for each in answer["not_judged"]] == ["kubelet-settings", "claims"]
     assert "full-pcpus-only, which is not checked" in answer["depends_on"][0]
     assert "pass --topology-policy" in fit(LEFTOVERS, pod)
 
@@ -188,7 +188,8 @@ def test_what_the_checkpoints_have_lost_is_not_free(fit):
     """By tests/cases/README.md, 1 CPU and 4Gi are."""
     source = CASES / "leak-after-restart"
     for cpus, memory, status in ((1, "4Gi", 0), (2, "4Gi", 1), (1, "5Gi", 1)):
-        answer = fit(source, manifest({"cpu": cpus, "memory": memory}), SINGLE)
+        pod = manifest({"cpu": cpus, "memory": memory})
+        answer = fit(source, pod, SINGLE, NO_OPTIONS, "--ignore=node-state")
         assert (answer["status"], bool(answer["zones"])) == (status, bool(status))
 
 
@@ -261,7 +262,7 @@ def test_every_file_counts_and_so_does_a_directory(in_process, tmp_path):
         status, out, _ = in_process("fit", *words, "--from", LEFTOVERS, SINGLE, "-ojson")
         answer = json.loads(out)
         assert (status, [each["admitted"] for each in answer["pods"]]) == (1, [False, True])
-        assert "VMI vm. If that starts a pod, ask about the pod" in " ".join(answer["caveats"])
+        assert "the pods that VMI vm may start" in [each["text"] for each in answer["not_judged"]]
     status, _, err = in_process("fit", f"-f{tmp_path}/c.yml", "--from", LEFTOVERS, SINGLE)
     assert (status, "VMI vm" in err) == (2, True)
 
@@ -319,9 +320,9 @@ async def test_a_pending_or_rejected_pod_is_found_by_name_under_the_published_po
     node.admit(Pod("starting", (Container(cpus=4, memory=MI),)))
 
     status, text = await ask(node, "waiting")
-    assert (status, "would be admitted" in text, "container app: zone 1" in text) == (0, True, True)
+    assert (status, "be admitted" in text, "container app: zone 1" in text) == (0, True, True)
     status, text = await ask(node, "default/odd")
-    assert (status, "would be rejected with SMTAlignmentError" in text) == (1, True)
+    assert (status, "be rejected with SMTAlignmentError" in text) == (1, True)
     assert "at most 2 cpu" in text
     assert "it sees the present only" in text
     assert "container app: zone 0" in (await ask(node, "starting"))[1]
@@ -334,6 +335,9 @@ async def test_a_pending_or_rejected_pod_is_found_by_name_under_the_published_po
         (["nobody"], b"", "there is no pod default/nobody"),
         (["-f", "/no/such"], b"", "cannot read /no/such"),
         (["-f-"], b"\x1b[2J: [", "cannot use standard input"),
+        (["-f-"], b"a: !!bool maybe", "line 1 has a value that is no bool"),
+        (["-f-"], b"a: !!timestamp soon", "line 1 has a value that is no timestamp"),
+        (["web", "--ignore=all"], b"", "choose from kubelet-settings"),
         (["-f-"], b"#" * 2**21, "past the limit of 1 MiB"),
         (["-f-", "--from=-"], b"", "standard input to itself"),
         (["web", "--topology-scope=node"], b"", "choose from"),
@@ -376,5 +380,36 @@ async def test_memory_is_free_where_the_kubelet_has_not_booked_it(empty_node):
     booked[0]["memory"], booked[1]["memory"] = 0, 1500 * MI
     empty_node.write_checkpoints()
     wanted = json.dumps(manifest({"cpu": 1, "memory": "1Gi"})).encode()
-    status, text = await ask(empty_node, "-f-", SINGLE, stdin=wanted)
+    status, text = await ask(empty_node, "-f-", SINGLE, NO_OPTIONS, stdin=wanted)
     assert (status, "container c0: zone 0" in text) == (0, True)
+
+
+def test_devices_with_no_zone_are_said_to_be_unaligned(fit):
+    (caveat,) = ask_about_case(fit, "gpus-report-no-zone", "single-numa-node")["caveats"]
+    assert caveat.startswith("Nothing aligns its nvidia.com/gpu")
+
+
+def test_amounts_that_differ_read_differently(fit):
+    answer = ask_about_case(fit, "singleton-blocks-wide", "best-effort")
+    assert "192639Mi wanted, 192512Mi free" in answer["zones"][1]["obstacles"][0]
+
+
+async def test_a_rejected_pods_answer_names_its_scheduler_and_its_controller(node):
+    pod = node.as_object(node.reject(Pod("w-1", (Container(cpus=9),)), "TopologyAffinityError"))
+    pod["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": "w", "controller": True}]
+    pod["spec"]["schedulerName"] = "volcano"
+    node.api.put(pod)
+    text = (await ask(node, "w-1", SINGLE))[1]
+    assert "Sent by the scheduler volcano" in text
+    assert "Made by ReplicaSet/w, which may make more like it" in text
+
+
+async def test_the_plugin_is_not_said_to_overlook_an_init_container_for_half_a_core(node):
+    attributes = [{"name": "topologyManagerPolicy", "value": "single-numa-node"}]
+    resources = [{"name": "cpu", "available": "8"}, {"name": "memory", "available": "1Gi"}]
+    zones = [{"name": "node-1", "resources": resources}]
+    node.api.topologies = {NAME: {"zones": zones, "attributes": attributes}}
+    first = {"name": "i", "resources": {"limits": {"cpu": 2, "memory": "1Mi"}}}
+    pod = json.dumps(manifest({"cpu": 3, "memory": "1Mi"}, initContainers=[first])).encode()
+    text = (await ask(node, "-f-", "--full-pcpus-only", stdin=pod))[1]
+    assert ("knows nothing of full-pcpus-only" in text, "ties the pod" in text) == (True, False)

@@ -76,7 +76,15 @@ async def test_replicas_are_counted_on_the_nodes_that_the_pod_may_go_to(cluster)
     status, report = await fit(deployment(500), "-A", "-ojson")
     assert (status, report["replicas"]) == (
         1,
-        {"wanted": 500, "fit": 3, "running": 0, "certain": True, "more_on": {"empty": 3}},
+        {
+            "wanted": 500,
+            "fit": 3,
+            "running": 0,
+            "outdated": 0,
+            "hangs": "",
+            "certain": True,
+            "more_on": {"empty": 3},
+        },
     )
     assert {each["cause"]: each["nodes"] for each in report["excluded_from"]} == {
         "a cordon": ["cordoned"],
@@ -89,14 +97,15 @@ async def test_replicas_are_counted_on_the_nodes_that_the_pod_may_go_to(cluster)
 
 async def test_the_nearest_miss_comes_first(cluster):
     out = (await fit(deployment(1), "-A"))[1]
-    assert "for cpu on 2 nodes: busy (zone 0 lacks 1), a-full (zone 0 lacks 3)" in out
+    assert "for cpu on 2 nodes: busy (zone 0 lacks 1 cpu), a-full (zone 0 lacks 3 cpu)" in out
 
 
 def has_pod(cluster, node, *, phase="Running", app="solver", cpus="4"):
     amounts = {"cpu": cpus, "memory": "64Mi"}
-    containers = [{"name": "app", "resources": {"requests": amounts}}, {"name": "injected"}]
+    resources = {"requests": amounts, "limits": amounts}
+    containers = [{"name": "app", "resources": resources}, {"name": "injected"}]
     metadata = {"name": "p", "namespace": "default", "uid": "u", "labels": {"app": app}}
-    spec = {"nodeName": node, "containers": containers}
+    spec = {"nodeName": node, "containers": containers, "nodeSelector": GPU_POOL}
     cluster.replicas.append({"metadata": metadata, "spec": spec, "status": {"phase": phase}})
 
 
@@ -111,7 +120,7 @@ async def test_pods_that_it_has_count_if_they_are_placed_and_as_wanted(cluster):
     assert (status, found["wanted"], found["fit"], found["running"]) == (0, 4, 4, 1)
     assert (await fit(deployment(1), "--node=a-full", "--replicas=1"))[0] == 1
     status, out = await fit(deployment(1, cpus=64), "-A")
-    assert (status, "1 pod with other requests" in " ".join(out.split())) == (1, True)
+    assert (status, "in place of 1 older pod" in " ".join(out.split())) == (1, True)
 
 
 async def test_a_daemon_set_wants_one_on_each_node_cordoned_or_unread(cluster):
@@ -215,11 +224,54 @@ async def test_a_saved_fleet_gives_the_same_answers(cluster, tmp_path):
         ("vf0", [["busy", "default/a"]]),
         ("14", [["a-full", "default/b"], ["busy", "default/b"]]),
         ("0", []),
+        (DEVICE, [["busy", "default/a"]]),
+        ("example.", [["busy", "default/a"]]),
+        ("vf", [["busy", "default/a"]]),
     ],
 )
 async def test_the_holder_of_a_device_or_a_cpu_is_found(cluster, id_, holders):
     status, out, _ = await command("pods", "--holding", id_, "--no-headers")
     assert (status, [line.split()[:2] for line in out.splitlines()]) == (int(not holders), holders)
+
+
+def test_the_start_of_several_names_is_refused(in_process):
+    status, _, err = in_process("pods", "--holding=GPU", "--from", CASES / "unhealthy-device-held")
+    assert (status, "GPU is the start of GPU-0, GPU-" in err) == (2, True)
+
+
+def test_slots_show_that_free_devices_are_scattered(in_process):
+    source = CASES / "gpu-fragmented-fleet"
+    out = in_process("zones", "--summary", "--from", source / "gpu-a")[1]
+    assert "nvidia.com/gpu: 6 of 1, 2 of 2, 0 of 4, 0 of 8" in out
+    slots = json.loads(in_process("zones", "-ojson", "--from", source)[1])["slots"]
+    assert [(each["devices"], each["pods"]) for each in slots] == [(1, 13), (2, 5), (4, 1), (8, 0)]
+
+
+def test_a_pod_is_found_in_a_saved_fleet(in_process):
+    words = ("fit", "--from", CASES / "gpu-fragmented-fleet", "-ojson")
+    status, out, _ = in_process(*words, "work/big-0")
+    assert (status, json.loads(out)["node"]) == (1, "gpu-a")
+    assert in_process(*words, "work/nobody")[0] == 2
+
+
+def test_a_block_is_shown_with_the_zones_that_it_was_granted(in_process):
+    source = ("--from", CASES / "small-pod-keeps-wide-group")
+    assert "memory=1Gi@0-1" in in_process("pods", "-owide", *source)[1]
+    assert "1Gi memory granted over zones 0-1" in in_process("pods", *source)[1]
+    assert "work/small" in json.loads(in_process("zones", "-ojson", *source)[1])["notes"][0]
+
+
+async def test_how_exporters_are_told_is_shown_only_for_a_named_pod(node):
+    node.managers.collect()
+    for words, is_shown in ((["pods"], False), (["pods", "job"], True)):
+        out = (await command(*words, *arguments(node.flags)))[1]
+        assert ("terminated" in out, "size 0" in " ".join(out.split())) == (True, is_shown)
+
+
+async def test_doctor_says_which_nodes_to_drain_and_for_which_pods(cluster):
+    cluster.add("dpdk-1", tar_of(CASES / "whole-cores-before-restart"))
+    status, out, _ = await command("doctor", "-A", "--fail-on=critical")
+    assert (status, "Drain dpdk-1, for default/dpdk" in " ".join(out.split())) == (1, True)
 
 
 def test_claims_are_shown_with_driver_and_device(in_process):

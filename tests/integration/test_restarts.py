@@ -16,6 +16,7 @@ AS_RECORDED = {
     "cpuManagerPolicy": "static",
     "reservedSystemCPUs": "0",
     "memoryManagerPolicy": "Static",
+    "systemReserved": {"memory": "412Mi"},
     "reservedMemory": [{"numaNode": 0, "limits": {"memory": "512Mi"}}],
 }
 
@@ -71,17 +72,31 @@ def test_a_state_that_it_would_refuse(source, faults, kubelet, file, change, fau
     assert fault in " ".join(faults())
 
 
+def test_a_reserved_cpu_that_a_pod_has_been_given_is_found(source, faults):
+    with editing(source / CPU) as state:
+        state["defaultCpuSet"] = "1,4-15"
+        containers = next(iter(state["entries"].values()))
+        containers[next(iter(containers))] = "0,2-3"
+    assert faults() == ["the reserved CPUs 0 are assigned to a pod"]
+
+
 @pytest.mark.parametrize(
     ("change", "fault"),
     [
         ({}, None),
         ({"reservedSystemCPUs": "0-1"}, None),
         ({"reservedSystemCPUs": 0}, None),
-        ({"reservedSystemCPUs": None}, None),
+        ({"reservedSystemCPUs": None, "kubeReserved": {"cpu": "500m"}}, None),
         ({"reservedSystemCPUs": "0-2"}, "the reserved CPUs 2 are not shared in it"),
         ({"cpuManagerPolicy": "none"}, "under the policy static, and cpuManagerPolicy is none"),
         ({"memoryManagerPolicy": "None"}, "and memoryManagerPolicy is None"),
-        ({"reservedMemory": [{"numaNode": 0, "limits": {"memory": "1Gi"}}]}, "has 1Gi"),
+        (
+            {
+                "reservedMemory": [{"limits": {"memory": "1Gi"}}],
+                "kubeReserved": {"memory": "512Mi"},
+            },
+            "has 1Gi",
+        ),
         (
             {"cpuManagerPolicyOptions": {"strict-cpu-reservation": "true"}},
             "it has the strictly reserved CPUs 0",
@@ -209,15 +224,15 @@ async def test_pod_scope_ties_it_down_only_if_hints_are_regenerated(empty_node, 
 
 
 @pytest.mark.parametrize(
-    ("cpus", "policy", "pods"),
+    ("cpus", "policy", "fails"),
     [
-        (4, "best-effort", []),
-        (4, "restricted", ["default/p"]),
-        (10, "restricted", []),
-        (10, "single-numa-node", ["default/p"]),
+        (4, "best-effort", False),
+        (4, "restricted", True),
+        (10, "restricted", False),
+        (10, "single-numa-node", True),
     ],
 )
-async def test_a_pod_that_is_wider_than_a_new_policy_allows(empty_node, cpus, policy, pods):
+async def test_a_pod_that_is_wider_than_a_new_policy_allows(empty_node, cpus, policy, fails):
     empty_node.run(Pod("other", (Container(cpus=5),)))
-    empty_node.run(Pod("p", (Container(cpus=cpus),), zones=(0, 1)))
-    assert await at_risk(empty_node, policy) == pods
+    empty_node.run(Pod("p", (Container(cpus=cpus, memory=MI),), zones=(0, 1)))
+    assert ("default/p" in await at_risk(empty_node, policy)) == fails

@@ -1,15 +1,12 @@
 """What a running shim hands over, and that being asked does it no harm."""
 
 import asyncio
-import io
 import json
 import os
 import select
 import socket
-import tarfile
 from contextlib import AsyncExitStack, asynccontextmanager
 
-import aiohttp
 import pytest
 
 from shim import api
@@ -19,7 +16,7 @@ from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME
 from tests import exporter
 from tests.cluster import Live, simulate_cluster
-from tests.harness import arguments, command, eventually, free_port, pod, quick, running
+from tests.harness import arguments, command, download, eventually, free_port, pod, quick, running
 from tests.unit.nodes import listing
 
 MANIFEST = b"spec: {containers: [{name: app, resources: {limits: {cpu: 1, memory: 1Mi}}}]}"
@@ -38,13 +35,6 @@ async def askable(node, timing=None, **flags):
 
         shim.ask, shim.snapshot_port = ask, port
         yield shim
-
-
-async def download(shim):
-    async with aiohttp.request("GET", f"http://127.0.0.1:{shim.snapshot_port}/snapshot") as reply:
-        data = await reply.read()
-    with tarfile.open(fileobj=io.BytesIO(data)) as tar:
-        return {each.name: tar.extractfile(each).read() for each in tar}
 
 
 def free(report):

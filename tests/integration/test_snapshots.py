@@ -69,7 +69,14 @@ async def test_a_live_snapshot_reads_as_the_node_did_and_holds_no_secret(node, t
 
     status, _, err = await command("snapshot", tmp_path / "new/dir", *flags)
     left_out = [line.partition(":")[0] for line in err.splitlines()]
-    assert (status, left_out) == (0, ["left out cgroups.txt", "left out noderesourcetopology.json"])
+    assert (status, left_out) == (
+        0,
+        [
+            "left out cgroups.txt",
+            "left out kubelet-config.json",
+            "left out noderesourcetopology.json",
+        ],
+    )
     _, tar, _ = await command("snapshot", "-", *flags, text=False)
     for everything in (tar, b"".join(contents(tmp_path / "new").values())):
         assert b"loader" in everything

@@ -8,6 +8,7 @@ import pytest
 from shim.core.analysis.fit.answer import add_changes, fit
 from shim.core.analysis.fit.question import Question
 from shim.core.analysis.inspection import Inspection
+from shim.core.model.holdings import Block
 from shim.core.model.kubelet_config import KubeletConfig, Policy
 from shim.core.model.pods import CRITICAL_PRIORITY, Pod, PodKey
 from shim.formats import snapshot
@@ -142,13 +143,40 @@ def test_taking_the_last_shared_cpu_is_warned_of():
             ["1900m cpu in container c0", "at most 7 cpu in each container"],
         ),
         (machine(), [app(9, 5)], {}, ["at most 8 cpu and 4Gi memory"]),
-        (machine(), [app(7)], {"full_pcpus_only": True}, ["at most 6 cpu"]),
+        (
+            machine(),
+            [app(7)],
+            {"full_pcpus_only": True},
+            ["8 cpu in container c0", "at most 6 cpu"],
+        ),
         (machine(gpus=(), totals={GPU: Decimal(0)}), [app(gpus=2)], {}, []),
     ],
 )
 def test_the_smaller_change_comes_first(state, containers, settings, expected):
     found = answer(state, *containers, **settings)
     assert [change.text.removeprefix("asked for ") for change in found.changes] == expected
+
+
+def test_a_cut_is_not_rounded_up():
+    odd = machine().allocatable._replace(memory=(Block("memory", 200 * GI - 2**20, (0,)),))
+    state = machine(allocatable=odd, totals={"cpu": Decimal(9), "memory": Decimal(999 * GI)})
+    assert answer(state, app(1, 200)).changes[0].text == "asked for at most 204799Mi memory"
+
+
+@pytest.mark.parametrize(
+    ("containers", "settings", "cause"),
+    [
+        ([app(8)], {"full_pcpus_only": True}, "unreserved cores have 6 free"),
+        ([app(6)], {"full_pcpus_only": True}, None),
+        ([init(1, 3), app(1, 3)], {}, "container c0: no zones"),
+        ([init(1, 2), app(1, 2)], {}, None),
+        ([init(gpus=1), app(gpus=1)], {}, "has not registered again"),
+        ([app(gpus=1)], {}, None),
+    ],
+)
+def test_a_pod_that_would_not_survive_a_restart_is_warned_of(containers, settings, cause):
+    warnings = answer(machine(), *containers, **settings).caveats
+    assert [cause in each for each in warnings] == [True] * bool(cause)
 
 
 def with_gpus(name, zone, *numbers, priority=0, **more):

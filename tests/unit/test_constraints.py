@@ -7,6 +7,7 @@ import pytest
 from shim.base.errors import FormatError
 from shim.core.model.constraints import CORDON, ClusterNode, Taint
 from shim.formats import manifests
+from shim.formats.constraints import selector_text
 
 NODE = ClusterNode("n1", {"pool": "gpu", "gpus": "8"}, ())
 GPU = Taint("gpu", "yes", "NoSchedule")
@@ -83,7 +84,8 @@ def test_tolerations(taint, toleration, allowed):
     ],
 )
 def test_how_many_pods_are_wanted_at_once(kind, owner, replicas, selector):
-    assert workload(kind, owner)[2:4] == (replicas, selector)
+    found = workload(kind, owner)
+    assert (found.replicas, selector_text(found.selector)) == (replicas, selector)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,11 @@ from shim.sources.cgroupfs import read_cgroups
 from tests.harness import RECORDINGS
 
 ALWAYS_SKIPPED = {"setup", "published-topology"}
-POD_CHECKS = CHECKS.keys() - {"kubepods-memory-limit", "checkpoint-consistency"} - ALWAYS_SKIPPED
+POD_CHECKS = (
+    CHECKS.keys()
+    - {"kubepods-memory-limit", "checkpoint-consistency", "unaligned-resources"}
+    - ALWAYS_SKIPPED
+)
 
 
 def diagnose(files):
@@ -143,7 +147,11 @@ def test_nothing_passes_on_lists_that_tell_of_different_pods(files, name, change
     edit(files, name, change)
     node = Inspection(snapshot.parse(files))
     report = doctor.diagnose(node)
-    assert report.passed == ["kubepods-memory-limit", "checkpoint-consistency"]
+    assert report.passed == [
+        "kubepods-memory-limit",
+        "unaligned-resources",
+        "checkpoint-consistency",
+    ]
     assert all(why in report.skipped[check] for check in POD_CHECKS)
     assert [why in caveat for caveat in node.caveats()] == [True]
 

@@ -52,6 +52,10 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- if and .Values.checkpoints.enabled (ne (toString .Values.checkpoints.coverCredentials) "false") }}true{{ end }}
 {{- end }}
 
+{{- define "shim.asksForConfigz" -}}
+{{- if and (include "shim.hasToken" .) (ne (toString (.Values.kubelet).configz) "false") }}true{{ end }}
+{{- end }}
+
 {{- define "shim.kubeletRootMounts" -}}
 # With propagation, the volumes that the kubelet unmounts are let go here too.
 - {name: kubelet-root, mountPath: /host/kubelet, readOnly: true, mountPropagation: HostToContainer}
@@ -116,6 +120,12 @@ SOCKET_GROUP: "{{ int .Values.socket.group }}"
 CHECKPOINT_SOCKET: /run/checkpoints/reader.sock
 {{- else }}
 CHECKPOINTS: "false"
+{{- end }}
+{{- with (.Values.kubelet).configFile }}
+KUBELET_CONFIG_FILE: /host/kubelet-config
+{{- end }}
+{{- with (.Values.kubelet).settings }}
+KUBELET_SETTINGS: {{ toJson . | quote }}
 {{- end }}
 SPLIT_MEMORY: {{ .Values.splitMemory | quote }}
 {{- if .Values.notify.rte }}

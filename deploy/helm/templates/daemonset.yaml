@@ -75,6 +75,11 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            {{- if include "shim.asksForConfigz" . }}
+            - name: PODRESOURCES_SHIM_KUBELET_ADDRESS
+              valueFrom:
+                fieldRef: {fieldPath: status.hostIP}
+            {{- end }}
             {{- range $name, $value := include "shim.settings" . | fromYaml }}
             - {name: PODRESOURCES_SHIM_{{ $name }}, value: {{ quote $value }}}
             {{- end }}
@@ -107,6 +112,10 @@ spec:
             {{- end }}
             {{- if .Values.hostCgroups }}
             - {name: cgroups, mountPath: /host/cgroup, readOnly: true}
+            {{- end }}
+            {{- if (.Values.kubelet).configFile }}
+            # Its directory may hold the node's keys. The shim notices if this file is replaced.
+            - {name: kubelet-config, mountPath: /host/kubelet-config, readOnly: true}
             {{- end }}
             {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
         {{- if .Values.checkpoints.enabled }}
@@ -161,5 +170,9 @@ spec:
         {{- if .Values.hostCgroups }}
         - name: cgroups
           hostPath: {path: /sys/fs/cgroup, type: Directory}
+        {{- end }}
+        {{- with (.Values.kubelet).configFile }}
+        - name: kubelet-config
+          hostPath: {path: {{ quote . }}, type: File}
         {{- end }}
         {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}

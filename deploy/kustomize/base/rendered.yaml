@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 ---
 # Source: podresources-shim/templates/askers.yaml
 # What --node and --all-nodes need. It has no pods of other namespaces: specs can hold secrets.
@@ -19,7 +19,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -33,7 +33,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -42,7 +42,11 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
-  # For those, and to learn the exporter's fingerprint method.
+  # The kubelet's settings, and nothing else of its API.
+  - apiGroups: [""]
+    resources: [nodes/configz]
+    verbs: [get]
+  # For the inspecting commands, and to learn the exporter's fingerprint method.
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]
     verbs: [get]
@@ -55,7 +59,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -75,7 +79,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -98,7 +102,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 spec:
   selector:
     matchLabels:
@@ -115,7 +119,7 @@ spec:
       labels:
         app.kubernetes.io/instance: podresources-shim
         app.kubernetes.io/name: podresources-shim
-        app.kubernetes.io/version: 0.3.0
+        app.kubernetes.io/version: 0.4.0
         podresources-shim/container: shim
       annotations:
         kubectl.kubernetes.io/default-container: shim
@@ -138,7 +142,7 @@ spec:
         # A cover on a path that is missing would stop the container. So each is mounted on a link
         # to that path or, on a node without it, on a stand-in.
         - name: covers
-          image: "localhost/podresources-shim:0.3.0"
+          image: "localhost/podresources-shim:0.4.0"
           imagePullPolicy: IfNotPresent
           securityContext:
             allowPrivilegeEscalation: false
@@ -170,7 +174,7 @@ spec:
             - {name: cover-links, mountPath: /covers}
       containers:
         - name: shim
-          image: "localhost/podresources-shim:0.3.0"
+          image: "localhost/podresources-shim:0.4.0"
           imagePullPolicy: IfNotPresent
           securityContext:
             allowPrivilegeEscalation: false
@@ -183,6 +187,9 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            - name: PODRESOURCES_SHIM_KUBELET_ADDRESS
+              valueFrom:
+                fieldRef: {fieldPath: status.hostIP}
             - {name: PODRESOURCES_SHIM_AS_NODE, value: "true"}
             - {name: PODRESOURCES_SHIM_CGROUP_ROOT, value: "/host/cgroup"}
             - {name: PODRESOURCES_SHIM_CHECKPOINT_SOCKET, value: "/run/checkpoints/reader.sock"}
@@ -229,7 +236,7 @@ spec:
             - {name: checkpoint-socket, mountPath: /run/checkpoints, readOnly: true}
             - {name: cgroups, mountPath: /host/cgroup, readOnly: true}
         - name: checkpoints
-          image: "localhost/podresources-shim:0.3.0"
+          image: "localhost/podresources-shim:0.4.0"
           imagePullPolicy: IfNotPresent
           securityContext:
             allowPrivilegeEscalation: false

@@ -15,7 +15,7 @@ spec:
       automountServiceAccountToken: false
       initContainers:
       - name: covers
-        image: localhost/podresources-shim:0.3.0
+        image: localhost/podresources-shim:0.4.0
         imagePullPolicy: IfNotPresent
         securityContext:
           allowPrivilegeEscalation: false
@@ -51,7 +51,7 @@ spec:
         - name: cover-links
           mountPath: /covers
       - name: checkpoints
-        image: localhost/podresources-shim:0.3.0
+        image: localhost/podresources-shim:0.4.0
         imagePullPolicy: IfNotPresent
         securityContext:
           allowPrivilegeEscalation: false
@@ -103,7 +103,7 @@ spec:
           readOnly: true
         restartPolicy: Always
       - name: shim
-        image: localhost/podresources-shim:0.3.0
+        image: localhost/podresources-shim:0.4.0
         imagePullPolicy: IfNotPresent
         securityContext:
           allowPrivilegeEscalation: false
@@ -118,6 +118,10 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: spec.nodeName
+        - name: PODRESOURCES_SHIM_KUBELET_ADDRESS
+          valueFrom:
+            fieldRef:
+              fieldPath: status.hostIP
         - name: PODRESOURCES_SHIM_AS_NODE
           value: 'true'
         - name: PODRESOURCES_SHIM_CGROUP_ROOT

@@ -75,10 +75,11 @@ def _for_sharing(reading: Reading) -> tuple[snapshot.Files, dict[str, str]]:
         raise UsageError(f"nothing to save: {node.why_missing(LIST)}; {node.why_missing(PODS)}")
     settings = node.settings or inspection.options.names
     config = inspection.kubelet_config
-    kept = replace(node, settings=settings, kubelet_config=config if config.knows_options else None)
     missing = dict(node.missing)
-    if inspection.configz_failure:
-        missing[KUBELET_CONFIG] = inspection.configz_failure
+    if config.knows_options:
+        missing.pop(KUBELET_CONFIG, None)
+    saved = config if config.knows_options else None
+    kept = replace(node, settings=settings, kubelet_config=saved, missing=missing)
     return snapshot.for_sharing(found, kept), missing
 
 

@@ -1,6 +1,7 @@
 """One admission, step by step, and again for each other branch that the kubelet might take."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 
 from shim.core.admission import totals
@@ -10,7 +11,14 @@ from shim.core.admission.cpu_manager import CpuManager
 from shim.core.admission.device_manager import DeviceManager
 from shim.core.admission.hints import Budget, ResourceHints, SearchLimitError, TopologyHint
 from shim.core.admission.memory_manager import GroupError, MemoryManager
-from shim.core.admission.provider import Amounts, Attempt, HintProvider, RejectedError
+from shim.core.admission.provider import (
+    Amounts,
+    Attempt,
+    HintProvider,
+    MemoryState,
+    RejectedError,
+    Restored,
+)
 from shim.core.admission.state import ActivePod, KubeletState
 from shim.core.admission.topology_manager import HintMerger
 from shim.core.admission.verdict import Failure, Placement, Verdict, Verdicts
@@ -23,7 +31,13 @@ from shim.core.model.units import count
 _Requests = dict[HintProvider, Amounts]
 
 
-def admit(state: KubeletState, spec: PodSpec, config: KubeletConfig, budget: Budget) -> Verdicts:
+def admit(
+    state: KubeletState,
+    spec: PodSpec,
+    config: KubeletConfig,
+    budget: Budget,
+    restored: Restored | None = None,
+) -> Verdicts:
     """Raises SearchLimitError if the budget does not last for even one run."""
     verdicts: dict[tuple[object, ...], Verdict] = {}
     causes: set[str] = set()
@@ -32,7 +46,7 @@ def admit(state: KubeletState, spec: PodSpec, config: KubeletConfig, budget: Bud
     while pending:
         fork, parent = pending[0]
         branches = Branches(fork)
-        admission = _Admission(Attempt(state, spec, config, branches, budget))
+        admission = _Admission(Attempt(state, spec, config, branches, budget, restored))
         try:
             verdict = admission.run()
         except SearchLimitError:
@@ -48,15 +62,22 @@ def admit(state: KubeletState, spec: PodSpec, config: KubeletConfig, budget: Bud
         verdicts[verdict.result] = replace(same, containers=containers)
         pending.popleft()
         pending += [(each, verdict) for each in branches.not_followed]
+    first = runs[0]
     return Verdicts(
-        list(verdicts.values()), sorted(causes), not pending, runs[0].merged, runs[0].next_state
+        list(verdicts.values()),
+        sorted(causes),
+        complete=not pending,
+        hints=first.merged,
+        granted=first.granted(),
+        memory=first.memory_state(),
+        next_state=first.next_state,
     )
 
 
 class _Admission:
     def __init__(self, attempt: Attempt) -> None:
         self.merged: list[list[ResourceHints]] = []
-        self._state, self._spec, self._config, _, self._budget = attempt
+        self._state, self._spec, self._config, _, self._budget, _ = attempt
         self._init_zones = 0
         self._standing: Failure | None = None  # What to report if the current step rejects.
         self._devices = DeviceManager(attempt)
@@ -85,6 +106,14 @@ class _Admission:
         evicts = f"it is critical, so the kubelet evicts other pods to free {' and '.join(lacking)}"
         return Verdict(containers=placements, message=evicts if lacking else "")
 
+    def granted(self) -> dict[str, Holdings]:
+        cpus, memory = self._cpus.granted, self._memory.granted
+        names = (each.name for each in self._spec.containers)
+        return {name: Holdings(cpus.get(name, ()), memory=memory.get(name, ())) for name in names}
+
+    def memory_state(self) -> MemoryState:
+        return MemoryState(self._memory.free, self._memory.groups)
+
     def next_state(self) -> KubeletState:
         """With this pod's holdings. Whose each holding is gets lost, and so do the totals."""
         state, groups = self._state, self._memory.groups
@@ -104,21 +133,22 @@ class _Admission:
         if self._config.scope is Scope.POD:
             requests = {each: each.requested_by_pod() for each in self._providers}
             self._note_standing(None, requests)
-            pod_hint = self._best_hint(requests)
+            pod_hint = self._best_hint(requests, self._spec.containers)
         placements = []
         for container in self._spec.containers:
             requests = {each: each.requested(container) for each in self._providers}
             self._note_standing(container.name, requests)
-            placements.append(self._allocate(container, pod_hint or self._best_hint(requests)))
+            hint = pod_hint or self._best_hint(requests, [container])
+            placements.append(self._allocate(container, hint))
         return tuple(placements)
 
-    def _best_hint(self, requests: _Requests) -> TopologyHint:
+    def _best_hint(self, requests: _Requests, containers: Sequence[Container]) -> TopologyHint:
         """calculateAffinity"""
         policy = self._config.policy
         hints: dict[str, ResourceHints] = {}
         if policy is not Policy.NONE:
             for provider, requested in requests.items():
-                hints |= provider.topology_hints(requested)
+                hints |= provider.topology_hints(requested, containers)
         self.merged.append(list(hints.values()))
         best = self._merger.merge(self.merged[-1])
         if not best:

@@ -1,7 +1,7 @@
 """The CPU manager's static policy, as in cm/cpumanager/policy_static.go."""
 
 from collections import Counter
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from functools import reduce
 from itertools import combinations
 from math import ceil, comb
@@ -30,10 +30,11 @@ class CpuManager:
         self._options = attempt.config.cpu_options
         self._pinned = attempt.spec.pinned and bool(state.allocatable.cpus)
         self._whole_cores = attempt.config.full_pcpus_only and bool(state.cpu_layout)
-        self._free = set(state.free_cpus)
+        self._free = state.free_cpus
         self._reusable: set[int] = set()
         self._layout = state.cpu_layout
-        self._sockets = [*map(self._zones_of, self._layout.sockets if self._layout else ())]
+        self._sockets = state.zones_of_sockets
+        self.granted: dict[str, tuple[int, ...]] = {}
 
     def requested(self, container: Container) -> Amounts:
         """guaranteedCPUs"""
@@ -42,25 +43,49 @@ class CpuManager:
     def requested_by_pod(self) -> Amounts:
         return peak(self._attempt.spec, self.requested)
 
-    def topology_hints(self, requested: Amounts) -> dict[str, ResourceHints]:
-        """generateCPUTopologyHints"""
+    def topology_hints(
+        self, requested: Amounts, containers: Sequence[Container]
+    ) -> dict[str, ResourceHints]:
+        """GetTopologyHints and GetPodTopologyHints"""
         if not requested:
             return {}
-        every_cpu = self._state.topology
-        zones = self._zones_of(every_cpu)
-        enough = Requirement(requested["cpu"], self._count(self._free | self._reusable))
-        now = Affinities(zones, [enough, *must_include(self._zones_of(self._reusable))])
-        when_empty = Affinities(zones, [Requirement(requested["cpu"], self._count(every_cpu))])
+        number, restored = requested["cpu"], set[int]().union(*map(self._restored, containers))
+        if len(restored) == number:
+            return {"cpu": self._hints(number, restored, reusable=set())}
+        return {"cpu": self._hints(number, self._free, reusable=self._reusable | restored)}
+
+    def _hints(self, number: int, free: Set[int], *, reusable: Set[int]) -> ResourceHints:
+        """generateCPUTopologyHints"""
+        every_cpu = self._state.cpus_in_each_zone
+        zones = sum(every_cpu)
+        enough = Requirement(number, self._count(free | reusable))
+        now = Affinities(zones, [enough, *must_include(self._zones_of(reusable))])
+        when_empty = Affinities(zones, [Requirement(number, every_cpu)])
         size = min_affinity_size(when_empty, self._attempt.budget)
-        return {"cpu": ResourceHints([now] if now.exist else [], size, self._socket_aligned(size))}
+        return ResourceHints([now] if now.exist else [], size, self._socket_aligned(size))
+
+    def _restored(self, container: Container) -> frozenset[int]:
+        restored = self._attempt.restored
+        cpus = restored.of(container).cpus if restored else ()
+        return frozenset(cpu for cpu in cpus if cpu in self._state.topology)
 
     def allocate(self, container: Container, hint: TopologyHint) -> int:
-        """allocateCPUs: what the affinity has, and the rest from anywhere."""
+        """Allocate, which checks for whole cores before it looks at its checkpoint."""
         number = self.requested(container).get("cpu")
         if not number:
             return 0
         if self._whole_cores and self._layout:
             self._check_whole_cores(number, self._layout.cores)
+        cpus = self._restored(container) or self._take_new(number, hint)
+        self.granted[container.name] = tuple(sorted(cpus))
+        if container.role == "init":
+            self._reusable |= cpus
+        else:
+            self._reusable -= cpus
+        return self._zones_of(cpus)
+
+    def _take_new(self, number: int, hint: TopologyHint) -> frozenset[int]:
+        """allocateCPUs: what the affinity has, and the rest from anywhere."""
         usable = self._free | self._reusable
         if number > len(usable):
             raise unexpected(f"{number} exclusive CPUs are asked for, and {len(usable)} are free")
@@ -69,11 +94,7 @@ class CpuManager:
         cpus = self._take(aligned, min(number, len(aligned)))
         cpus |= self._take(usable - cpus, number - len(cpus))
         self._free -= cpus
-        if container.role == "init":
-            self._reusable |= cpus
-        else:
-            self._reusable -= cpus
-        return self._zones_of(cpus)
+        return frozenset(cpus)
 
     def available(self, resource: str) -> dict[int, int]:
         return Counter(self._state.topology[cpu] for cpu in self._free | self._reusable)
@@ -105,8 +126,7 @@ class CpuManager:
         if number % threads:
             message = f"{number} is not a multiple of the {threads} CPUs of a core"
             raise RejectedError("SMTAlignmentError", message)
-        assignable = set(self._state.allocatable.cpus)
-        free = sum(len(core & self._free) for core in cores if core <= assignable)
+        free = len(self._free & self._state.cpus_of_unreserved_cores)
         if number > free:
             message = f"{number} CPUs are asked for, and unreserved cores have {free} free"
             raise RejectedError("SMTAlignmentError", message)

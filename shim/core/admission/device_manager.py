@@ -1,7 +1,7 @@
 """The device manager, as in cm/devicemanager. Devices are counted by the zones that they touch."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import or_
 
@@ -18,6 +18,7 @@ from shim.core.admission.provider import Amounts, Attempt, peak, unexpected
 from shim.core.model.holdings import Device
 from shim.core.model.pods import Container
 
+PLUGIN_IS_LATE = "the device plugin has not registered again by then, as a rule"
 _NO_ZONE = 0
 _BY_CHANCE = "which devices it picks, which is left to chance"
 _BY_UNSEEN = "the zones of the unhealthy devices, which no input tells"
@@ -36,13 +37,21 @@ class DeviceManager:
     def requested_by_pod(self) -> Amounts:
         return peak(self._attempt.spec, self.requested)
 
-    def topology_hints(self, requested: Amounts) -> dict[str, ResourceHints]:
-        """Devices with no zone have no preference."""
+    def topology_hints(
+        self, requested: Amounts, containers: Sequence[Container]
+    ) -> dict[str, ResourceHints]:
+        """Devices with no zone have no preference, nor those whose plugin has not registered."""
+        if self._attempt.restored:
+            return {}
         return {
             name: self._hints(name, n) for name, n in requested.items() if self._has_zones(name)
         }
 
     def allocate(self, container: Container, hint: TopologyHint) -> int:
+        if restored := self._attempt.restored:
+            if self.requested(container) and container.name not in restored.running:
+                raise unexpected(f"it does not run, and {PLUGIN_IS_LATE}")
+            return 0
         zones = 0
         for resource, number in self.requested(container).items():
             for attached in self._grant(container, resource, number, hint.affinity):

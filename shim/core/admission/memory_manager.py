@@ -5,6 +5,7 @@ block is gone, they serve no block that lies in other zones, be it more of them 
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from itertools import chain
 
 from shim.core.admission.bitmask import mask_of, zones_of
@@ -48,9 +49,11 @@ class MemoryManager:
         self._state = state = attempt.state
         self._pinned = attempt.spec.pinned and bool(state.allocatable.memory)
         self._zones = zones_of(state.all_zones)
-        self._free = state.free_memory.copy()
+        restored = attempt.restored
+        free, groups = restored.memory if restored else (state.free_memory, state.memory_groups)
+        self.free, self.groups = free.copy(), dict(groups)
+        self.granted: dict[str, tuple[Block, ...]] = {}
         self._reusable: Counter[tuple[int, str]] = Counter()  # By affinity and resource.
-        self.groups = dict(state.memory_groups)
 
     def requested(self, container: Container) -> Amounts:
         if not self._pinned or fractional_memory(container):
@@ -66,8 +69,13 @@ class MemoryManager:
         everything = peak(spec, self.requested)
         return {name: everything[name] for name in chain(*apps)}
 
-    def topology_hints(self, requested: Amounts) -> dict[str, ResourceHints]:
+    def topology_hints(
+        self, requested: Amounts, containers: Sequence[Container]
+    ) -> dict[str, ResourceHints]:
         """With no hint at all the manager has no preference, and fails only when it allocates."""
+        for container in containers:
+            if (blocks := self._restored(container)) is not None:
+                return _regenerated_hints(requested, blocks)
         hints = self._hints(requested) if requested else None
         return dict.fromkeys(requested, hints) if hints and hints.alternatives else {}
 
@@ -78,8 +86,10 @@ class MemoryManager:
         requested = self.requested(container)
         if not requested:
             return 0
+        if (blocks := self._restored(container)) is not None:
+            return mask_of(zone for block in blocks for zone in block.zones)
         affinity = hint.affinity or 0
-        if not Affinities(affinity, self._enough(requested, self._free)).exist:
+        if not Affinities(affinity, self._enough(requested, self.free)).exist:
             affinity = self._extend(requested, affinity, hint.preferred)
         if self._breaks_a_group(affinity) and self._attempt.branches.kubelet_has(
             Behaviour.KEEPS_MEMORY_GROUPS
@@ -88,23 +98,31 @@ class MemoryManager:
         self.groups |= dict.fromkeys(zones_of(affinity), affinity)
         for resource, size in requested.items():
             self._book(resource, size, affinity, is_init=container.role == "init")
+        zones = zones_of(affinity)
+        self.granted[container.name] = tuple(Block(*each, zones) for each in requested.items())
         return affinity
 
     def available(self, resource: str) -> dict[int, int]:
-        return {z: self._free[z, resource] + self._reusable[1 << z, resource] for z in self._zones}
+        return {z: self.free[z, resource] + self._reusable[1 << z, resource] for z in self._zones}
 
     def taken(self) -> tuple[Block, ...]:
-        booked = self._state.free_memory - self._free
+        booked = self._state.free_memory - self.free
         return tuple(Block(name, size, (zone or 0,)) for (zone, name), size in booked.items())
+
+    def _restored(self, container: Container) -> tuple[Block, ...] | None:
+        restored = self._attempt.restored
+        if restored and container.name in restored.with_memory:
+            return restored.of(container).memory
+        return None
 
     def _hints(self, requested: Amounts) -> ResourceHints:
         """calculateHints: any of the zones that are in no group, or one group as it is."""
         ungrouped = mask_of(zone for zone in self._zones if zone not in self.groups)
-        alternatives = [Affinities(ungrouped, self._enough(requested, self._free))]
+        alternatives = [Affinities(ungrouped, self._enough(requested, self.free))]
         for group in set(self.groups.values()):
             if self._agree_on(group):
                 rest = {name: n - self._reusable[group, name] for name, n in requested.items()}
-                requirements = [*self._enough(rest, self._free), *must_include(group)]
+                requirements = [*self._enough(rest, self.free), *must_include(group)]
                 alternatives.append(Affinities(group, requirements))
         capacity = self._enough(requested, self._state.memory_capacity)
         size = min_affinity_size(Affinities(self._state.all_zones, capacity), self._attempt.budget)
@@ -127,9 +145,9 @@ class MemoryManager:
     def _book(self, resource: str, size: int, affinity: int, *, is_init: bool) -> None:
         """updateMachineState and updatePodReusableMemory"""
         reusable = self._reusable[affinity, resource]
-        pool = {zone: self._free[zone, resource] for zone in zones_of(affinity)}
+        pool = {zone: self.free[zone, resource] for zone in zones_of(affinity)}
         for zone, part in take(pool, max(0, size - reusable)).items():
-            self._free[zone, resource] -= part
+            self.free[zone, resource] -= part
         left = max(size, reusable) if is_init else max(0, reusable - size)
         self._reusable[affinity, resource] = left
 
@@ -145,3 +163,14 @@ class MemoryManager:
             Requirement(size, {1 << zone: supply[zone, name] for zone in self._zones})
             for name, size in requested.items()
         ]
+
+
+def _regenerated_hints(requested: Amounts, blocks: Sequence[Block]) -> dict[str, ResourceHints]:
+    """regenerateHints, which has no preference unless the blocks are just what is asked for."""
+    if {block.resource: block.size for block in blocks} != requested:
+        return {}
+    masks = {block.resource: mask_of(block.zones) for block in blocks}
+    return {
+        name: ResourceHints([Affinities(mask, must_include(mask))], mask.bit_count())
+        for name, mask in masks.items()
+    }

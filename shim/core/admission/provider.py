@@ -1,17 +1,36 @@
 """What the device, CPU and memory managers have in common."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from shim.core.admission.branches import Branches
 from shim.core.admission.hints import Budget, ResourceHints, TopologyHint
 from shim.core.admission.state import KubeletState
+from shim.core.model.holdings import NOTHING, Holdings
 from shim.core.model.kubelet_config import KubeletConfig
 from shim.core.model.pods import Container, PodSpec
+from shim.core.model.tally import Tally
 
 UNEXPECTED = "UnexpectedAdmissionError"
 
 Amounts = Mapping[str, int]
+
+
+class MemoryState(NamedTuple):
+    free: Tally
+    groups: Mapping[int, int]  # From zone to group.
+
+
+class Restored(NamedTuple):
+    """What a kubelet that has just started finds for a pod that ran before. See restart.py."""
+
+    containers: Mapping[str, Holdings]
+    with_memory: frozenset[str]  # The containers that the memory checkpoint has, of any size.
+    running: frozenset[str]
+    memory: MemoryState  # Of the node, after the pods that were admitted again before this one.
+
+    def of(self, container: Container) -> Holdings:
+        return self.containers.get(container.name, NOTHING)
 
 
 class Attempt(NamedTuple):
@@ -22,6 +41,7 @@ class Attempt(NamedTuple):
     config: KubeletConfig
     branches: Branches
     budget: Budget
+    restored: Restored | None = None
 
 
 class RejectedError(Exception):
@@ -52,8 +72,10 @@ class HintProvider(Protocol):
     def requested_by_pod(self) -> Amounts:
         """The same under the pod scope."""
 
-    def topology_hints(self, requested: Amounts) -> Mapping[str, ResourceHints]:
-        """For each resource that has a preference."""
+    def topology_hints(
+        self, requested: Amounts, containers: Sequence[Container]
+    ) -> Mapping[str, ResourceHints]:
+        """For each resource that has a preference. The pod scope asks for all containers."""
 
     def allocate(self, container: Container, hint: TopologyHint) -> int:
         """Return the zones that it got something in, or raise RejectedError."""

@@ -48,12 +48,32 @@ class KubeletState:
         return cpus_of_zones(self.topology)
 
     @cached_property
+    def cpus_in_each_zone(self) -> Counter[int]:
+        """By the zone's bit."""
+        return Counter(1 << zone for zone in self.topology.values())
+
+    @cached_property
+    def zones_of_sockets(self) -> list[int]:
+        sockets = self.cpu_layout.sockets if self.cpu_layout else ()
+        return [mask_of(Holdings(tuple(cpus)).zones(self.topology)) for cpus in sockets]
+
+    @cached_property
+    def cpus_of_unreserved_cores(self) -> frozenset[int]:
+        assignable, cores = (
+            set(self.allocatable.cpus),
+            self.cpu_layout.cores if self.cpu_layout else (),
+        )
+        return frozenset().union(*(core for core in cores if core <= assignable))
+
+    @cached_property
     def taken(self) -> Holdings:
         return holdings.combine([self.unowned, *(each.held for each in self.active_pods)])
 
     @cached_property
     def free_cpus(self) -> frozenset[int]:
-        return frozenset(self.allocatable.cpus).difference(self.taken.cpus) & self.topology.keys()
+        return (
+            frozenset(self.allocatable.cpus).difference(self.taken.cpus).intersection(self.topology)
+        )
 
     @cached_property
     def memory_capacity(self) -> Tally:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shim.core.admission.provider import RejectedError, unexpected
 from shim.core.admission.state import ActivePod, KubeletState
 from shim.core.model.pods import Pod, PodSpec, Resources
-from shim.core.model.units import format_amount, is_extended
+from shim.core.model.units import format_apart, is_extended
 
 _DEFAULT_MAX_PODS = 110
 _CHECKED_FIRST = ("cpu", "memory", "ephemeral-storage")
@@ -50,37 +50,65 @@ def room_for(state: KubeletState, spec: PodSpec) -> float:
     return min(rooms)
 
 
+def room_for_devices(state: KubeletState, spec: PodSpec) -> dict[str, int]:
+    """As a scheduler counts. It takes a held, unhealthy device from the healthy ones."""
+    totals = state.totals or {}
+    return {
+        name: _left(totals, name, state.active_pods) // requested
+        for name in totals.keys() & state.all_devices.keys()
+        if (requested := _request(spec, name))
+    }
+
+
 def _left(totals: Resources, name: str, pods: Sequence[ActivePod]) -> int:
     requested = sum(_request(each.pod.allocated_spec, name) for each in pods if each.pod)
     return max(0, _amount(totals, name) - requested)
 
 
-class _Shortage(NamedTuple):
+class Shortage(NamedTuple):
     resource: str
     message: str
 
 
 def _shortages(
     state: KubeletState, spec: PodSpec, others: Sequence[ActivePod]
-) -> Iterator[_Shortage]:
+) -> Iterator[Shortage]:
     totals = state.totals
     if not totals:
         return
     if "pods" in totals and len(others) >= totals["pods"]:
-        yield _Shortage("pods", f"the node has all of its {totals['pods']} pods")
+        yield Shortage("pods", f"the node has all of its {totals['pods']} pods")
     for name in _resources_of(spec):
         if is_extended(name) and name not in totals:
             continue  # The kubelet takes it for a resource of the cluster.
         if name in state.all_devices:
             continue  # sanitizeNodeAllocatable raises it to what the device manager has granted.
-        requested = _request(spec, name)
-        left = _left(totals, name, others)
-        if requested > left:
-            yield _Shortage(
-                name,
-                f"it requests {_format(name, requested)} of {name}, and the whole node has"
-                f" {_format(name, left)} left",
-            )
+        if shortage := _shortage(name, _request(spec, name), _left(totals, name, others)):
+            yield shortage
+
+
+def _shortage(name: str, requested: int, left: int) -> Shortage | None:
+    if requested <= left:
+        return None
+    wanted, has = (
+        (f"{requested}m", f"{left}m") if name == "cpu" else format_apart(name, requested, left)
+    )
+    return Shortage(name, f"it requests {wanted} of {name}, and the whole node has {has} left")
+
+
+class Ledger:
+    """The same check of CPUs and memory for one pod after another, at a fixed cost for each."""
+
+    def __init__(self, totals: Resources) -> None:
+        self._left = {name: _amount(totals, name) for name in ("cpu", "memory") if name in totals}
+
+    def add(self, spec: PodSpec) -> Shortage | None:
+        requests = {name: _request(spec, name) for name in self._left}
+        for name, requested in requests.items():
+            if shortage := _shortage(name, requested, max(0, self._left[name])):
+                return shortage
+        self._left = {name: self._left[name] - requests[name] for name in requests}
+        return None
 
 
 def _is_preemptable(pod: Pod, by: PodSpec) -> bool:
@@ -103,7 +131,3 @@ def _request(spec: PodSpec, name: str) -> int:
 
 def _amount(resources: Resources, name: str) -> int:
     return ceil(resources.get(name, 0) * (1000 if name == "cpu" else 1))
-
-
-def _format(name: str, amount: int) -> str:
-    return f"{amount}m" if name == "cpu" else format_amount(name, amount)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from shim.core.admission.hints import ResourceHints
-from shim.core.admission.provider import Amounts
+from shim.core.admission.provider import Amounts, MemoryState
 from shim.core.admission.state import KubeletState
-from shim.core.model.holdings import Zones
+from shim.core.model.holdings import Holdings, Zones
 
 
 class Placement(NamedTuple):
@@ -56,7 +56,9 @@ class Verdicts(NamedTuple):
     depends_on: list[str]  # What makes for more than one.
     complete: bool  # False if there were too many branches to follow them all.
     hints: Sequence[Sequence[ResourceHints]]  # Of each merge in the first run.
-    next_state: Callable[[], KubeletState]  # After that run.
+    granted: Mapping[str, Holdings]  # Each container's CPUs and memory in that run.
+    memory: MemoryState  # This and the next are after that run.
+    next_state: Callable[[], KubeletState]
 
     @property
     def worst(self) -> Verdict:

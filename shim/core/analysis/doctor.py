@@ -43,6 +43,7 @@ CHECKS = {
     "admission-rejections": Check(rejections.admission_rejections),
     "duplicate-assignment": Check(holders.duplicate_assignment),
     "unhealthy-devices": Check(holders.unhealthy_devices),
+    "unaligned-resources": Check(alignment.unaligned_resources, needs_agreement=False),
     "misaligned-pods": Check(alignment.misaligned_pods),
     "checkpoint-consistency": Check(
         checkpoints.checkpoint_consistency, needs_agreement=False, needs_checkpoints=True

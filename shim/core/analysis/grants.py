@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from shim.core.analysis.inspection import Inspection
-from shim.core.corrections.outcome import Outcome
-from shim.core.model.holdings import Holdings
+from shim.core.corrections.outcome import Action, Outcome
+from shim.core.model.holdings import Block, Holdings
 from shim.core.model.pods import Container, PodSpec
 from shim.core.model.units import count
 
@@ -31,12 +31,15 @@ class ContainerHoldings(NamedTuple):
     name: str
     held: Holdings
     grant: Grant
+    blocks: tuple[Block, ...]  # Its memory as it was granted, where `held` has it by zone.
 
 
 def held_by_containers(outcome: Outcome, node: Inspection) -> list[ContainerHoldings]:
     """What each container of a live pod really has."""
     spec = outcome.pod.spec if outcome.pod else PodSpec()
     specs = {each.name: each for each in spec.containers}
+    changes = {action for action, _ in outcome.changes}
+    granted = dict((*outcome.entry.containers, *outcome.added))
     containers = []
     for name, held in outcome.served.containers if outcome.served else ():
         due = Grant(0, _UNKNOWN, False, _UNKNOWN)
@@ -44,6 +47,7 @@ def held_by_containers(outcome: Outcome, node: Inspection) -> list[ContainerHold
             due = of(specs[name], spec, node.snapshot.allocatable)
         has_ended = name in specs and specs[name].role == "init"
         other = "it is an init container" if has_ended else _NOT_LISTED
+        blocks = (granted.get(name) or held).memory if Action.SPLIT in changes else held.memory
         has_memory = any(block.size for block in held.memory)
         grant = Grant(
             len(held.cpus),
@@ -51,7 +55,7 @@ def held_by_containers(outcome: Outcome, node: Inspection) -> list[ContainerHold
             has_memory,
             "" if has_memory else due.why_memory_is_not_pinned or other,
         )
-        containers.append(ContainerHoldings(name, held, grant))
+        containers.append(ContainerHoldings(name, held, grant, blocks))
     return containers
 
 

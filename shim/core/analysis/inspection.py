@@ -18,6 +18,7 @@ from shim.core.model.reply import Reply
 from shim.core.model.snapshot import (
     ALLOCATABLE,
     CGROUPS,
+    KUBELET_CONFIG,
     LIST,
     PODS,
     TOPOLOGY,
@@ -38,8 +39,7 @@ T = TypeVar("T")
 class Inspection:
     snapshot: Snapshot
     options: Options = EVERY_CORRECTION  # Of the shim that is asked about.
-    given: KubeletConfig = field(default_factory=KubeletConfig)  # By the user, or by /configz.
-    configz_failure: str = ""
+    given: KubeletConfig = field(default_factory=KubeletConfig)  # By the user.
 
     @cached_property
     def kubelet_config(self) -> KubeletConfig:
@@ -50,6 +50,10 @@ class Inspection:
         if any(pod.rejection == "SMTAlignmentError" for pod in (snapshot.pods or {}).values()):
             config = config.over(KubeletConfig.given_by(INFERRED, full_pcpus_only=True))
         return config
+
+    @property
+    def why_settings_are_unknown(self) -> str:
+        return self.snapshot.missing.get(KUBELET_CONFIG) or "pass --kubelet-config"
 
     @cached_property
     def state(self) -> NodeState:

@@ -9,9 +9,10 @@ from shim.core.analysis.fit.kubelet_state import as_it_is
 from shim.core.analysis.inspection import Inspection
 from shim.core.analysis.zones import Account
 from shim.core.model.tally import in_order
-from shim.core.model.units import is_memory
+from shim.core.model.units import is_extended, is_memory
 
 LEAST_MEMORY = 2**30
+_USUAL_SIZES = (1, 2, 4, 8)  # The numbers of devices that pods ask for.
 
 
 class Room(NamedTuple):
@@ -60,6 +61,17 @@ def stranded(rooms: Iterable[Room], least_cpus: int) -> Counter[str]:
         if not _can_host(room, cpus=least_cpus, memory=LEAST_MEMORY):
             amounts.update(room.free)
     return +amounts
+
+
+def slots(rooms: Iterable[Room]) -> dict[str, dict[int, int]]:
+    """For each device and each usual number of them, how many such single-zone pods fit."""
+    found = defaultdict[str, dict[int, int]](lambda: dict.fromkeys(_USUAL_SIZES, 0))
+    for room in rooms:
+        for name in filter(is_extended, room.usable):
+            amount = room.usable[name] if _can_host(room, cpus=1, memory=1) else 0
+            for size in _USUAL_SIZES:
+                found[name][size] += amount // size
+    return dict(sorted(found.items()))
 
 
 def _rank(room: Room, name: str) -> tuple[int, int]:

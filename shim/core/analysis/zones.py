@@ -11,7 +11,7 @@ from shim.core.model.holdings import Holdings, Zones
 from shim.core.model.reply import Entry
 from shim.core.model.tally import Tally, add, describe, in_order, tally
 from shim.core.model.topology import Topology
-from shim.core.model.units import format_zones
+from shim.core.model.units import first_few, format_zones
 
 CLAIMS = "Devices that come through claims (DRA) are not counted."
 
@@ -94,8 +94,9 @@ def account(node: Inspection) -> Account:
     rows = balances(node.need_allocatable(), node.decision, node.topology)
     notes = [
         f"The free memory of {format_zones(group)} can go only to a block over all of them: no"
-        " single-zone pod can have it while a block spans them."
-        for group in memory_groups(node.decision)
+        " single-zone pod can have it while a block spans them, as that of"
+        f" {first_few(sorted(each.key for each in holders), 3)} does."
+        for group, holders in memory_groups(node.decision).items()
         if len(group) > 1
     ]
     lost = Tally({(row.zone, row.resource): row.unowned for row in rows})

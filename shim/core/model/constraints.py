@@ -5,7 +5,11 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
+from shim.core.model.unjudged import Unjudged
+
 Labels = Mapping[str, str]
+
+HOSTNAME = "kubernetes.io/hostname"
 
 
 class Taint(NamedTuple):
@@ -78,12 +82,19 @@ class Term(NamedTuple):
         return bool(results) and all(results)
 
 
+class AntiAffinity(NamedTuple):
+    topology_key: str
+    labels: tuple[Expression, ...]  # Empty unless these alone choose pods of the same namespace.
+
+
 class Constraints(NamedTuple):
     selector: Labels = MappingProxyType({})
     terms: tuple[Term, ...] | None = None  # Any one will do. None if no affinity is required.
     tolerations: tuple[Toleration, ...] = ()
-    unjudged: tuple[str, ...] = ()  # Its other constraints.
+    unjudged: tuple[Unjudged, ...] = ()  # Its other constraints.
     node_name: str = ""  # With this it passes the scheduler by.
+    anti_affinity: tuple[AntiAffinity, ...] = ()
+    has_host_ports: bool = False
 
     def obstacle(self, node: ClusterNode) -> str:
         """Empty if the pod may go there."""

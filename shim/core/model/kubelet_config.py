@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -12,6 +13,12 @@ STRICT_RESERVATION = "strict-cpu-reservation"
 PREFER_CLOSEST = "prefer-closest-numa-nodes"
 MAX_ZONES = "max-allowable-numa-nodes"
 USERS_FILE = "--kubelet-config"  # The one source that may not be what the kubelet runs with.
+PUBLISHED_SOURCE = "the NodeResourceTopology"
+SHIMS_SOURCES = CONFIGZ, KUBELETS_FILE, SHIMS_SETTINGS = (
+    "/configz",
+    "the kubelet's file",
+    "the shim's settings",
+)
 
 
 class Policy(StrEnum):
@@ -26,14 +33,28 @@ class Scope(StrEnum):
     POD = "pod"
 
 
-class Reservations(NamedTuple):
-    """What a starting kubelet holds its checkpoints against."""
+class ReservedMemory(NamedTuple):
+    zone: int
+    resource: str
+    size: Decimal
+
+
+class Threshold(NamedTuple):
+    amount: Decimal
+    is_percentage: bool
+
+
+class StartSettings(NamedTuple):
+    """What a starting kubelet checks, and holds its checkpoints against, as it was written."""
 
     cpu_policy: str  # Both are empty if they are not set.
     memory_policy: str
-    cpus: frozenset[int]  # If these are not named, the kubelet picks `cpu_count` of them.
-    cpu_count: int
-    memory: Mapping[tuple[int, str], int]  # By zone and resource.
+    cpu_options: Mapping[str, str]
+    topology_options: Mapping[str, str]
+    cpus: frozenset[int]  # If these are not named, the kubelet picks as many as are `reserved`.
+    reserved: Mapping[str, Decimal]  # The cpu and memory of kubeReserved and systemReserved.
+    eviction: Threshold  # The hard one, for memory.
+    memory: tuple[ReservedMemory, ...] | None  # None if the platform will fill it in.
 
 
 @dataclass(frozen=True)
@@ -45,7 +66,9 @@ class KubeletConfig:
     topology_options: frozenset[str] = frozenset()
     max_zones: int = 8
     gates: Mapping[str, bool] = field(default_factory=dict)  # Those of the managers that are set.
-    reservations: Reservations | None = None
+    start: StartSettings | None = None
+    document: Mapping[str, Any] = field(default_factory=dict)  # The fields that `start` is from.
+    part: Mapping[str, Any] | None = None  # Fields that have yet to be laid over the node's own.
     # Where each field came from. One that came from nowhere has the kubelet's default.
     sources: Mapping[str, str] = field(default_factory=dict)
 
@@ -59,6 +82,10 @@ class KubeletConfig:
         """These settings, and the other's where these have none."""
         ours = {name: getattr(self, name) for name in self.sources}
         return replace(other, **ours, sources={**other.sources, **self.sources})
+
+    def without(self, *names: str) -> "KubeletConfig":
+        sources = {name: source for name, source in self.sources.items() if name not in names}
+        return replace(self, sources=sources).over(KubeletConfig())
 
     @property
     def options(self) -> list[str]:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from shim.core.model.kubelet_config import KubeletConfig, Policy, Scope
+from shim.core.model.constraints import ClusterNode
+from shim.core.model.kubelet_config import PUBLISHED_SOURCE, KubeletConfig, Policy, Scope
 from shim.core.model.pods import Resources
 
 # An exporter's two methods of choosing the pods of its fingerprint.
@@ -16,6 +17,8 @@ class Node(NamedTuple):
     allocatable: Resources
     kubelet_version: str
     runtime: str  # Such as containerd://1.7.2.
+    kubelet_port: int = 0
+    for_scheduling: ClusterNode | None = None  # None if its labels and taints were not saved.
 
 
 class PublishedTopology(NamedTuple):
@@ -31,4 +34,4 @@ class PublishedTopology(NamedTuple):
     def kubelet_config(self) -> KubeletConfig:
         policy = next((each for each in Policy if each == self.topology_policy), None)
         scope = next((each for each in Scope if each == self.topology_scope), None)
-        return KubeletConfig.given_by("the NodeResourceTopology", policy=policy, scope=scope)
+        return KubeletConfig.given_by(PUBLISHED_SOURCE, policy=policy, scope=scope)

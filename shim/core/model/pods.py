@@ -140,6 +140,8 @@ class Pod:
     finished_at: float = 0.0  # When a mirror pod's last container ended, by the node's clock.
     rejection: str = ""
     rejection_message: str = ""
+    scheduler: str = ""  # This and the next are kept only for a rejected pod.
+    controller: str = ""  # As KIND/NAME.
     created_at: float = 0.0
     of_daemon_set: bool = False
     dra_backed: frozenset[str] = frozenset()  # Extended resources that it gets through a claim.
@@ -211,6 +213,8 @@ class Binding(NamedTuple):
     node: str  # Empty while it waits for one.
     scheduler_message: str
     constraints: Constraints = Constraints()
+    waits_for: str = ""  # Why no scheduler has tried to place it, if none has.
+    is_outdated: bool = False  # Its workload has another template by now.
 
 
 Pods = Mapping[PodKey, Pod]

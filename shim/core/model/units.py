@@ -60,6 +60,23 @@ def format_amount(resource: str, amount: int) -> str:
     return format_bytes(amount) if is_bytes(resource) else str(amount)
 
 
+def format_exactly(resource: str, amount: int) -> str:
+    """For advice, which must not be rounded."""
+    if not is_bytes(resource):
+        return str(amount)
+    units = (f"{amount // scale}{unit}" for unit, scale in _BINARY.items() if not amount % scale)
+    return next(units, str(amount)) if amount else "0"
+
+
+def format_apart(resource: str, *amounts: int) -> list[str]:
+    """Amounts that differ read differently, in smaller units if need be."""
+    texts = [format_amount(resource, amount) for amount in amounts]
+    for suffix, scale in (("Mi", 2**20), ("Ki", 2**10), ("", 1)):
+        if len(set(texts)) < len(set(amounts)):
+            texts = [f"{round(amount / scale)}{suffix}" for amount in amounts]
+    return texts
+
+
 def format_requests(requests: Mapping[str, Decimal]) -> str:
     amounts = (
         f"{name} {format_bytes(int(amount)) if is_bytes(name) else f'{amount.normalize():f}'}"

@@ -4,7 +4,7 @@ import argparse
 from typing import get_args
 
 from shim.base.errors import UsageError
-from shim.cli import output, where
+from shim.cli import output, values, where
 from shim.cli.commands.doctor import fleet_view, view
 from shim.core.analysis.checks.finding import Severity
 from shim.core.analysis.doctor import CHECKS, Report, diagnose
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     nodes, form = where.Where(arguments), output.Form.of(arguments)
-    ignored = _check_names(arguments.ignore)
+    ignored = values.chosen("--ignore", arguments.ignore, list(CHECKS))
 
     def examine(node: Inspection) -> Report:
         report = diagnose(node, ignored)
@@ -44,14 +44,6 @@ def run(arguments: argparse.Namespace) -> int:
     view.show(report, ignored, form)
     _need_a_result(report)
     return int(report.fails(arguments.fail_on))
-
-
-def _check_names(given: list[str]) -> list[str]:
-    names = [name.strip() for name in ",".join(given).split(",")] if given else []
-    for name in names:
-        if name not in CHECKS:
-            raise UsageError(f"--ignore cannot be {name[:60]!r}: choose from {', '.join(CHECKS)}")
-    return list(dict.fromkeys(names))
 
 
 def _need_a_result(report: Report) -> None:

@@ -67,6 +67,15 @@ def _skips(fleet: Fleet[Report]) -> dict[_Skip, list[str]]:
     return nodes
 
 
+def _notes(fleet: Fleet[Report]) -> dict[tuple[str, str], list[str]]:
+    """The nodes of each check and text."""
+    nodes = defaultdict(list)
+    for name, report in fleet.done.items():
+        for note in report.notes:
+            nodes[note].append(name)
+    return nodes
+
+
 def _document(fleet: Fleet[Report]) -> Document:
     findings = [
         {
@@ -80,6 +89,10 @@ def _document(fleet: Fleet[Report]) -> Document:
     return {
         "nodes": list(fleet.done),
         "findings": findings,
+        "notes": [
+            {"check": check, "text": text, "nodes": nodes}
+            for (check, text), nodes in _notes(fleet).items()
+        ],
         "skipped": [{**skip._asdict(), "nodes": nodes} for skip, nodes in _skips(fleet).items()],
         **output.unread(fleet),
     }
@@ -89,8 +102,11 @@ def _parts(fleet: Fleet[Report]) -> Iterator[RenderableType]:
     for kind, found in _findings(fleet):
         nodes = count(len({name for name, _ in found}), "node")
         yield Text.assemble(view.heading(kind.check, found[0][1]), f" on {nodes}")
-        yield _details(found)
+        yield _details(kind.check, found)
         yield Text()
+    notes = sorted(_notes(fleet).items(), key=lambda pair: -len(pair[1]))
+    lines = [f"Note on {first_few(names, 3)}: {text}" for (_, text), names in notes]
+    yield from map(output.plain, output.at_most(lines, _MAX_LINES))
     skips = _skips(fleet)
     for skip, names in skips.items():
         yield output.plain(f"Skipped {skip.check} on {first_few(names, 3)}: {skip.reason}")
@@ -101,10 +117,18 @@ def _parts(fleet: Fleet[Report]) -> Iterator[RenderableType]:
     yield output.plain(f"{output.how_many_read(fleet)}; no findings on {clean}.")
 
 
-def _details(found: list[tuple[str, Finding]]) -> RenderableType:
+def _details(check: str, found: list[tuple[str, Finding]]) -> RenderableType:
     table = output.table(Column(width=8, style="dim"), Column(), header=False)
-    lines = [f"{name}: {finding.summary}" for name, finding in found]
+    label, lines = "Nodes", [f"{name}: {finding.summary}" for name, finding in found]
+    if check == "restart-safety":
+        label = "Drain"
+        lines = [f"{name}, for {_pods(each)}" for name, each in found]
     remedies = list(dict.fromkeys(finding.remedy for _, finding in found))
-    table.add_row("Nodes", output.lines(output.at_most(lines, _MAX_LINES)))
+    table.add_row(label, output.lines(output.at_most(lines, _MAX_LINES)))
     table.add_row("Remedy", output.lines(output.at_most(remedies, 3)))
     return table
+
+
+def _pods(finding: Finding) -> str:
+    more = ", and perhaps more" if len(finding.pods) == _MAX_LINES else ""
+    return ", ".join(map(str, finding.pods)) + more

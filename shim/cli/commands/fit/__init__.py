@@ -2,21 +2,22 @@
 
 import argparse
 import asyncio
-from dataclasses import replace
+from collections import defaultdict
 
 from shim.base.errors import UsageError
 from shim.cli import output, values, where
 from shim.cli.commands.fit import fleet_view, question, view
 from shim.cli.commands.fit.question import Subject
-from shim.core.analysis.fit import replicas, rollout
-from shim.core.analysis.fit.answer import Answer, ask
+from shim.cli.commands.fit.status import Status
+from shim.core.analysis.fit import constraints, replicas, rollout
+from shim.core.analysis.fit.answer import ask
 from shim.core.analysis.fit.question import Question
 from shim.core.analysis.fit.replicas import Room
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.constraints import ClusterNode
-from shim.core.model.pods import Binding, Pod
+from shim.core.model.pods import Binding, PodKey
+from shim.core.model.unjudged import Topic
 from shim.core.model.workloads import Workload
-from shim.nodes.reading import Reading
 
 EXAMPLES = ("-f solver.yaml --all-nodes", "deploy/NAME --replicas 50", "NAMESPACE/POD")
 
@@ -44,6 +45,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="how many have to fit (default: across nodes, as many as the manifest wants)",
     )
+    parser.add_argument(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="accept a yes for which this was not judged; the answer gives the name",
+    )
     where.add_arguments(parser, kubelet_settings=True)
 
 
@@ -51,54 +59,82 @@ def run(arguments: argparse.Namespace) -> int:
     nodes, form = where.Where(arguments), output.Form.of(arguments)
     if (arguments.files is None) == (arguments.pod is None):
         raise UsageError("give either a pod's name or -f FILE; see 'podresources-shim fit --help'")
+    ignored = values.chosen("--ignore", arguments.ignore, list(Topic))
     nodes.is_many |= arguments.replicas is not None and (nodes.is_open or nodes.is_cluster)
     if arguments.files:
         subject = question.in_files(arguments.files, arguments.namespace, nodes)
     else:
         subject = question.named(arguments.pod, arguments.namespace, nodes)
+    workloads = subject.workloads
+    if nodes.is_cluster and any(each.template for each in workloads):
+        workloads = asyncio.run(nodes.cluster.dry_run(workloads))
     if arguments.replicas is not None:
-        asked = {"replicas": arguments.replicas, "is_count_known": True}
-        workloads = [each._replace(**asked) for each in subject.workloads]
-        return _across_nodes(subject._replace(workloads=workloads), nodes, form)
-    return _across_nodes(subject, nodes, form) if nodes.is_many else _on_one(subject, nodes, form)
+        workloads = [each.scaled_to(arguments.replicas) for each in workloads]
+    is_on_one = arguments.replicas is None and (subject.node or not nodes.is_many)
+    show = _on_one if is_on_one else _across_nodes
+    return show(subject._replace(workloads=workloads), nodes, form, ignored)
 
 
-def _on_one(subject: Subject, nodes: where.Where, form: output.Form) -> int:
+def _on_one(subject: Subject, nodes: where.Where, form: output.Form, ignored: list[str]) -> int:
     node = subject.node or nodes.read().node
-    answers = [_answer(subject, node, each.pod, with_changes=True) for each in subject.workloads]
-    view.show(node.snapshot.name, answers, subject.scheduler_message, form)
-    return int(not all(each.verdict.admitted for each in answers))
+    name, saved = node.snapshot.name, node.snapshot.node
+    answers = [
+        constraints.on_one_node(
+            ask(node, each.pod, with_changes=True), each, name, saved and saved.for_scheduling
+        )
+        for each in subject.workloads
+    ]
+    is_no = not all(each.verdict.admitted for each in answers)
+    outcome = Status(
+        subject, is_no, [doubt for each in answers for doubt in each.not_judged], ignored
+    )
+    view.show(name, answers, outcome, form)
+    return outcome.code
 
 
-def _across_nodes(subject: Subject, nodes: where.Where, form: output.Form) -> int:
+def _across_nodes(
+    subject: Subject, nodes: where.Where, form: output.Form, ignored: list[str]
+) -> int:
     workloads = [each._replace(pod=question.one_more(each.pod)) for each in subject.workloads]
     present = [_pods_of(each, nodes) for each in workloads]
-
-    def room(node: Inspection, workload: Workload) -> Room:
-        answer = _answer(subject, node, workload.pod, with_changes=form.is_document)
-        most = 1 if workload.one_per_node else None
-        return replicas.room(Question(node, workload.pod, answer.config), answer, most=most)
-
-    def examine(reading: Reading) -> list[Room]:
-        return [room(reading.node, each) for each in workloads]
+    searches = [
+        _Search(*each, always=form.is_document) for each in zip(workloads, present, strict=True)
+    ]
 
     def is_wanted(node: ClusterNode) -> bool:
-        return not all(each.constraints.obstacle(node) for each in workloads)
+        return not all(constraints.obstacle(each, node.name, node) for each in workloads)
 
-    fleet = nodes.read_all(examine, is_wanted)
+    fleet = nodes.read_all(lambda read: [each.room_on(read.node) for each in searches], is_wanted)
     unread, rollouts = {*fleet.failed, *fleet.without_shim}, []
     for index, workload in enumerate(workloads):
         rooms = {name: found[index] for name, found in fleet.done.items()}
         rollouts.append(rollout.of(workload, rooms, fleet.nodes, unread, present[index]))
-    fleet_view.show(rollouts, fleet, subject.scheduler_message, form)
-    if fleet.failed and not fleet.done:
-        return 2
-    return int(any(each.fit < each.wanted for each in rollouts))
+    is_no = any(each.fit < each.wanted for each in rollouts)
+    outcome = Status(
+        subject, is_no, [doubt for each in rollouts for doubt in each.not_judged], ignored
+    )
+    fleet_view.show(rollouts, fleet, outcome, form)
+    return 2 if fleet.failed and not fleet.done else outcome.code
 
 
-def _answer(subject: Subject, node: Inspection, pod: Pod, *, with_changes: bool) -> Answer:
-    found = ask(node, pod, with_changes=with_changes)
-    return replace(found, caveats=[*found.caveats, *subject.remarks])
+class _Search:
+    """For one workload's room, node by node. Changes are sought only until some node has room."""
+
+    def __init__(self, workload: Workload, pods: list[Binding] | None, *, always: bool) -> None:
+        self._workload = workload
+        self._always = always
+        self._has_room = False
+        self._outdated = defaultdict[str, set[PodKey]](set)
+        for each in pods or ():
+            if each.is_outdated and not each.pod.terminal_phase:
+                self._outdated[each.node].add(each.pod.key)
+
+    def room_on(self, node: Inspection) -> Room:
+        pod, older = self._workload.pod, self._outdated.get(node.snapshot.name, set())
+        answer = ask(node, pod, with_changes=self._always or not self._has_room, without=older)
+        room = replicas.room(Question(node, pod, answer.config, older), answer, self._workload)
+        self._has_room |= room.replicas > 0
+        return room
 
 
 def _pods_of(workload: Workload, nodes: where.Where) -> list[Binding] | None:

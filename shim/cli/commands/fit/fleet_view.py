@@ -7,6 +7,7 @@ from rich.text import Text
 
 from shim.cli import output
 from shim.cli.commands.fit import view
+from shim.cli.commands.fit.status import Status
 from shim.core.analysis.fit.answer import Answer
 from shim.core.analysis.fit.replicas import Room
 from shim.core.analysis.fit.rollout import Rollout
@@ -17,19 +18,17 @@ from shim.nodes.fleet import Fleet, T, grouped
 _MAX_ROWS, _MAX_CAUSES, _MAX_NAMES = 6, 4, 3
 
 
-def show(
-    rollouts: list[Rollout], fleet: Fleet[T], scheduler_message: str, form: output.Form
-) -> None:
+def show(rollouts: list[Rollout], fleet: Fleet[T], status: Status, form: output.Form) -> None:
     if form.is_document:
         decisive = next((each for each in rollouts if each.fit < each.wanted), rollouts[0])
-        templates = [_summary(each) for each in rollouts]
-        more = {"templates": templates, "scheduler_message": scheduler_message}
+        more = {"templates": [_summary(each) for each in rollouts], **status.document()}
         nodes = [_node_document(name, room) for name, room in decisive.rooms.items()]
         form.dump({**_summary(decisive), "nodes": nodes, **output.unread(fleet), **more})
         return
+    output.show_unwrapped(*status.first_lines())
     for rollout in rollouts:
         _show_rollout(rollout, form)
-    output.show(*output.failure_lines(fleet), *view.quoted(scheduler_message))
+    output.show(*output.failure_lines(fleet), *status.last_lines())
     output.show(*(output.plain(line, "yellow") for line in _caveats(rollouts)))
 
 
@@ -42,6 +41,8 @@ def _summary(rollout: Rollout) -> Document:
             "wanted": rollout.wanted,
             "fit": rollout.fit,
             "running": len(rollout.running),
+            "outdated": len(rollout.update.outdated),
+            "hangs": rollout.update.why_it_hangs,
             "certain": rollout.certain,
             "more_on": rollout.more_on,
         },
@@ -59,6 +60,8 @@ def _node_document(name: str, room: Room) -> Document:
 
 
 def _show_rollout(rollout: Rollout, form: output.Form) -> None:
+    if hangs := rollout.update.why_it_hangs:
+        output.show(output.plain(hangs, "bold red"))
     output.show(_headline(rollout))
     rows = [(name, n, _place(rollout.rooms[name].answer)) for name, n in rollout.more_on.items()]
     shown = rows if form.is_wide else rows[:_MAX_ROWS]
@@ -66,6 +69,20 @@ def _show_rollout(rollout: Rollout, form: output.Form) -> None:
     if len(shown) < len(rows):
         output.show(Text(f"and {count(len(rows) - len(shown), 'more node')}; -o wide has them all"))
     output.show_unwrapped(*_rejections(rollout, form))
+    if not rollout.more_on and rollout.fit < rollout.wanted:
+        output.show(*_removals(rollout))
+
+
+def _removals(rollout: Rollout) -> Iterator[Text]:
+    """Those of the fewest pods first."""
+    found = [
+        (len(change.remove), name, change.text)
+        for name, room in rollout.rooms.items()
+        for change in room.answer.changes
+        if change.remove
+    ]
+    for _, name, text in sorted(found)[:_MAX_NAMES]:
+        yield output.plain(f"One would fit on {name} if you {text}.")
 
 
 def _headline(rollout: Rollout) -> Text:
@@ -73,6 +90,8 @@ def _headline(rollout: Rollout) -> Text:
     text = f"{rollout.workload.pod.key}: {rollout.wanted} wanted, and {rollout.fit} {fits}"
     if rollout.running:
         text += f", with the {len(rollout.running)} that it has"
+    if outdated := rollout.update.outdated:
+        text += f", in place of {count(len(outdated), 'older pod')}"
     text += f". There is room on {len(rollout.more_on)} of {count(len(rollout.rooms), 'node')}."
     return output.plain(text, "bold red" if rollout.fit < rollout.wanted else "bold green")
 
@@ -102,11 +121,12 @@ def _rejections(rollout: Rollout, form: output.Form) -> Iterator[Text]:
 def _caveats(rollouts: list[Rollout]) -> Iterator[str]:
     nodes, read = defaultdict[str, dict[str, None]](dict), set[str]()
     for rollout in rollouts:
-        if rollout.unjudged:
-            yield f"Not judged for {rollout.workload.pod.key}: {'; '.join(rollout.unjudged)}."
+        named = {each.text for each in rollout.not_judged}
+        if others := [text for text in rollout.unjudged if text not in named]:
+            yield f"Not judged for {rollout.workload.pod.key}: {'; '.join(others)}."
         read.update(rollout.rooms)
         for name, room in rollout.rooms.items():
-            for caveat in _caveats_of(room.answer):
+            for caveat in _caveats_of(room, named):
                 nodes[caveat][name] = None
     lines = [
         caveat if len(names) == len(read) else f"{first_few(list(names), _MAX_NAMES)}: {caveat}"
@@ -115,8 +135,15 @@ def _caveats(rollouts: list[Rollout]) -> Iterator[str]:
     yield from output.at_most(lines, _MAX_ROWS)
 
 
-def _caveats_of(answer: Answer) -> Iterator[str]:
+def _caveats_of(room: Room, named: set[str]) -> Iterator[str]:
+    """`named` has been said of the whole rollout."""
+    answer = room.answer
+    causes = dict.fromkeys([*answer.depends_on, *(each.text for each in room.not_judged)])
     if answer.scheduler and answer.scheduler.explanation:
         yield view.schedulers_view(answer.scheduler)
-    yield from (f"It depends on {cause}." for cause in answer.depends_on)
+    yield from (
+        f"It depends on {cause}."
+        for cause in causes
+        if not any(text.endswith(cause) for text in named)
+    )
     yield from answer.caveats

@@ -16,6 +16,7 @@ from shim.core.analysis.inspection import Inspection
 from shim.core.model.pods import Binding, Pod, PodKey, PodName
 from shim.core.model.snapshot import PODS
 from shim.core.model.units import first_few
+from shim.core.model.unjudged import Topic, Unjudged
 from shim.core.model.workloads import Workload
 from shim.formats import manifests
 
@@ -33,9 +34,10 @@ _PIPE_IT = "pipe in its manifest: kubectl get pod NAME -o yaml | podresources-sh
 
 class Subject(NamedTuple):
     workloads: list[Workload]
-    remarks: Sequence[str] = ()
     scheduler_message: str = ""
     node: Inspection | None = None  # If it had to be read to find the pod.
+    waits_for: str = ""  # Why no scheduler has tried to place the pod.
+    not_judged: Sequence[Unjudged] = ()  # Of the files as a whole.
 
 
 def in_files(names: list[str], namespace: str | None, nodes: Where) -> Subject:
@@ -50,16 +52,16 @@ def in_files(names: list[str], namespace: str | None, nodes: Where) -> Subject:
             raise UsageError(
                 f"the files are past the limit of {manifests.MAX_PODS} pods; give fewer"
             )
-    remarks = [_unjudged_line(unjudged)] if unjudged else []
     if not workloads:
         no_pod = f"cannot use {files.shown(names[0])}: it has no pod; give a Pod or a workload"
-        raise UsageError(remarks[0] if remarks else no_pod)
+        raise UsageError(_unjudged_line(unjudged) if unjudged else no_pod)
     for key in (each.pod.key for each in workloads):
         if namespace not in (None, key.namespace):
             raise UsageError(f"{key} is not in the namespace {namespace}; drop -n")
+    others = [f"the pods that {first_few(unjudged, 5)} may start"] if unjudged else []
     if len(workloads) > 1:
-        remarks.append("Each template is judged apart, as if the others took no room.")
-    return Subject(workloads, remarks)
+        others.append("the room that the other templates take, since each is judged apart")
+    return Subject(workloads, not_judged=[Unjudged(Topic.OTHER_OBJECTS, each) for each in others])
 
 
 def named(text: str, namespace: str | None, nodes: Where) -> Subject:
@@ -109,20 +111,22 @@ def _files_in(name: str) -> list[str]:
 def _pod(name: PodName, nodes: Where) -> Subject:
     binding, node = _binding(name, nodes)
     is_here = node is not None and node.snapshot.name == binding.node
-    workload = Workload(binding.pod if is_here else one_more(binding.pod), binding.constraints)
-    return Subject([workload], (), binding.scheduler_message, node)
+    workload = (
+        Workload(binding.pod) if is_here else Workload(one_more(binding.pod), binding.constraints)
+    )
+    return Subject([workload], binding.scheduler_message, node, binding.waits_for)
 
 
 def _binding(name: PodName, nodes: Where) -> tuple[Binding, Inspection | None]:
     """With its node, unless it is asked about on many."""
+    binding = node = None
     if nodes.is_many and nodes.source is not None:
-        raise UsageError(f"name one snapshot in {nodes.source}, or {_PIPE_IT}")
-    binding = None
-    if nodes.is_open or nodes.is_many:
+        node = _snapshot_with(name, nodes)
+    elif nodes.is_open or nodes.is_many:
         binding = nodes.find(name) or _no_such_pod(name)
     if binding and nodes.is_many:
         return binding, None
-    node = nodes.read().node
+    node = node or nodes.read().node
     node.need_reply()
     pod = _known_to(node, name, uid=binding.pod.uid if binding else None)
     if pod:
@@ -133,6 +137,17 @@ def _binding(name: PodName, nodes: Where) -> tuple[Binding, Inspection | None]:
     if not binding.pod.spec.complete:
         raise UsageError(f"what {binding.pod.key} asks for is not in the snapshot; {_PIPE_IT}")
     return binding, node
+
+
+def _snapshot_with(name: PodName, nodes: Where) -> Inspection:
+    fleet = nodes.examine_all(lambda node: node if _known_to(node, name, uid=None) else None)
+    found = {node_name: node for node_name, node in fleet.done.items() if node}
+    if len(found) > 1:
+        which = first_few(list(found), 3)
+        raise UsageError(f"{which} each have a pod {name.text}; pass -n, or name one snapshot")
+    if not found:
+        raise UsageError(f"no snapshot that was read in {nodes.source} has {name.text}; {_PIPE_IT}")
+    return next(iter(found.values()))
 
 
 def _known_to(node: Inspection, name: PodName, *, uid: str | None) -> Pod | None:

@@ -7,8 +7,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from shim.cli import output
+from shim.cli.commands.fit.status import Status
 from shim.core.admission.verdict import Verdict
 from shim.core.analysis.fit.answer import LACKS, Answer
+from shim.core.analysis.fit.constraints import KEPT_OFF
 from shim.core.analysis.fit.past import Past
 from shim.core.analysis.fit.scheduler import SchedulersView
 from shim.core.analysis.fit.shortfalls import ZoneReport
@@ -20,21 +22,18 @@ from shim.formats.documents import Document
 _MAX_ZONES_SHOWN, _MAX_HOLDERS_SHOWN, _MAX_OUTCOMES_SHOWN = 8, 3, 4
 
 
-def show(node: str, answers: list[Answer], scheduler_message: str, form: output.Form) -> None:
+def show(node: str, answers: list[Answer], status: Status, form: output.Form) -> None:
     if form.is_document:
         decisive = next((each for each in answers if not each.verdict.admitted), answers[0])
-        more = {"pods": [*map(document, answers)], "scheduler_message": scheduler_message}
-        form.dump({"node": node, **document(decisive), **more})
+        pods = [*map(document, answers)]
+        form.dump({"node": node, **document(decisive), "pods": pods, **status.document()})
         return
+    output.show_unwrapped(*status.first_lines())
     for answer in answers:
         if answer is not answers[0]:
             output.show(Text("\n"))
         output.show(*picture(answer))
-    output.show(*quoted(scheduler_message))
-
-
-def quoted(scheduler_message: str) -> list[Text]:
-    return [output.plain(f"The scheduler says: {scheduler_message}")] if scheduler_message else []
+    output.show(*status.last_lines())
 
 
 def document(answer: Answer) -> Document:
@@ -66,6 +65,8 @@ def _past_document(pod: Pod, past: Past) -> Document:
     return {
         "reason": pod.rejection,
         "message": pod.rejection_message,
+        "scheduler": pod.scheduler,
+        "controller": pod.controller,
         "time": record and record.time,
         "pods": record and record.pods,
         "zones_age": record.zones_age if record and record.zones else None,
@@ -130,8 +131,8 @@ def picture(answer: Answer) -> Iterator[RenderableType]:
     if admitted:
         grants = (f"container {name}: {each.describe()}" for name, each in answer.grants.items())
         table.add_row("Has" if answer.running else "Gets", output.lines(grants))
-    if answer.depends_on:
-        table.add_row("Depends", output.lines(f"on {cause}" for cause in answer.depends_on))
+    if causes := other_doubts(answer):
+        table.add_row("Depends", output.lines(f"on {cause}" for cause in causes))
     container = verdict.failure and verdict.failure.container
     if verdict.message:
         why = f"container {container}: {verdict.message}" if container else verdict.message
@@ -148,6 +149,12 @@ def picture(answer: Answer) -> Iterator[RenderableType]:
     yield from (output.plain(note, "yellow") for note in answer.caveats)
 
 
+def other_doubts(answer: Answer) -> list[str]:
+    """Those that are not among what is named as not judged."""
+    named = {each.text for each in answer.not_judged}
+    return [cause for cause in answer.depends_on if cause not in named]
+
+
 def schedulers_view(view: SchedulersView) -> str:
     does = "lets it through" if view.passes else "holds it back"
     return (
@@ -160,6 +167,11 @@ def _past(pod: Pod, past: Past) -> Iterator[RenderableType]:
     table = _table()
     if pod.rejection_message:
         table.add_row("Kubelet", output.plain(pod.rejection_message))
+    if pod.scheduler:
+        sender = f"the scheduler {pod.scheduler}, unless the pod was made with a nodeName"
+        table.add_row("Sent by", output.plain(sender))
+    if pod.controller:
+        table.add_row("Made by", output.plain(f"{pod.controller}, which may make more like it"))
     table.add_row("Then", output.plain(past.summary()))
     _add_zones(table, past.zones)
     yield table
@@ -182,9 +194,12 @@ def _headline(answer: Answer) -> Text:
         does = "runs" if answer.pod.phase == "Running" else "has been admitted, and is starting"
         return Text(f"{does} on this node", "bold green")
     reason = answer.verdict.reason
-    would = "would probably" if answer.doubts else "would"
+    is_in_doubt = answer.doubts or answer.not_judged
+    would = "would probably" if is_in_doubt else "would"
     if not reason:
-        return Text(f"{would} be admitted", "bold yellow" if answer.doubts else "bold green")
+        return Text(f"{would} be admitted", "bold yellow" if is_in_doubt else "bold green")
+    if reason.startswith(KEPT_OFF):
+        return output.plain(f"cannot go on this node: it is {reason}", "bold red")
     if reason.startswith(LACKS):
         cannot = "cannot" if answer.certain else "probably cannot"
         return output.plain(f"{cannot} go on this node, which has {reason}", "bold red")

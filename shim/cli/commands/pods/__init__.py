@@ -18,7 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("pod", nargs="?", metavar="POD", help="only this NAME or NAMESPACE/NAME")
     parser.add_argument("-n", "--namespace", help="only this namespace")
     parser.add_argument(
-        "--holding", metavar="ID", help="only who has this device, CPU number or claim"
+        "--holding",
+        metavar="NAME",
+        help="only who has this device, CPU, claim or resource; its start will do",
     )
     where.add_arguments(parser)
 
@@ -34,9 +36,14 @@ def run(arguments: argparse.Namespace) -> int:
 
     def examine(node: Inspection) -> pods.NodePods:
         found = pods.find(node, wanted)
-        return found if arguments.holding is None else pods.holding(found, arguments.holding)
+        if arguments.holding is None:
+            return found
+        return pods.holding(found, lambda name: pods.is_wanted(name, arguments.holding))
 
     fleet = nodes.examine_all(examine) if nodes.is_many else Fleet({"": examine(nodes.read().node)})
+    if arguments.holding is not None:
+        meant = pods.meant_by(arguments.holding, fleet.done.values())
+        fleet.done = {name: pods.holding(each, meant.__eq__) for name, each in fleet.done.items()}
     is_found = any(each.rows for each in fleet.done.values())
     if wanted.text is not None and not is_found and not fleet.failed and arguments.holding is None:
         start = "no kubelet lists a pod" if nodes.is_many else "the kubelet lists no pod"

@@ -12,7 +12,7 @@ from shim.core.analysis.pods import NodePods, Row
 from shim.core.corrections.outcome import Action
 from shim.core.model.holdings import Holdings
 from shim.core.model.tally import describe
-from shim.core.model.units import format_bytes, format_cpus
+from shim.core.model.units import format_bytes, format_cpus, format_zones
 from shim.formats.documents import Document
 from shim.nodes.fleet import Fleet
 
@@ -64,7 +64,8 @@ def _document(listing: NodePods) -> Document:
 def _container_document(row: Row, container: ContainerHoldings) -> Document:
     claims = [each._asdict() for each in row.claims.get(container.name, ())]
     held = _holdings_document(container.held)
-    return {"name": container.name, **container.grant._asdict(), **held, "claims": claims}
+    more = {"granted_memory": [each._asdict() for each in container.blocks], "claims": claims}
+    return {"name": container.name, **container.grant._asdict(), **held, **more}
 
 
 def _holdings_document(held: Holdings) -> Document:
@@ -78,7 +79,8 @@ def _holdings_document(held: Holdings) -> Document:
 def _wide_rows(listing: NodePods) -> Iterator[tuple[object, ...]]:
     for row in listing.rows:
         whole = [("(pod)", row.pod_level)] if row.pod_level else []
-        for name, held in [*whole, *((each.name, each.held) for each in row.containers)]:
+        granted = ((each.name, each.held._replace(memory=each.blocks)) for each in row.containers)
+        for name, held in [*whole, *granted]:
             blocks = (
                 f"{b.resource}={format_bytes(b.size)}@{format_cpus(b.zones)}" for b in held.memory
             )
@@ -107,10 +109,23 @@ def _table(rows: list[Row], form: output.Form, with_causes: bool) -> Table:
         header=form.headers,
     )
     for row in rows:
+        # How exporters are told is of use only to someone who asks about that pod.
+        done = (row.action, row.reason) if with_causes else row.for_holders
+        if not done:
+            continue
+        action, reason = done
         details = [
-            output.plain(f"{row.action}: {row.reason}", _STYLES[row.action]),
+            output.plain(f"{action}: {reason}", _STYLES[action]),
             *(output.plain(line, "dim") for line in describe(row.listed)),
             *(output.plain(f"+ {line}", "red") for line in describe(row.hidden)),
+        ]
+        details += [
+            output.plain(
+                f"{format_bytes(size)} {resource} granted over {format_zones(zones)}", "dim"
+            )
+            for each in row.containers
+            for resource, size, zones in each.blocks
+            if len(zones) > 1
         ]
         claims = dict.fromkeys(each for found in row.claims.values() for each in found)
         details += [output.plain(f"claim {each}", "dim") for each in claims]

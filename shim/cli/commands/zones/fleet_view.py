@@ -52,6 +52,7 @@ def show(fleet: Accounts, form: output.Form, *, least_cpus: int, with_rows: bool
     output.show(output.plain(f"{output.how_many_read(fleet)}. {CLAIMS}"))
     if fleet.done:
         output.show_unwrapped(*map(output.plain, _summary(totals, largest, least_cpus)))
+        output.show_unwrapped(*map(output.plain, _slots(fleet)))
 
 
 def _open_rooms(fleet: Accounts) -> Iterator[Room]:
@@ -82,6 +83,11 @@ def _document(
             name: {"node": each.node, "zone": each.zone, "amounts": each.usable}
             for name, each in largest.items()
         },
+        "slots": [
+            {"resource": name, "devices": size, "pods": pods}
+            for name, by_size in room.slots(_open_rooms(fleet)).items()
+            for size, pods in by_size.items()
+        ],
         "notes": [CLAIMS],
         "caveats": {name: each.caveats for name, each in accounts.items() if each.caveats},
         **output.unread(fleet),
@@ -127,6 +133,12 @@ def _summary(
     yield "The largest single-zone pod:" if largest else "No single-zone pod fits."
     for name, each in largest.items():
         yield f"  by {name}, in zone {each.zone} of {each.node}: {_amounts(each.usable)}"
+
+
+def _slots(fleet: Accounts) -> Iterator[str]:
+    for name, by_size in room.slots(_open_rooms(fleet)).items():
+        pods = ", ".join(f"{number} of {size}" for size, number in by_size.items())
+        yield f"Single-zone slots for {name}: {pods}"
 
 
 def _in_order(amounts: Mapping[str, int]) -> list[str]:

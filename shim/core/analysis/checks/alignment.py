@@ -1,4 +1,4 @@
-"""Containers that are spread over more zones than they need."""
+"""What the kubelet does not align, and containers that span more zones than they need."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -9,11 +9,27 @@ from shim.core.admission.hints import Affinities, Budget, Requirement, SearchLim
 from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.holdings import Holdings
+from shim.core.model.kubelet_config import Policy
 from shim.core.model.tally import describe, tally
 from shim.core.model.topology import Topology
 from shim.core.model.units import count, format_zones
 
 _Units = dict[str, Counter[int]]  # By resource, the amount that each set of zones has.
+
+
+def unaligned_resources(node: Inspection) -> Iterator[Note]:
+    """Each of these may be meant, so none is a finding. On one zone there is nothing to align."""
+    allocatable, config = node.need_allocatable(), node.kubelet_config
+    if len({*node.need_topology().values(), *allocatable.zones({})}) < 2:
+        return
+    if config.knows_policy and config.policy is Policy.NONE:
+        yield Note("The topologyManagerPolicy is none, so no pod is kept within a zone.")
+    if not allocatable.cpus:
+        yield Note("The CPU manager is off, so no pod gets CPUs of its own.")
+    if not allocatable.memory:
+        yield Note("The memory manager is off, so no pod's memory is tied to a zone.")
+    for resource in sorted({device.resource for device in allocatable.devices if not device.zones}):
+        yield Note(f"Nothing aligns {resource}: the device plugin gives those devices no zone.")
 
 
 def misaligned_pods(node: Inspection) -> Iterator[Finding | Note]:

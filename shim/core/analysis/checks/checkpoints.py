@@ -4,7 +4,7 @@ It needs no running kubelet. Checksums are not verified.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from itertools import combinations
 from math import ceil
 
@@ -15,7 +15,7 @@ from shim.core.analysis.inspection import Inspection
 from shim.core.corrections import withheld
 from shim.core.model import holdings
 from shim.core.model.checkpoints import Checkpoints
-from shim.core.model.kubelet_config import STRICT_RESERVATION
+from shim.core.model.kubelet_config import STRICT_RESERVATION, StartSettings
 from shim.core.model.snapshot import MEMORY_SIZES
 from shim.core.model.tally import describe, tally
 from shim.core.model.units import format_bytes, format_cpus, format_zones
@@ -40,7 +40,13 @@ def checkpoint_consistency(node: Inspection) -> Iterator[Finding | Note]:
                 "Memory over several zones is not booked lowest zone first. Kubelets before 1.32"
                 " refuse that at their start, so there, drain the node first."
             )
-    for file, faults in new_configuration.faults(node, saved).items():
+    if wanted := new_configuration.given_settings(node):
+        yield from new_configuration.invalid_settings(node, wanted)
+        yield from _refused_with(node, saved, wanted)
+
+
+def _refused_with(node: Inspection, saved: Checkpoints, wanted: StartSettings) -> Iterator[Finding]:
+    for file, faults in new_configuration.refused_checkpoints(node, saved, wanted).items():
         yield Finding(
             severity="critical",
             summary=f"A kubelet with the given configuration would refuse {file}.",
@@ -89,6 +95,15 @@ def _cpu_faults(node: Inspection, saved: Checkpoints) -> Iterator[str]:
         yield f"CPUs {format_cpus(both)} are both assigned and shared"
     if gone := (assigned | shared) - node.need_topology().keys():
         yield f"it has CPUs {format_cpus(gone)}, which the machine does not have online"
+    if given_away := assigned & _reserved_now(node):
+        yield f"the reserved CPUs {format_cpus(given_away)} are assigned to a pod"
+
+
+def _reserved_now(node: Inspection) -> Set[int]:
+    allocatable, own = node.snapshot.allocatable, node.snapshot.kubelet_config
+    if allocatable and allocatable.cpus:
+        return node.topology.keys() - allocatable.cpus
+    return new_configuration.reserved_cpus(node, own.start) if own and own.start else frozenset()
 
 
 def _absent_cpus(node: Inspection, saved: Checkpoints) -> Iterator[Finding]:
@@ -120,7 +135,8 @@ def _are_reserved(absent: set[int], shared: frozenset[int], node: Inspection) ->
     if found and "cpu" in found.capacity:
         reserved = ceil(found.capacity["cpu"] - found.allocatable.get("cpu", 0))
         return found.capacity["cpu"] == len(node.topology) and reserved == len(absent)
-    if allocatable or absent == new_configuration.reserved_cpus(node):
+    settings = node.kubelet_config.start
+    if allocatable or (settings and absent == new_configuration.reserved_cpus(node, settings)):
         return True
     return None
 

@@ -1,14 +1,15 @@
-"""CPUs and devices that live pods hold and should not."""
+"""CPUs and devices that several pods hold, or that have failed."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from shim.core.analysis.checks.finding import Finding
+from shim.core.analysis.fit.kubelet_state import as_it_is
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.holdings import ExclusiveId, Holdings
 from shim.core.model.pods import PodKey
 from shim.core.model.tally import tally
-from shim.core.model.units import count
+from shim.core.model.units import count, first_few
 
 
 def duplicate_assignment(node: Inspection) -> Iterator[Finding]:
@@ -35,6 +36,32 @@ def duplicate_assignment(node: Inspection) -> Iterator[Finding]:
 
 
 def unhealthy_devices(node: Inspection) -> Iterator[Finding]:
+    yield from _held_and_unhealthy(node)
+    yield from _idle_and_unhealthy(node)
+
+
+def _idle_and_unhealthy(node: Inspection) -> Iterator[Finding]:
+    """The Node's capacity counts them, and the shim may know which they are."""
+    state, snapshot = as_it_is(node), node.snapshot
+    seen = {device.key for device in (*state.allocatable.devices, *state.taken.devices)}
+    lines = []
+    for resource in sorted(state.all_devices):
+        if number := state.unseen_devices(resource):
+            ids = [
+                d.id for d in snapshot.known_devices if d.resource == resource and d.key not in seen
+            ]
+            lines.append(f"{number} of {resource}" + (f": {first_few(ids, 8)}" if ids else ""))
+    if lines:
+        yield Finding(
+            severity="warning",
+            summary="Allocatable lacks idle devices that the Node's capacity has.",
+            evidence=lines,
+            effect="Their plugin has reported them unhealthy, or has gone. No pod can have them.",
+            remedy="See the device plugin's log.",
+        )
+
+
+def _held_and_unhealthy(node: Inspection) -> Iterator[Finding]:
     healthy, _ = node.need_allocatable().ids(), node.need_pods()
     held = [
         (outcome.entry.key, device)

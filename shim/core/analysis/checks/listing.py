@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from shim.core.analysis import zones
-from shim.core.analysis.checks.finding import Finding
+from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections.outcome import Outcome, Status
 from shim.core.model.holdings import Holdings
@@ -16,12 +16,15 @@ from shim.core.model.units import count
 _CORRECTED = "The shim's socket has this right, so see that the exporter reads that one."
 
 
-def terminated_pods(node: Inspection) -> Iterator[Finding]:
+def terminated_pods(node: Inspection) -> Iterator[Finding | Note]:
     node.need_reply()
     pods, served = node.need_pods(), node.snapshot.served
     if dead := node.decision.listed_as(Status.TERMINATED, Status.UNCONFIRMED):
         keys = sorted(outcome.entry.key for outcome in dead)
         held = tally((outcome.entry.holdings for outcome in dead), node.topology)
+        if not +held:
+            yield Note(f"The kubelet lists {count(len(dead), 'terminated pod')}, holding nothing.")
+            return
         corrected = served is not None and not any(
             key in served.by_key and served.by_key[key].holds_resources for key in keys
         )
@@ -31,9 +34,7 @@ def terminated_pods(node: Inspection) -> Iterator[Finding]:
             summary=f"The kubelet lists {count(len(dead), 'terminated pod')}.",
             evidence=[*describe(held), *(f"{key}: {pods[key].phase}" for key in keys)],
             effect="An exporter on the kubelet's socket counts what they held as used, so the "
-            "scheduler avoids zones that have room."
-            if +held
-            else "They hold nothing, so no zone's figures are wrong at present.",
+            "scheduler avoids zones that have room.",
             remedy=_CORRECTED if corrected else remedy,
             pods=keys,
             amounts=held,

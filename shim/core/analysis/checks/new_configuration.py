@@ -1,23 +1,51 @@
-"""Whether a kubelet with the user's configuration would take the checkpoints that are there."""
+"""Whether a kubelet would start with the user's configuration, on the checkpoints that it has."""
 
 from collections.abc import Iterator, Set
+from math import ceil
 
+from shim.base.errors import UnreadInputError
 from shim.base.kubelet_files import CPU, MEMORY
+from shim.core.admission import start
 from shim.core.admission.cpu_assignment import take_packed
+from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.checkpoints import Checkpoints
-from shim.core.model.kubelet_config import STRICT_RESERVATION, USERS_FILE, Reservations
+from shim.core.model.kubelet_config import STRICT_RESERVATION, USERS_FILE, StartSettings
 from shim.core.model.topology import cpus_of_zones
-from shim.core.model.units import format_bytes, format_cpus
+from shim.core.model.units import format_apart, format_cpus
 
 _PARTITIONING = "management.workload.openshift.io/cores"  # Also keeps reserved CPUs out.
 
 
-def faults(node: Inspection, saved: Checkpoints) -> dict[str, list[str]]:
-    """By the file that it would refuse."""
-    wanted = _reservations(node)
-    if not wanted:
-        return {}
+def given_settings(node: Inspection) -> StartSettings | None:
+    config = node.kubelet_config
+    if config.part is not None:
+        raise UnreadInputError(
+            "the given file has only a part of the kubelet's configuration, and the node's own is"
+            " not known; give the whole of it, or set the chart's kubelet.configFile"
+        )
+    return config.start if config.sources.get("start") == USERS_FILE else None
+
+
+def invalid_settings(node: Inspection, wanted: StartSettings) -> Iterator[Finding | Note]:
+    config, own = node.kubelet_config, node.snapshot.kubelet_config
+    if refusals := list(dict.fromkeys(start.refusals(config, wanted, _machine(node)))):
+        yield Finding(
+            severity="critical",
+            summary="A kubelet would not start with the given configuration.",
+            evidence=refusals,
+            effect="The node would stay NotReady until that is mended.",
+            remedy="Correct these settings before you roll the configuration out.",
+        )
+    in_use = own.options if own else ()
+    for option in sorted(start.options_that_need_a_new_kubelet(config, wanted) - {*in_use}):
+        yield Note(f"Before 1.33, {option} needs the feature gate CPUManagerPolicyAlphaOptions.")
+
+
+def refused_checkpoints(
+    node: Inspection, saved: Checkpoints, wanted: StartSettings
+) -> dict[str, list[str]]:
+    """The faults, by file."""
     found = {
         CPU.path: [*_cpu_faults(node, saved, wanted)],
         MEMORY.path: [*_memory_faults(saved, wanted)],
@@ -25,28 +53,37 @@ def faults(node: Inspection, saved: Checkpoints) -> dict[str, list[str]]:
     return {file: lines for file, lines in found.items() if lines}
 
 
-def reserved_cpus(node: Inspection) -> frozenset[int]:
-    wanted, layout = _reservations(node), node.snapshot.cpu_layout
-    if not wanted or wanted.cpus or not layout:
-        return wanted.cpus if wanted else frozenset()
-    zones = cpus_of_zones(node.topology)
-    return frozenset(take_packed(set(node.topology), wanted.cpu_count, zones, layout))
+def reserved_cpus(node: Inspection, settings: StartSettings) -> frozenset[int]:
+    layout, number = node.snapshot.cpu_layout, ceil(settings.reserved["cpu"])
+    if settings.cpus or not layout:
+        return settings.cpus
+    return frozenset(take_packed(set(node.topology), number, cpus_of_zones(node.topology), layout))
 
 
-def _reservations(node: Inspection) -> Reservations | None:
-    config = node.kubelet_config
-    return config.reservations if config.sources.get("reservations") == USERS_FILE else None
+def _machine(node: Inspection) -> start.Machine:
+    snapshot, topology = node.snapshot, node.need_topology()
+    with_memory = (*(snapshot.memory_sizes or ()), *(node.checkpoints or Checkpoints()).reserved)
+    return start.Machine(
+        topology,
+        zones=frozenset([*topology.values(), *(zone for zone, _ in with_memory)]),
+        sockets=len(snapshot.cpu_layout.sockets) if snapshot.cpu_layout else None,
+        memory=snapshot.node.capacity.get("memory") if snapshot.node else None,
+    )
 
 
-def _cpu_faults(node: Inspection, saved: Checkpoints, wanted: Reservations) -> Iterator[str]:
+def _cpu_faults(node: Inspection, saved: Checkpoints, wanted: StartSettings) -> Iterator[str]:
     if change := _policy_change("cpuManagerPolicy", wanted.cpu_policy, saved.aligns.get("cpu")):
         yield change
     elif saved.shared_cpus:
-        yield from _reservation_faults(node, saved.shared_cpus, set(saved.assigned.cpus))
+        yield from _reservation_faults(
+            node, reserved_cpus(node, wanted), saved.shared_cpus, set(saved.assigned.cpus)
+        )
 
 
-def _reservation_faults(node: Inspection, shared: Set[int], assigned: Set[int]) -> Iterator[str]:
-    reserved, found = reserved_cpus(node), node.snapshot.node
+def _reservation_faults(
+    node: Inspection, reserved: Set[int], shared: Set[int], assigned: Set[int]
+) -> Iterator[str]:
+    found = node.snapshot.node
     is_partitioned = found is not None and _PARTITIONING in found.capacity
     if is_partitioned or STRICT_RESERVATION in node.kubelet_config.cpu_options:
         left_out = reserved
@@ -61,17 +98,20 @@ def _reservation_faults(node: Inspection, shared: Set[int], assigned: Set[int]) 
         yield f"it lacks CPUs {format_cpus(absent)}, which would not be strictly reserved"
 
 
-def _memory_faults(saved: Checkpoints, wanted: Reservations) -> Iterator[str]:
+def _memory_faults(saved: Checkpoints, wanted: StartSettings) -> Iterator[str]:
     was_static = saved.aligns.get("memory")
     if change := _policy_change("memoryManagerPolicy", wanted.memory_policy, was_static):
         yield change
         return
+    if wanted.memory is None:
+        return
+    sizes = {(zone, resource): int(size) for zone, resource, size in wanted.memory}
     for (zone, resource), table in saved.memory_tables.items():
-        reserved = wanted.memory.get((zone, resource), 0)
+        reserved = sizes.get((zone, resource), 0)
         if reserved != table.system_reserved:
+            before, now = format_apart(resource, table.system_reserved, reserved)
             yield (
-                f"zone {zone} has {format_bytes(table.system_reserved)} {resource} reserved in it,"
-                f" and reservedMemory has {format_bytes(reserved)}"
+                f"zone {zone} has {before} {resource} reserved in it, and reservedMemory has {now}"
             )
 
 

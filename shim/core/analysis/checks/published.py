@@ -8,6 +8,7 @@ from shim.core.analysis import figures, fingerprint
 from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
 from shim.core.corrections.decision import Options, decide
+from shim.core.model.kubelet_config import Policy
 from shim.core.model.node import PublishedTopology
 from shim.core.model.pods import PodKey
 from shim.core.model.snapshot import PODS, PUBLISHED
@@ -18,9 +19,36 @@ def published_topology(node: Inspection) -> Iterator[Finding | Note]:
     if (published := node.snapshot.published) is None:
         raise node.lacks(PUBLISHED)
     node.need_pods()
+    yield from _policy(node, published)
     yield _figures(node, published)
     yield from _unlisted_resources(node, published)
     yield _fingerprint(node, published)
+
+
+def _policy(node: Inspection, published: PublishedTopology) -> Iterator[Finding | Note]:
+    own, policy = node.snapshot.kubelet_config, published.topology_policy
+    if own and "policy" in own.sources and policy not in ("", own.policy):
+        yield Finding(
+            severity="warning",
+            summary=f"The published policy is {policy}, and the kubelet's is {own.policy}.",
+            evidence=["the exporter has stopped, or read the policy before it changed"],
+            effect="The scheduler judges this node by another policy than its kubelet does.",
+            remedy="Restart the exporter, and see where it takes the policy from.",
+        )
+    elif policy == Policy.RESTRICTED:
+        yield Finding(
+            severity="warning",
+            summary=f"The scheduler's plugin filters no node whose policy is {policy}.",
+            evidence=[f"it filters only under {Policy.SINGLE_NUMA_NODE}"],
+            effect="It sends pods here whatever the zones have, and the kubelet rejects them.",
+            remedy=f"If no pod here needs more than one zone, use {Policy.SINGLE_NUMA_NODE}, and"
+            " drain the node first. Else ask 'fit' before you send a pod.",
+        )
+    elif policy != Policy.SINGLE_NUMA_NODE:
+        yield Note(
+            f"The published policy is {policy or 'empty'}, so the scheduler's plugin does not"
+            " filter this node."
+        )
 
 
 def _figures(node: Inspection, published: PublishedTopology) -> Finding | Note:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from decimal import Decimal
 from itertools import product
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from shim.core.analysis.inspection import Inspection
 from shim.core.model.kubelet_config import KubeletConfig, Policy, Scope
 from shim.core.model.pods import Pod
 from shim.core.model.rejections import kind_of
-from shim.core.model.units import count, first_few, format_zones, is_extended
+from shim.core.model.units import count, first_few, format_requests, format_zones, is_extended
 
 _MAX_REPLAYS = 10
 _GROUP_RULE = (
@@ -61,8 +62,6 @@ def admission_rejections(node: Inspection) -> Iterator[Finding | Note]:
     for _, pod in sorted(node.need_pods().items()):
         if pod.rejected:
             alike[pod.rejection, pod.rejection_message, repr(pod.spec)].append(pod)
-    if alike and node.configz_failure:
-        yield Note(f"The kubelet's /configz was not read: {node.configz_failure}.")
     for record in node.snapshot.rejections:
         if not any(kind_of(pods[0]) == kind_of(record.pod) for pods in alike.values()):
             pod = record.pod
@@ -98,9 +97,7 @@ def _cause(node: Inspection, pod: Pod, *, replay: bool) -> _Cause:
         if re.search(pattern, f"{pod.rejection} {pod.rejection_message}"):
             return _Cause(remedy)
     if pod.rejection.startswith("OutOf"):
-        return _Cause(
-            "Look for pods that bypass the scheduler: static ones, or ones with nodeName."
-        )
+        return _out_of(node, pod.rejection.removeprefix("OutOf"))
     with suppress(MissingInputError, SearchLimitError):
         if replay and pod.spec.resource_names:
             return _replayed(node, pod)
@@ -108,6 +105,27 @@ def _cause(node: Inspection, pod: Pod, *, replay: bool) -> _Cause:
             remedy = "If the pod needs other zones than theirs, these pods have to go first."
             return _Cause(f"{_GROUP_RULE} {remedy}", groups)
     return _Cause("The message names no cause. 'fit' with the pod's manifest says what is short.")
+
+
+def _out_of(node: Inspection, resource: str) -> _Cause:
+    resizes = tuple(
+        f"now: container {status.name} of {each.key} has {format_requests({resource: has})},"
+        f" and asks for {format_requests({resource: wanted})}"
+        for each in node.decision.surely_live
+        if each.pod
+        for container in each.pod.spec.containers
+        for status in each.pod.statuses
+        if status.name == container.name
+        and (wanted := container.requests.get(resource, Decimal(0)))
+        != (has := status.allocated.get(resource, wanted))
+    )
+    if resizes:
+        return _Cause(
+            "While a resize is pending, the scheduler and the kubelet can count different amounts"
+            " for that pod. Let it finish or take it back, and then try the rejected pod again.",
+            resizes,
+        )
+    return _Cause("Look for pods that bypass the scheduler: static ones, or ones with nodeName.")
 
 
 def _then(node: Inspection, pod: Pod) -> list[str]:

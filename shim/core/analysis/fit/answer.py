@@ -1,6 +1,6 @@
 """The answer of `fit`: a verdict, why, what would change it, and what it rests on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -21,8 +21,9 @@ from shim.core.analysis.inspection import Inspection
 from shim.core.corrections.outcome import Outcome
 from shim.core.model.holdings import NOTHING, Holdings
 from shim.core.model.kubelet_config import KubeletConfig, Policy
-from shim.core.model.pods import Pod
+from shim.core.model.pods import Pod, PodKey
 from shim.core.model.snapshot import PUBLISHED
+from shim.core.model.unjudged import Topic, Unjudged
 
 LACKS = "no "  # With a resource, the reason for a pod that cannot go to the node at all.
 _STEPS_FOR_CHANGES = _STEPS_FOR_REMOVALS = 30_000
@@ -35,6 +36,7 @@ class Answer:
     outcomes: list[Verdict]
     branched_on: list[str]  # What decides between the outcomes.
     doubts: list[str]  # What could make for yet another.
+    not_judged: list[Unjudged] = field(default_factory=list)  # What could turn a yes into a no.
     blind: bool  # An input that could show holdings in the pod's way was not read.
     grants: dict[str, Grant]  # By container.
     zones: list[ZoneReport]
@@ -50,7 +52,7 @@ class Answer:
 
     @property
     def certain(self) -> bool:
-        return len(self.outcomes) == 1 and not self.depends_on
+        return len(self.outcomes) == 1 and not self.depends_on and not self.not_judged
 
     @property
     def verdict(self) -> Verdict:
@@ -61,7 +63,9 @@ class Answer:
             yield from (f"zone {zone.zone}: {line}" for line in zone.describe())
 
 
-def ask(node: Inspection, pod: Pod, *, with_changes: bool) -> Answer:
+def ask(
+    node: Inspection, pod: Pod, *, with_changes: bool, without: Set[PodKey] = frozenset()
+) -> Answer:
     node.need_reply()
     holder = next((each for each in node.decision.holders if each.key == pod.key), None)
     if pod.admitted and holder and holder.pod and holder.pod.uid == pod.uid:
@@ -75,16 +79,16 @@ def ask(node: Inspection, pod: Pod, *, with_changes: bool) -> Answer:
             f"the topology manager's policy is not known: {why}; pass --topology-policy with the"
             " kubelet's topologyManagerPolicy, or --kubelet-config"
         )
-    question = Question(node, pod, config)
+    question = Question(node, pod, config, without)
     try:
         answer = fit(question)
     except SearchLimitError as error:
         raise UsageError(f"cannot tell: {error}; ask about a pod that needs fewer zones") from None
     if pod.rejected:
         answer = replace(answer, past=past.of(pod, node))
-    if not question.is_on_node:
+    if not question.is_on_node and not without:
         with suppress(MissingInputError):
-            view = scheduler.view(pod, node, admitted=answer.verdict.admitted)
+            view = scheduler.view(pod, node, answer.verdict)
             answer = replace(answer, scheduler=view)
     return add_changes(answer, question) if with_changes else answer
 
@@ -94,7 +98,7 @@ def _as_it_runs(node: Inspection, pod: Pod, outcome: Outcome) -> Answer:
     placements = [
         Placement(
             each.name,
-            each.held.zones(topology),
+            each.held._replace(memory=each.blocks).zones(topology),
             Holdings(cpus=each.held.cpus).zones(topology),
             Holdings(devices=each.held.devices).zones(topology),
         )
@@ -133,7 +137,8 @@ def fit(question: Question) -> Answer:
         ]
         branched_on = [*branched_on, "whether the device plugin refuses it again"]
     if unread:
-        open_doubts.append(f"what is in {' and '.join(unread)}, which could not be read")
+        text = f"what is in {' and '.join(unread)}, which could not be read"
+        open_doubts.append(doubts.Doubt(Topic.NODE_STATE, text))
         if all(each.admitted for each in outcomes):
             outcomes = [*outcomes, _rejected_for_hidden(question.config)]
     return Answer(
@@ -141,7 +146,12 @@ def fit(question: Question) -> Answer:
         config=question.config,
         outcomes=outcomes,
         branched_on=branched_on,
-        doubts=open_doubts,
+        doubts=[each.text for each in open_doubts],
+        not_judged=[
+            Unjudged(each.topic, each.text)
+            for each in open_doubts
+            if each.may_reject and worst_of(outcomes).admitted
+        ],
         blind=bool(unread),
         grants={each.name: grants.of(each, spec, state.allocatable) for each in spec.containers},
         zones=shortfalls.by_zone(state, failure) if failure else [],

@@ -1,21 +1,25 @@
 """What is worth knowing beside a verdict, and does not put it in doubt."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
+from shim.core.admission import restart
+from shim.core.admission.hints import SearchLimitError
 from shim.core.admission.topology_manager import count_permutations
 from shim.core.admission.verdict import Failure, Verdicts
 from shim.core.analysis.fit.question import Question
 from shim.core.analysis.inspection import INFERRED
-from shim.core.model.kubelet_config import STRICT_RESERVATION, Policy
+from shim.core.model.kubelet_config import STRICT_RESERVATION
 from shim.core.model.tally import tally
-from shim.core.model.units import format_amount
+from shim.core.model.units import format_apart
 
 _PERMUTATIONS_A_MINUTE = 200_000_000  # A public report has 21 minutes for 255 ** 4 of them.
 
 
 def find(question: Question, verdicts: Verdicts) -> Iterator[str]:
     pod, verdict = question.pod, verdicts.worst
-    yield from _assumed_settings(question)
+    if question.config.sources.get("full_pcpus_only") == INFERRED:
+        yield "full-pcpus-only is taken to be on: a pod here has an SMTAlignmentError."
     if not pod.spec.resource_names:
         yield "Its containers request nothing."
     if pod.spec.has_claims:
@@ -26,6 +30,9 @@ def find(question: Question, verdicts: Verdicts) -> Iterator[str]:
         yield f"This node has no {name}."
     if verdict.failure:
         yield from _larger_than_any_zone(question, verdict.failure)
+    yield from _devices_without_zones(question)
+    if verdict.admitted and question.takes_from_zones:
+        yield from _at_a_restart(question, verdicts)
     if verdict.admitted and _empties_the_shared_pool(question):
         yield (
             f"It takes the last shared CPU. Under {STRICT_RESERVATION} that leaves none for other"
@@ -40,21 +47,23 @@ def find(question: Question, verdicts: Verdicts) -> Iterator[str]:
     yield from question.node.caveats()
 
 
-def _assumed_settings(question: Question) -> Iterator[str]:
-    config = question.config
-    if question.node.configz_failure:
-        yield f"The kubelet's /configz was not read: {question.node.configz_failure}."
-    if (
-        "scope" not in config.sources
-        and not config.knows_options
-        and config.policy is not Policy.NONE
-    ):
-        yield "The scope is taken to be the default, container; see --topology-scope."
-    if config.sources.get("full_pcpus_only") == INFERRED:
-        yield "full-pcpus-only is taken to be on: a pod here has an SMTAlignmentError."
-    if not config.knows_options and question.has_exclusive_cpus:
-        other = "other " if config.full_pcpus_only else ""
-        yield f"The kubelet's {other}policy options are taken to be off; see --kubelet-config."
+def _devices_without_zones(question: Question) -> Iterator[str]:
+    state = question.state
+    for name in sorted(question.spec.resource_names & state.all_devices.keys()):
+        if state.all_zones.bit_count() > 1 and set(state.all_devices[name]) == {0}:
+            yield f"Nothing aligns its {name}: the device plugin gives those devices no zone."
+
+
+def _at_a_restart(question: Question, verdicts: Verdicts) -> Iterator[str]:
+    """What `doctor` would say under restart-safety, once the pod runs."""
+    with suppress(SearchLimitError):
+        again = restart.once_it_runs(
+            question.state, question.spec, verdicts.granted, question.config
+        )
+        if not again.admitted:
+            who = again.failure and again.failure.container
+            cause = f"container {who}: {again.message}" if who else again.message
+            yield f"Once it runs, a restart of the kubelet may reject it: {cause}."
 
 
 def _larger_than_any_zone(question: Question, failure: Failure) -> Iterator[str]:
@@ -62,7 +71,7 @@ def _larger_than_any_zone(question: Question, failure: Failure) -> Iterator[str]
     for resource, amount in failure.requested.items():
         sizes = [n for (zone, name), n in capacity.items() if name == resource and zone is not None]
         if sizes and amount > max(sizes):
-            wanted, largest = format_amount(resource, amount), format_amount(resource, max(sizes))
+            wanted, largest = format_apart(resource, amount, max(sizes))
             yield f"No zone has {wanted} {resource} even with no pods: the largest has {largest}."
 
 

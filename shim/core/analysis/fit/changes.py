@@ -6,9 +6,10 @@ from math import ceil
 
 from shim.base.limits import MIB
 from shim.core.admission.memory_manager import fractional_memory
+from shim.core.analysis.fit.question import Question
 from shim.core.analysis.fit.trials import Change, Trials, last
 from shim.core.model.pods import PodSpec, Resources
-from shim.core.model.units import format_amount, is_bytes
+from shim.core.model.units import format_exactly, is_bytes
 
 _PAGE_SIZES = {"hugepages-2Mi": 2 * MIB, "hugepages-1Gi": 1024 * MIB}
 _TENTH = Decimal("0.1")
@@ -27,9 +28,11 @@ def find(trials: Trials) -> Iterator[Change]:
         return
     if unpinned and trials.fits(_edited(spec, unpinned)):
         yield _as_change(unpinned)
+    if (whole := _whole_cores(trials.question)) and trials.fits(_edited(spec, whole)):
+        yield _as_change(whole)
     cuts = _Cuts(trials)
     if limits := max(cuts.candidates(), key=cuts.share_kept, default=None):
-        amounts = " and ".join(f"{format_amount(name, n)} {name}" for name, n in limits.items())
+        amounts = " and ".join(f"{format_exactly(name, n)} {name}" for name, n in limits.items())
         each = " in each container" if len(spec.containers) > 1 else ""
         yield Change(f"asked for at most {amounts}{each}", limits=limits)
 
@@ -47,6 +50,19 @@ def _shared_init_cpus(spec: PodSpec) -> _Edits:
     """An init container with a fraction of a CPU gets none exclusively, and ties nothing down."""
     inits = [each for each in spec.containers if each.role == "init" and each.whole_cpus]
     return {each.name: {"cpu": each.whole_cpus - _TENTH} for each in inits}
+
+
+def _whole_cores(question: Question) -> _Edits:
+    """Rounded up, where the cuts round down."""
+    threads = _cpu_step(question)
+    odd = [each for each in question.spec.containers if each.whole_cpus % threads]
+    return {each.name: {"cpu": Decimal(ceil(each.whole_cpus / threads) * threads)} for each in odd}
+
+
+def _cpu_step(question: Question) -> int:
+    layout = question.state.cpu_layout
+    wants_cores = question.config.full_pcpus_only and question.has_exclusive_cpus
+    return len(layout.cores[0]) if wants_cores and layout and layout.cores else 1
 
 
 def _edited(spec: PodSpec, edits: _Edits) -> PodSpec:
@@ -68,10 +84,10 @@ def _as_change(edits: _Edits) -> Change:
 
 
 def _quantities(amounts: Mapping[str, Decimal]) -> dict[str, str]:
-    return {
-        name: f"{amount * 1000:.0f}m" if name == "cpu" else f"{amount // MIB}Mi"
-        for name, amount in amounts.items()
-    }
+    def cpus(amount: Decimal) -> str:
+        return f"{amount * 1000:.0f}m" if amount % 1 else f"{amount:.0f}"
+
+    return {name: cpus(n) if name == "cpu" else f"{n // MIB}Mi" for name, n in amounts.items()}
 
 
 class _Cuts:
@@ -115,10 +131,8 @@ class _Cuts:
         return step * last(limits[name] // step, (asked - 1) // step, fits)
 
     def _step(self, name: str) -> int:
-        question = self._trials.question
-        layout = question.state.cpu_layout
-        if name == "cpu" and question.config.full_pcpus_only and layout and layout.cores:
-            return len(layout.cores[0])
+        if name == "cpu":
+            return _cpu_step(self._trials.question)
         return _PAGE_SIZES.get(name, MIB if is_bytes(name) else 1)
 
     def _fits(self, limits: _Limits) -> bool:

@@ -1,10 +1,14 @@
 """What could decide an admission, and was not read or is not modelled."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from shim.base.kubelet_files import CPU, DEVICES, MEMORY
 from shim.core.admission import totals
-from shim.core.admission.verdict import Verdicts
+from shim.core.admission.admit import admit
+from shim.core.admission.hints import Budget, SearchLimitError
+from shim.core.admission.verdict import Verdict, Verdicts
+from shim.core.analysis.fit import unknown_settings
 from shim.core.analysis.fit.question import Question
 from shim.core.model.kubelet_config import (
     ALIGN_BY_SOCKET,
@@ -17,8 +21,10 @@ from shim.core.model.kubelet_config import (
 )
 from shim.core.model.snapshot import CPU_LAYOUT, DISTANCES, NODE, PODS, checkpoint_name
 from shim.core.model.units import is_extended
+from shim.core.model.unjudged import Topic
 
 _MODELLED_OPTIONS = {ALIGN_BY_SOCKET, DISTRIBUTE_CPUS, STRICT_RESERVATION, PREFER_CLOSEST}
+_STEPS_FOR_EACH_SETTING = 20_000
 _POD_LEVEL_GATE = "PodLevelResourceManagers"
 _GATES_THAT_SHOW = {"CPUManager", "MemoryManager", "TopologyManager", _POD_LEVEL_GATE}
 
@@ -34,23 +40,59 @@ def unread_inputs(question: Question) -> list[str]:
     return [*unread, PODS] if files and node.snapshot.pods is None else unread
 
 
-def find(question: Question, verdicts: Verdicts) -> Iterator[str]:
-    """Each completes "It depends on ..."."""
+class Doubt(NamedTuple):
+    topic: Topic
+    text: str  # Completes "It depends on ...".
+    may_reject: bool = True  # Else it could change only where the pod goes.
+
+
+def find(question: Question, verdicts: Verdicts) -> Iterator[Doubt]:
+    yield from (Doubt(Topic.NODE_STATE, text) for text in _of_the_state(question, verdicts))
+    yield from (Doubt(Topic.KUBELET_SETTINGS, text) for text in _of_the_settings(question))
+    yield from _unknown_settings(question, verdicts)
+
+
+def _of_the_state(question: Question, verdicts: Verdicts) -> Iterator[str]:
     if not verdicts.complete:
         yield "more of the kubelet's choices than were tried"
     if outdated := question.node.snapshot.pods_outdated:
         yield f"which pods have come and gone: {outdated}"
-    if question.takes_from_zones:
-        yield from _unmodelled_settings(question)
-        yield from _settings_without_input(question)
-    if question.spec.pod_requests and question.config.gates.get(_POD_LEVEL_GATE) is not False:
-        yield f"the gate {_POD_LEVEL_GATE}, under which pod-level resources are pinned too"
     if any(each.admitted for each in verdicts.possible):
         yield from _unknown_totals(question)
     for name in sorted(filter(is_extended, question.spec.resource_names)):
         has_none = (question.state.totals or {}).get(name) == 0
         if has_none and verdicts.worst.reason == f"OutOf{name}":
             yield f"whether a DeviceClass backs {name}, in which case the kubelet skips it"
+
+
+def _of_the_settings(question: Question) -> Iterator[str]:
+    if question.takes_from_zones:
+        yield from _unmodelled_settings(question)
+        yield from _settings_without_input(question)
+    if question.spec.pod_requests and question.config.gates.get(_POD_LEVEL_GATE) is not False:
+        yield f"the gate {_POD_LEVEL_GATE}, under which pod-level resources are pinned too"
+
+
+def _unknown_settings(question: Question, verdicts: Verdicts) -> Iterator[Doubt]:
+    """Only those under which the answer would be another."""
+    answers = {_as_answer(each) for each in verdicts.possible}
+    may_reject: dict[str, bool] = {}
+    for setting, state, config in unknown_settings.possibilities(question):
+        try:
+            others = admit(state, question.spec, config, Budget(_STEPS_FOR_EACH_SETTING)).possible
+        except SearchLimitError:
+            others = [Verdict("not known")]
+        if not answers.issuperset(map(_as_answer, others)):
+            rejects = not all(each.admitted for each in others)
+            may_reject[setting] = may_reject.get(setting, False) or rejects
+    if may_reject:
+        text = unknown_settings.describe(may_reject, question.node)
+        yield Doubt(Topic.KUBELET_SETTINGS, text, any(may_reject.values()))
+
+
+def _as_answer(verdict: Verdict) -> object:
+    """A no is a no, whatever its reason."""
+    return verdict.admitted and verdict.result
 
 
 def _unmodelled_settings(question: Question) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """One pod, on one node, under one configuration of its kubelet."""
 
+from collections.abc import Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -7,7 +8,7 @@ from shim.core.admission.state import KubeletState
 from shim.core.analysis.fit.kubelet_state import as_it_is
 from shim.core.analysis.inspection import Inspection
 from shim.core.model.kubelet_config import KubeletConfig
-from shim.core.model.pods import Pod, PodSpec, Resources
+from shim.core.model.pods import Pod, PodKey, PodSpec, Resources
 from shim.core.model.units import is_extended
 
 _DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"
@@ -18,14 +19,14 @@ class Question:
     node: Inspection
     pod: Pod
     config: KubeletConfig
+    without: Set[PodKey] = frozenset()  # Pods that will have gone.
 
     @cached_property
     def state(self) -> KubeletState:
         state = as_it_is(self.node)
-        if not self.is_on_node:
-            return state
-        others = tuple(each for each in state.active_pods if each.key != self.pod.key)
-        return replace(state, active_pods=others)  # It is not in its own way.
+        gone = {*self.without, *[self.pod.key] * self.is_on_node}  # It is not in its own way.
+        others = tuple(each for each in state.active_pods if each.key not in gone)
+        return replace(state, active_pods=others)
 
     @cached_property
     def spec(self) -> PodSpec:

@@ -1,17 +1,23 @@
 """How many replicas a node has room for, and if none, how near it comes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from shim.core.admission import totals
 from shim.core.admission.admit import admit
 from shim.core.admission.hints import Budget, SearchLimitError
+from shim.core.admission.state import KubeletState
 from shim.core.admission.verdict import Verdicts
+from shim.core.analysis.fit import unknown_settings
 from shim.core.analysis.fit.answer import Answer
 from shim.core.analysis.fit.question import Question
 from shim.core.analysis.fit.shortfalls import ZoneReport
-from shim.core.model.kubelet_config import Policy
+from shim.core.model.constraints import ClusterNode
+from shim.core.model.kubelet_config import KubeletConfig, Policy
 from shim.core.model.units import format_amount
+from shim.core.model.unjudged import Topic, Unjudged
+from shim.core.model.workloads import Workload
 
 
 class Miss(NamedTuple):
@@ -22,36 +28,88 @@ class Miss(NamedTuple):
 
 class Room(NamedTuple):
     answer: Answer  # For the first replica.
+    node: ClusterNode | None  # As its snapshot has it.
+    replicas: int = 0  # Once the workload's older pods have gone.
+    beside_older: int = 0  # While they are still there.
+    sure: int = 0  # Of the replicas, those that fit whatever was not judged.
+    certain: bool = True
+    not_judged: Sequence[Unjudged] = ()
+    miss: Miss | None = None
+
+
+class _Count(NamedTuple):
     replicas: int
+    sure: int  # The rest depend on what the kubelet picks by chance.
     certain: bool
-    miss: Miss | None
 
 
-def room(question: Question, answer: Answer, *, most: int | None = None) -> Room:
+def room(question: Question, answer: Answer, workload: Workload) -> Room:
     """Only a conclusion is kept, without each zone's holders."""
-    brief = replace(answer, zones=[])
+    saved = question.node.snapshot.node
+    empty = Room(replace(answer, zones=[]), saved and saved.for_scheduling, certain=answer.certain)
     if not answer.verdict.admitted:
-        return Room(brief, 0, answer.certain, _miss(question, answer))
-    limit = max(1, int(totals.room_for(question.state, question.spec)))
-    replicas, certain = _count(question, min(limit, most or limit))
-    return Room(brief, replicas, certain and answer.certain, None)
+        return empty._replace(miss=_miss(question, answer))
+    limit = _limit(question, workload, least=1)  # A critical pod is admitted beyond the totals.
+    if not limit:
+        return empty._replace(miss=Miss(1, "too few healthy devices by the scheduler's count"))
+    found = _count(question, question.state, question.config, limit)
+    sure, doubts = _what_is_sure(question, answer, found)
+    beside_older = found.replicas
+    if question.without:
+        now = replace(question, without=frozenset())
+        limit = 0 if workload.keeps_apart else _limit(now, workload, least=0)
+        beside_older = _count(now, now.state, now.config, limit).replicas
+    return empty._replace(
+        replicas=found.replicas,
+        beside_older=beside_older,
+        sure=sure,
+        certain=answer.certain and found.certain and not doubts,
+        not_judged=doubts,
+    )
 
 
-def _count(question: Question, limit: int) -> tuple[int, bool]:
+def _limit(question: Question, workload: Workload, *, least: int) -> int:
+    limits = [max(least, int(totals.room_for(question.state, question.spec)))]
+    if not workload.constraints.node_name:  # Else no scheduler is asked.
+        limits += totals.room_for_devices(question.state, question.spec).values()
+    if workload.is_daemon_set or workload.keeps_apart:
+        limits.append(1)
+    return min(limits)
+
+
+def _what_is_sure(question: Question, answer: Answer, found: _Count) -> tuple[int, list[Unjudged]]:
+    """An unknown setting can matter to a later replica, and not to the first."""
+    if answer.not_judged:
+        return 0, answer.not_judged
+    sure, doubts, settings = found.sure, [], []
+    if sure < found.replicas:
+        doubts.append(Unjudged(Topic.NODE_STATE, "what the kubelet picks by chance"))
+    for setting, state, config in unknown_settings.possibilities(question):
+        if (fewer := _count(question, state, config, found.replicas).replicas) < found.replicas:
+            sure = min(sure, fewer)
+            settings.append(setting)
+    if settings:
+        text = unknown_settings.describe(dict.fromkeys(settings), question.node)
+        doubts.append(Unjudged(Topic.KUBELET_SETTINGS, text))
+    return sure, doubts
+
+
+def _count(question: Question, state: KubeletState, config: KubeletConfig, limit: int) -> _Count:
     """As if they came at once, so that no init container has given its memory back."""
-    if limit == 1 or not question.takes_from_zones:
-        return limit, True
-    state, certain = replace(question.state, totals=None), True
+    if not question.takes_from_zones:
+        return _Count(limit, limit, certain=True)
+    state, sure, certain = replace(state, totals=None), 0, True
     for number in range(limit):
         try:
-            verdicts = admit(state, question.spec, question.config, Budget())
+            verdicts = admit(state, question.spec, config, Budget())
         except SearchLimitError:
-            return number, False
-        certain &= _has_one_outcome(verdicts, question.config.policy)
+            return _Count(number, sure, certain=False)
         if not verdicts.worst.admitted:
-            return number, certain
+            return _Count(number, sure, certain and _has_one_outcome(verdicts, config.policy))
+        sure += certain
+        certain &= number + 1 == limit or _has_one_outcome(verdicts, config.policy)
         state = verdicts.next_state()
-    return limit, certain
+    return _Count(limit, sure, certain)
 
 
 def _has_one_outcome(verdicts: Verdicts, policy: Policy) -> bool:
@@ -69,7 +127,9 @@ def _miss(question: Question, answer: Answer) -> Miss:
         return Miss(1, reason)
     nearest = min(answer.zones, key=_distance)
     names = " and ".join(each.resource for each in nearest.shortfalls)
-    amounts = " and ".join(format_amount(each.resource, each.short) for each in nearest.shortfalls)
+    amounts = " and ".join(
+        f"{format_amount(each.resource, each.short)} {each.resource}" for each in nearest.shortfalls
+    )
     return Miss(_distance(nearest), f"{reason} for {names}", f"zone {nearest.zone} lacks {amounts}")
 
 

@@ -5,9 +5,10 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from shim.base.modes import InformerMode
+from shim.core.admission.verdict import Verdict
 from shim.core.analysis import figures, fingerprint, zones
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.kubelet_config import Policy, Scope
+from shim.core.model.kubelet_config import FULL_PCPUS_ONLY, Policy, Scope
 from shim.core.model.node import PublishedTopology
 from shim.core.model.pods import Pod, PodSpec, Resources
 from shim.core.model.units import first_few, is_extended, is_memory
@@ -21,13 +22,15 @@ class SchedulersView(NamedTuple):
     explanation: str  # Of why the plugin and the kubelet differ. Empty if they do not.
 
 
-def view(pod: Pod, node: Inspection, *, admitted: bool) -> SchedulersView | None:
+def view(pod: Pod, node: Inspection, verdict: Verdict) -> SchedulersView | None:
     published = node.snapshot.published
     if not published or not published.available:
         return None
     passes = _filter(pod.spec, published, published.available)
-    if passes != admitted:
-        return SchedulersView(passes, _why_they_differ(pod, node, published, admitted))
+    if passes and verdict.reason == "SMTAlignmentError":
+        return SchedulersView(passes, f"{_LIMIT}: it knows nothing of {FULL_PCPUS_ONLY}.")
+    if passes != verdict.admitted:
+        return SchedulersView(passes, _why_they_differ(pod, node, published, verdict.admitted))
     if passes and _is_unmatched(node, published):
         return SchedulersView(
             passes,

@@ -10,7 +10,7 @@ from shim.core.model.holdings import Zones
 from shim.core.model.pods import PodKey
 from shim.core.model.rejections import Holder
 from shim.core.model.tally import in_order, tally
-from shim.core.model.units import first_few, format_amount, format_zones, is_memory
+from shim.core.model.units import first_few, format_amount, format_apart, format_zones, is_memory
 
 
 class Share(NamedTuple):
@@ -34,8 +34,8 @@ class Shortfall(NamedTuple):
         return self.wanted - self.free
 
     def describe(self) -> str:
-        amounts = self.wanted, self.free, self.short
-        wanted, free, short = (format_amount(self.resource, each) for each in amounts)
+        wanted, free = format_apart(self.resource, self.wanted, self.free)
+        short = format_amount(self.resource, self.short)
         return f"{self.resource} is short by {short}: {wanted} wanted, {free} free"
 
 
