@@ -6,6 +6,7 @@ from functools import partial
 from tests import exporter, lab
 from tests.harness import Client, command, eventually
 
+CONFIG = "/etc/lab/kubelet.yaml"
 CPUS = {0: range(8), 1: range(8, 16)}
 DAEMONSET = ("-n", lab.NAMESPACE, "ds/podresources-shim")
 
@@ -72,6 +73,13 @@ async def settled(pod, *phases):
 
 async def start(name, app=None, **more):
     await settled(lab.pod(name, app, **more), "Running")
+
+
+async def failed_after_a_restart():
+    await restart_kubelet("true")
+    await settled(lab.pod("later", lab.container("true")), "Succeeded")  # Its status is sent last.
+    pods = (await lab.get("pods"))["items"]
+    return [f"default/{p['metadata']['name']}" for p in pods if p["status"]["phase"] == "Failed"]
 
 
 async def cpusets_reconciled():

@@ -3,12 +3,21 @@
 import pytest
 
 from tests import lab
-from tests.e2e.steps import VF, ask, cpusets_reconciled, restart_kubelet, settled, start, wait
+from tests.e2e.steps import (
+    CONFIG,
+    VF,
+    ask,
+    cpusets_reconciled,
+    failed_after_a_restart,
+    restart_kubelet,
+    settled,
+    start,
+    wait,
+)
 from tests.lab import container
 
 CHECKS = ("checkpoint-consistency", "restart-safety")
 HUGE_PAGES = "/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages"
-CONFIG = "/etc/lab/kubelet.yaml"
 CHECKS_DEVICES_AGAIN = lab.MINOR > 25  # The lab's older ones lack kubernetes#116376.
 
 
@@ -17,17 +26,6 @@ async def forecast(*flags):
     _, report = await ask("doctor", lab.NODE, "--topology-policy=single-numa-node", *flags)
     assert [each for each in report["skipped"] if each["check"] in CHECKS] == []
     return [each for each in report["findings"] if each["check"] in CHECKS]
-
-
-async def failed_pods():
-    pods = (await lab.get("pods"))["items"]
-    return [f"default/{p['metadata']['name']}" for p in pods if p["status"]["phase"] == "Failed"]
-
-
-async def failed_after_a_restart():
-    await restart_kubelet("true")
-    await settled(lab.pod("later", container("true")), "Succeeded")  # Its status is sent last.
-    return await failed_pods()
 
 
 async def refusal_at_a_restart(undo):
