@@ -94,6 +94,11 @@ class KubeletConfig:
         return sorted(options | {FULL_PCPUS_ONLY} if self.full_pcpus_only else options)
 
     @property
+    def sources_for_admission(self) -> dict[str, str]:
+        others = ("start", "document", "part")
+        return {name: source for name, source in self.sources.items() if name not in others}
+
+    @property
     def knows_options(self) -> bool:
         return "cpu_options" in self.sources
 

@@ -47,7 +47,7 @@ def document(answer: Answer) -> Document:
         "topology_policy": config.policy,
         "topology_scope": config.scope,
         "policy_options": config.options,
-        "sources": config.sources,
+        "sources": config.sources_for_admission,
         "container": verdict.failure and verdict.failure.container,
         "zones": [*map(_zone_document, answer.zones)],
         "changes": [
