@@ -112,7 +112,13 @@ async def test_a_misspelt_field_would_not_be():
 
 def settings_in(pod):
     (shim,) = [c for c in pod["containers"] + pod.get("initContainers", []) if c["name"] == "shim"]
-    return resolve({}, {each["name"]: each.get("value", "node") for each in shim["env"]})
+    fields = {"spec.nodeName": "node", "status.hostIP": "192.0.2.7"}
+
+    def value(variable):
+        path = variable.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath")
+        return fields[path] if path else variable["value"]
+
+    return resolve({}, {each["name"]: value(each) for each in shim["env"]})
 
 
 async def test_a_plain_install_corrects_everything_and_wakes_both_exporters():
@@ -153,6 +159,7 @@ async def test_each_value_reaches_the_setting_that_it_names():
     settings = settings_in(shim_pod(await render(EVERYTHING)))
     assert settings == resolve({}, {})._replace(
         node_name="node",
+        kubelet_address="192.0.2.7",
         kubelet_socket=Path("/run/kubelet/pod-resources/kubelet.sock"),
         listen=Path("/run/shim/kubelet.sock"),
         socket_group=2_000_000,
@@ -166,6 +173,15 @@ async def test_each_value_reaches_the_setting_that_it_names():
         snapshot_port=9555,
         as_node=True,
     )
+
+
+async def test_an_older_kubelets_settings_can_be_named_and_its_port_left_alone():
+    values = "configz=false", "configFile=/etc/k.yaml", "settings.cpuManagerPolicy=static"
+    manifests = await render(*(f"--set=kubelet.{value}" for value in values))
+    settings = settings_in(shim_pod(manifests))
+    assert (settings.kubelet_address, "nodes/configz" in manifests) == (None, False)
+    assert settings.kubelet_config_file == Path("/host/kubelet-config")
+    assert yaml.safe_load(settings.kubelet_settings) == {"cpuManagerPolicy": "static"}
 
 
 async def test_and_each_other_value_the_field_that_it_names():

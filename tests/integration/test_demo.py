@@ -23,7 +23,7 @@ async def test_it_then_serves_what_it_invites_to_and_cleans_up():
             assert await before.names() == ["greedy", "job-1", "job-2", "loader", "web"]
             assert await after.names() == ["loader", "web"]
         invited = shlex.split(out[out.index("podresources-shim pods") :].replace("\\\n", ""))
-        assert (await command(*invited[1:]))[1].count("empty: terminated") == 3
+        assert (await command(*invited[1:]))[1].count("drop: terminated") == 3
         demo.send_signal(signal.SIGINT)
         assert await demo.wait() == 0
         assert not after.path.parents[2].exists()
