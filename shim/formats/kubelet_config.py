@@ -22,13 +22,14 @@ from shim.core.model.kubelet_config import (
     Threshold,
 )
 from shim.core.model.units import parse_cpus
-from shim.formats import documents, platform_files, yaml_stream
+from shim.formats import documents, kubelet_file_faults, platform_files, yaml_stream
 from shim.formats.documents import Camel, Document, Quantities
 
 _GATES_OF_MANAGERS = re.compile("(CPU|Memory|Topology|Resource)Manager|NUMA")
 _MEMORY_SIGNAL, _DEFAULT_EVICTION = "memory.available", "100Mi"
 _SOURCE = "podresourcesShimSource"  # In a snapshot: where the shim had it from.
 _BY_PLATFORM = "podresourcesShimPlatformReservesMemory"
+_FAULTS = "podresourcesShimFaults"
 _Switches = dict[str, str | bool]
 
 E = TypeVar("E", bound=StrEnum)
@@ -53,6 +54,8 @@ class _Configuration(Camel, omit_defaults=True):
     eviction_hard: Quantities | None = None
     merge_default_eviction_settings: bool | None = None
     reserved_memory: list[_ReservedMemory] | None = None
+    max_pods: int | None = None
+    faults: list[str] | None = msgspec.field(default=None, name=_FAULTS)
     shims_source: str | None = msgspec.field(default=None, name=_SOURCE)
     by_platform: bool | None = msgspec.field(default=None, name=_BY_PLATFORM)
 
@@ -61,6 +64,8 @@ def parse(data: bytes, source: str) -> KubeletConfig:
     fields, is_part, by_platform = platform_files.find(yaml_stream.load(data))
     found = _convert(fields)
     found.by_platform = by_platform or None
+    typed = platform_files.find(yaml_stream.load(data, typed=True)).fields
+    found.faults = [*kubelet_file_faults.find(typed)] if isinstance(typed, dict) else None
     return _of_part(found, source) if is_part else _of_whole(found, source)
 
 
@@ -94,10 +99,13 @@ def encode(config: KubeletConfig) -> bytes:
     told = {name for name, source in config.sources.items() if source != PUBLISHED_SOURCE}
     found.topology_manager_policy = config.policy if "policy" in told else None
     found.topology_manager_scope = config.scope if "scope" in told else None
-    found.cpu_manager_policy = (config.start.cpu_policy or "none") if config.start else None
+    start = config.start if config.part is None else None
+    found.cpu_manager_policy = (start.cpu_policy or "none") if start else None
+    found.faults = None
     source = config.sources.get("cpu_options")
     found.shims_source = source if source in SHIMS_SOURCES else None
-    return documents.encode({"kind": platform_files.KIND, **msgspec.to_builtins(found)})
+    kind = {"apiVersion": platform_files.API_VERSION, "kind": platform_files.KIND}
+    return documents.encode({**kind, **msgspec.to_builtins(found)})
 
 
 def _convert(fields: object) -> _Configuration:
@@ -131,7 +139,7 @@ def _of_whole(found: _Configuration, source: str) -> KubeletConfig:
 
 def _of_part(found: _Configuration, source: str) -> KubeletConfig:
     """Until it is completed, it has a say only in what it names."""
-    config, unnamed = _of_whole(found, source), ["start", "document"]
+    config, unnamed = _of_whole(found, source), ["document"]
     if found.cpu_manager_policy_options is None:
         unnamed += ["cpu_options", "full_pcpus_only"]
     if found.topology_manager_policy_options is None:
@@ -167,6 +175,8 @@ def _start_settings(found: _Configuration) -> StartSettings:
         },
         eviction=_eviction_threshold(found),
         memory=None if found.by_platform and not memory else tuple(memory),
+        max_pods=found.max_pods or None,
+        faults=tuple(found.faults or ()),
     )
 
 

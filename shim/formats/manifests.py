@@ -20,11 +20,13 @@ _WORKLOADS = {
     *("Pod", "PodTemplate", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"),
     *("ReplicationController", "Job", "CronJob"),
 }
+_ACT_ON_PODS = ("LimitRange", "ResourceQuota", "HorizontalPodAutoscaler")
 
 
 class Manifest(NamedTuple):
     workloads: list[Workload]
     unjudged: list[str]  # Other projects' objects with no pod template. They may start pods.
+    policies: list[str]  # Objects that will change or limit pods, once they are applied.
 
     @property
     def pods(self) -> list[Pod]:
@@ -45,7 +47,7 @@ class _Template(NamedTuple):
 
 def parse(data: bytes, namespace: str = "default") -> Manifest:
     """`namespace` is for objects that name none."""
-    manifest = Manifest([], [])
+    manifest = Manifest([], [], [])
     both = zip(yaml_stream.load(data), yaml_stream.load(data, typed=True), strict=True)
     documents = [(document, typed) for document, typed in both if document]
     for number, (document, typed) in enumerate(documents, 1):
@@ -72,6 +74,8 @@ def _add(document: object, typed: Any, path: str, namespace: str, manifest: Mani
         raise mistake(f"{path}spec", "has no pod with containers", fix)
     if not found and "spec" in document and _is_custom(_text(document, "apiVersion")):
         manifest.unjudged.append(f"{kind} {name}")
+    if kind in _ACT_ON_PODS:
+        manifest.policies.append(f"{kind} {name}")
     if len(manifest.workloads) + len(found) > MAX_PODS:
         raise FormatError(f"it is past the limit of {MAX_PODS} pods", fix="split it")
     for template, suffix in zip(found, _suffixes(found), strict=True):
@@ -104,13 +108,15 @@ def _workload(pod: Pod, kind: str, template: _Template, document: Fields, typed:
         strategy=counts.strategy(kind, template.owner, template.path),
         completions=completions,
         succeeded=succeeded,
-        is_count_known=kind in ("", *_WORKLOADS) or "replicas" in template.owner,
+        is_count_known=kind in ("", *_WORKLOADS),
         template=None if is_admitted else as_pod,
     )
 
 
 def _claim_templates(owner: Fields) -> list[str]:
     found = owner.get("volumeClaimTemplates")
+    if not isinstance(found, list | None):
+        raise mistake("volumeClaimTemplates", "is not a list", "begin each claim with '-'")
     claims = (mapping(each, "volumeClaimTemplates") for each in found or ())
     return [_text(mapping(each.get("metadata"), "a claim's metadata"), "name") for each in claims]
 

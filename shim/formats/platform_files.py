@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from shim.base.errors import FormatError
 
-KIND = "KubeletConfiguration"
+API_VERSION, KIND = "kubelet.config.k8s.io/v1beta1", "KubeletConfiguration"
 _FLAGS_OF_MANAGERS = re.compile(
     "(cpu|memory|topology)-manager|reserved-(cpus|memory)|(kube|system)-reserved$|eviction-hard"
 )
@@ -23,15 +23,29 @@ class Found(NamedTuple):
 
 def find(documents: list[Any]) -> Found:
     """kubeadm's and Talos's files have it among other documents."""
-    for document in documents:
-        if isinstance(document, dict) and (found := _in_document(document)):
-            return found
-    raise FormatError(
-        f"it is neither a {KIND} nor a reply of /configz, nor a file of OpenShift, EKS, GKE or"
-        " Talos that configures the kubelet",
-        fix="give the kubelet's --config file, or the output of 'kubectl get --raw"
-        " /api/v1/nodes/NODE/proxy/configz'",
-    )
+    objects = [each for document in documents for each in _objects_in(document)]
+    found = [each for each in map(_in_document, objects) if each]
+    with_fields = [each for each in found if each.fields or not each.is_part]
+    if not found:
+        raise FormatError(
+            f"it is neither a {KIND} nor a reply of /configz, nor OpenShift's KubeletConfig, EKS's"
+            " NodeConfig, GKE's system configuration or a Talos machine configuration",
+            fix="give the kubelet's --config file, or the output of 'kubectl get --raw"
+            " /api/v1/nodes/NODE/proxy/configz'",
+        )
+    if not with_fields:
+        raise FormatError("it sets nothing of the kubelet's", fix="check its indentation")
+    if len(with_fields) > 1:
+        raise FormatError(
+            f"{len(with_fields)} of its objects configure the kubelet",
+            fix="merge those that apply to the node into one, and give that",
+        )
+    return with_fields[0]
+
+
+def _objects_in(document: object) -> list[dict[Any, Any]]:
+    items = _at(document, "items")
+    return [e for e in (items if isinstance(items, list) else [document]) if isinstance(e, dict)]
 
 
 def _in_document(document: dict[Any, Any]) -> Found | None:
@@ -40,14 +54,20 @@ def _in_document(document: dict[Any, Any]) -> Found | None:
         return Found(document)
     if "kubeletconfig" in document:
         return Found(document["kubeletconfig"])
+    _refuse_flags(_at(document, "nodeRegistration", "kubeletExtraArgs"))  # kubeadm
     if kind == "KubeletConfig":  # OpenShift
-        return Found(_at(document, "spec", "kubeletConfig") or {}, is_part=True)
+        if str(_at(document, "spec", "autoSizingReserved")).lower() == "true":
+            raise FormatError(
+                "with autoSizingReserved each node works out its own systemReserved",
+                fix="leave it out if the nodes have it already, or else write systemReserved",
+            )
+        return Found(_at(document, "spec", "kubeletConfig"), is_part=True)
     if kind == "NodeConfig":  # EKS
         _refuse_flags(_at(document, "spec", "kubelet", "flags"))
-        return Found(_at(document, "spec", "kubelet", "config") or {}, is_part=True)
+        return Found(_at(document, "spec", "kubelet", "config"), is_part=True)
     if kind is None and "machine" in document:  # Talos
         _refuse_flags(_at(document, "machine", "kubelet", "extraArgs"))
-        return Found(_at(document, "machine", "kubelet", "extraConfig") or {}, is_part=True)
+        return Found(_at(document, "machine", "kubelet", "extraConfig"), is_part=True)
     if kind is None and isinstance(gke := document.get("kubeletConfig"), dict):
         renamed = {
             "topologyManagerPolicy": _at(gke, "topologyManager", "policy"),
@@ -67,7 +87,7 @@ def _at(value: object, *path: str) -> object:
 def _refuse_flags(flags: object) -> None:
     """A flag would override the configuration, unseen."""
     for flag in flags if isinstance(flags, list | dict) else ():
-        name = str(flag).lstrip("-").partition("=")[0]
+        name = str(_at(flag, "name") or flag).lstrip("-").partition("=")[0]
         if _FLAGS_OF_MANAGERS.match(name):
             raise FormatError(
                 f"it passes the kubelet the flag --{name[:60]}, and flags are not read",

@@ -108,7 +108,8 @@ class Cluster:
     async def _with_configz(self, api: Session, reading: Reading) -> Reading:
         """Where the shim could not learn the settings, the caller's own rights may do."""
         node = reading.node
-        is_given = node.given.knows_options and "policy" in node.given.sources and node.given.start
+        given = node.given
+        is_given = given.start and given.part is None and "policy" in given.sources
         if is_given or node.snapshot.kubelet_config or not self._may_proxy:
             return reading
         try:

@@ -155,7 +155,7 @@ async def test_each_template_is_judged_apart(cluster):
         {"web": 15},
         {"empty": 3},
     ]
-    assert "judged apart" in (await fit(job, "-A"))[1]
+    assert "judged apart" in " ".join((await fit(job, "-A"))[1].split())
 
 
 async def test_a_constraint_that_is_not_judged_is_named(cluster):

@@ -204,3 +204,100 @@ def test_a_new_option_or_reservation_is_tried_on_the_running_pods(doctor, tmp_pa
     assert "of memory, and the whole node has 0 left" in doctor(source, part)
     (source / "kubelet-config.json").unlink()
     assert "under full-pcpus-only a restart may reject default/dpdk" in doctor(source)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"apiVersion": None}, "apiVersion has to be kubelet.config.k8s.io/v1beta1"),
+        ({"reservedSystemCPUs": 0}, "reservedSystemCPUs has to be a string"),
+        ({OPTIONS: {"full-pcpus-only": True}}, f"full-pcpus-only in {OPTIONS} has to be a string"),
+        ({"systemReservedCgroup": "/system"}, "and reservedSystemCPUs cannot both be set"),
+        ({"evictionHard": {"memory.available": "150%"}}, "at most 100%"),
+        (
+            {
+                OPTIONS: {"distribute-cpus-across-numa": "true"},
+                "featureGates": {"CPUManagerPolicyBetaOptions": False},
+            },
+            "needs the feature gate CPUManagerPolicyBetaOptions",
+        ),
+    ],
+)
+def test_a_file_that_the_kubelet_refuses_to_load(doctor, change, cause):
+    assert cause in doctor(INVALID, VALID | change)
+
+
+def test_a_fault_in_a_platforms_part_is_kept(doctor):
+    file = of_platforms({"reservedSystemCPUs": 0})["EKS"]
+    assert "reservedSystemCPUs has to be a string" in doctor(INVALID, file)
+
+
+EKS_CLUSTER = {"kind": "NodeConfig", "spec": {"cluster": {"name": "c"}}}
+NO_CPU_MANAGER = of_platforms({"cpuManagerPolicy": "none"})
+KUBEADM_FLAGS = {"kubeletExtraArgs": [{"name": "cpu-manager-policy", "value": "none"}]}
+
+
+@pytest.mark.parametrize(
+    ("objects", "cause"),
+    [
+        ([EKS_CLUSTER, NO_CPU_MANAGER["EKS"]], "and cpuManagerPolicy is none"),
+        (
+            [{"kind": "List", "items": [NO_CPU_MANAGER["OpenShift"]]}],
+            "and cpuManagerPolicy is none",
+        ),
+        ([VALID, NO_CPU_MANAGER["EKS"]], "2 of its objects configure the kubelet"),
+        ([of_platforms(None)["OpenShift"]], "it sets nothing of the kubelet's"),
+        ([{"kind": "KubeletConfig", "spec": {"autoSizingReserved": True}}], "autoSizingReserved"),
+        ([VALID, {"nodeRegistration": KUBEADM_FLAGS}], "the flag --cpu-manager-policy"),
+    ],
+)
+def test_nothing_in_a_file_that_configures_the_kubelet_is_passed_over(doctor, objects, cause):
+    assert cause in doctor(INVALID, yaml.safe_dump_all(objects))
+
+
+def test_a_restart_with_fewer_pods_allowed_rejects_the_youngest(doctor):
+    file = of_platforms({"maxPods": 1})["EKS"]
+    found = doctor(CASES / "gpu-fragmented-fleet/gpu-a", file)
+    assert found.count("the node has all of its 1 pods") == 1
+
+
+@pytest.fixture
+def fit_from(in_process, tmp_path):
+    def run(source, *objects, config=None, flags=()):
+        (tmp_path / "pod.yaml").write_text(yaml.safe_dump_all(objects))
+        (tmp_path / "new.yaml").write_text(yaml.safe_dump(config))
+        given = ["--kubelet-config", tmp_path / "new.yaml"] if config else []
+        words = ("fit", "-f", tmp_path / "pod.yaml", "--from", source, *given, *flags)
+        status, out, err = in_process(*words)
+        return status, " ".join((out + err).split())
+
+    return run
+
+
+def workload(replicas=1, kind="Deployment", owner=None, **more):
+    app = {"name": "app", "resources": {"limits": {"cpu": 2, "memory": "64Mi"}}}
+    template = {"spec": {"containers": [app], **more}}
+    return {"kind": kind, "spec": {"replicas": replicas, "template": template, **(owner or {})}}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"cpuManagerPolicy": "none"},
+        {"memoryManagerPolicy": "None"},
+        {"reservedSystemCPUs": "0-3,8-11"},
+        {"reservedMemory": [{"numaNode": 1, "limits": {"memory": "993Mi"}}]},
+        {"maxPods": 2},
+    ],
+)
+def test_fit_cannot_tell_under_reservations_that_the_node_does_not_have(fit_from, change):
+    assert fit_from(INVALID, workload(), config=VALID)[0] == 0
+    for config in (VALID | change, of_platforms(change)["Talos"]):
+        status, text = fit_from(INVALID, workload(), config=config)
+        assert (status, f"{next(iter(change))} of the given file" in text) == (2, True)
+
+
+def test_replicas_that_together_take_the_free_cores_get_the_warning_of_a_restart(fit_from):
+    source = CASES / "whole-cores-before-restart"  # 6 CPUs are free.
+    assert "restart" not in fit_from(source, workload(), flags=["--replicas=2"])[1]
+    assert "With 3 on a node, a restart" in fit_from(source, workload(), flags=["--replicas=3"])[1]

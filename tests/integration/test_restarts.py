@@ -12,6 +12,7 @@ from tests.harness import CASES, RECORDINGS, arguments, command
 
 CPU, MEMORY = "kubelet/cpu_manager_state", "kubelet/memory_manager_state"
 AS_RECORDED = {
+    "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
     "cpuManagerPolicy": "static",
     "reservedSystemCPUs": "0",
@@ -85,7 +86,7 @@ def test_a_reserved_cpu_that_a_pod_has_been_given_is_found(source, faults):
     [
         ({}, None),
         ({"reservedSystemCPUs": "0-1"}, None),
-        ({"reservedSystemCPUs": 0}, None),
+        ({"reservedSystemCPUs": 0}, "has to be a string"),
         ({"reservedSystemCPUs": None, "kubeReserved": {"cpu": "500m"}}, None),
         ({"reservedSystemCPUs": "0-2"}, "the reserved CPUs 2 are not shared in it"),
         ({"cpuManagerPolicy": "none"}, "under the policy static, and cpuManagerPolicy is none"),

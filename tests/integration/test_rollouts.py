@@ -271,3 +271,38 @@ def test_a_snapshot_gives_no_yes_for_what_it_cannot_show(in_process, tmp_path, s
     (tmp_path / "w.json").write_text(json.dumps(workload(1, **spec)))
     source = ("--from", CASES / "held-gpu-unhealthy")
     assert in_process("fit", "-f", tmp_path / "w.json", *source, *flags)[0] == status
+
+
+@pytest.fixture
+def offline(in_process, tmp_path):
+    def run(*objects, source="gpu-fragmented-fleet"):
+        (tmp_path / "all.json").write_text("\n".join(map(json.dumps, objects)))
+        status, out, err = in_process("fit", "-f", tmp_path / "all.json", "--from", CASES / source)
+        return status, " ".join((out + err).split())
+
+    return run
+
+
+@pytest.mark.parametrize("kind", ["LimitRange", "ResourceQuota", "HorizontalPodAutoscaler"])
+def test_an_object_that_will_act_on_the_pods_is_named(offline, kind):
+    assert offline(workload(2))[0] == 0
+    status, text = offline(workload(2), {"kind": kind, "metadata": {"name": "x"}})
+    assert (status, text.startswith(f"Cannot tell. Not judged: what {kind} x will")) == (2, True)
+
+
+def test_another_projects_replicas_may_be_more_than_a_pod_each(offline):
+    status, text = offline(workload(2, kind="RayCluster", owner={"numOfHosts": 40}))
+    assert (status, "--ignore replicas" in text) == (2, True)
+
+
+def test_a_daemon_set_that_selects_no_node_does_not_fit(offline):
+    assert offline(workload(None, kind="DaemonSet", nodeSelector={"pool": "none"}))[0] == 1
+
+
+def test_an_answer_for_one_node_says_that_it_is_for_one_replica(offline):
+    assert "one of 3 replicas; --replicas 3" in offline(workload(3), source="held-gpu-unhealthy")[1]
+
+
+def test_claim_templates_that_are_no_list_are_refused(offline):
+    status, text = offline(workload(1, kind="StatefulSet", owner={"volumeClaimTemplates": True}))
+    assert (status, "volumeClaimTemplates is not a list" in text) == (2, True)

@@ -28,6 +28,7 @@ from shim.core.model.units import format_apart, format_cpus, is_memory
 
 _ACROSS_CORES, _BY_UNCORE = "distribute-cpus-across-cores", "prefer-align-cpus-by-uncorecache"
 _ALPHA_OPTIONS, _ALPHA_GATE = {ALIGN_BY_SOCKET, _ACROSS_CORES}, "CPUManagerPolicyAlphaOptions"
+_BETA_GATE = "CPUManagerPolicyBetaOptions"
 _ALPHA_BEFORE_1_33 = {DISTRIBUTE_CPUS, STRICT_RESERVATION, _BY_UNCORE}
 _CPU_OPTIONS = {FULL_PCPUS_ONLY, *_ALPHA_OPTIONS, *_ALPHA_BEFORE_1_33}
 _CONFLICTS = (
@@ -46,6 +47,9 @@ class Machine(NamedTuple):
 
 def refusals(config: KubeletConfig, start: StartSettings, machine: Machine) -> Iterator[str]:
     """Each names the setting, and what it should be."""
+    yield from start.faults
+    if start.eviction.is_percentage and start.eviction.amount > 100:
+        yield "memory.available in evictionHard has to be at most 100%"
     yield from _of_topology_manager(config, start, machine)
     yield from _of_cpu_manager(config, start, machine)
     yield from _of_memory_manager(start, machine)
@@ -56,13 +60,14 @@ def options_that_need_a_new_kubelet(config: KubeletConfig, start: StartSettings)
 
 
 def totals_under(start: StartSettings, capacity: Resources) -> Resources:
-    """The CPUs and memory of the Node's allocatable, once the kubelet runs with these settings."""
+    """The CPUs, memory and pods of the Node's allocatable under these settings."""
     huge_pages = sum(size for name, size in capacity.items() if name.startswith("hugepages-"))
     reserved = {
         "cpu": Decimal(len(start.cpus)) or start.reserved["cpu"],
         "memory": _kept_memory(start, capacity.get("memory", Decimal(0))) + huge_pages,
     }
-    return {name: capacity[name] - reserved[name] for name in reserved.keys() & capacity.keys()}
+    totals = {name: capacity[name] - reserved[name] for name in reserved.keys() & capacity.keys()}
+    return totals | ({"pods": Decimal(start.max_pods)} if start.max_pods else {})
 
 
 def _of_topology_manager(
@@ -98,6 +103,9 @@ def _of_cpu_options(config: KubeletConfig, start: StartSettings, machine: Machin
     if not config.gates.get(_ALPHA_GATE):
         for option in sorted(start.cpu_options.keys() & _ALPHA_OPTIONS):
             yield f"{option} needs the feature gate {_ALPHA_GATE}"
+    if config.gates.get(_BETA_GATE) is False:
+        for option in sorted(start.cpu_options.keys() & _ALPHA_BEFORE_1_33):
+            yield f"{option} needs the feature gate {_BETA_GATE} while it is in beta"
     for one, other in _CONFLICTS:
         if one in config.options and other in config.options:
             yield f"{one} and {other} cannot both be on"

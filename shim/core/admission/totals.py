@@ -1,6 +1,7 @@
 """The last check, in lifecycle/predicate.go: the requests of all pods against the Node."""
 
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from math import ceil
 from typing import NamedTuple
 
@@ -77,7 +78,7 @@ def _shortages(
     if not totals:
         return
     if "pods" in totals and len(others) >= totals["pods"]:
-        yield Shortage("pods", f"the node has all of its {totals['pods']} pods")
+        yield _no_more_pods(totals["pods"])
     for name in _resources_of(spec):
         if is_extended(name) and name not in totals:
             continue  # The kubelet takes it for a resource of the cluster.
@@ -85,6 +86,10 @@ def _shortages(
             continue  # sanitizeNodeAllocatable raises it to what the device manager has granted.
         if shortage := _shortage(name, _request(spec, name), _left(totals, name, others)):
             yield shortage
+
+
+def _no_more_pods(most: Decimal) -> Shortage:
+    return Shortage("pods", f"the node has all of its {most} pods")
 
 
 def _shortage(name: str, requested: int, left: int) -> Shortage | None:
@@ -97,17 +102,21 @@ def _shortage(name: str, requested: int, left: int) -> Shortage | None:
 
 
 class Ledger:
-    """The same check of CPUs and memory for one pod after another, at a fixed cost for each."""
+    """The same check of CPUs, memory and pods for one pod after another, each at a fixed cost."""
 
     def __init__(self, totals: Resources) -> None:
         self._left = {name: _amount(totals, name) for name in ("cpu", "memory") if name in totals}
+        self._pods, self._max_pods = 0, totals.get("pods")
 
     def add(self, spec: PodSpec) -> Shortage | None:
+        if self._max_pods is not None and self._pods >= self._max_pods:
+            return _no_more_pods(self._max_pods)
         requests = {name: _request(spec, name) for name in self._left}
         for name, requested in requests.items():
             if shortage := _shortage(name, requested, max(0, self._left[name])):
                 return shortage
         self._left = {name: self._left[name] - requests[name] for name in requests}
+        self._pods += 1
         return None
 
 

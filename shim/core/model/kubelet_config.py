@@ -55,6 +55,8 @@ class StartSettings(NamedTuple):
     reserved: Mapping[str, Decimal]  # The cpu and memory of kubeReserved and systemReserved.
     eviction: Threshold  # The hard one, for memory.
     memory: tuple[ReservedMemory, ...] | None  # None if the platform will fill it in.
+    max_pods: int | None
+    faults: tuple[str, ...]  # Those of the file itself.
 
 
 @dataclass(frozen=True)

@@ -69,10 +69,13 @@ def format_exactly(resource: str, amount: int) -> str:
 
 
 def format_apart(resource: str, *amounts: int) -> list[str]:
-    """Amounts that differ read differently, in smaller units if need be."""
+    """Amounts that differ read differently, in smaller units if need be. The first is the one
+    that was asked for, which never reads as a round number of Gi that it is not.
+    """
     texts = [format_amount(resource, amount) for amount in amounts]
     for suffix, scale in (("Mi", 2**20), ("Ki", 2**10), ("", 1)):
-        if len(set(texts)) < len(set(amounts)):
+        is_rounded = texts[0].endswith("Gi") and amounts[0] % 2**30
+        if is_rounded or len(set(texts)) < len(set(amounts)):
             texts = [f"{round(amount / scale)}{suffix}" for amount in amounts]
     return texts
 

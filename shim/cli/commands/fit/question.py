@@ -43,11 +43,12 @@ class Subject(NamedTuple):
 def in_files(names: list[str], namespace: str | None, nodes: Where) -> Subject:
     paths = [file for name in dict.fromkeys(names) for file in _files_in(name)]
     parse = partial(manifests.parse, namespace=nodes.namespace(namespace))
-    workloads, unjudged = list[Workload](), list[str]()
+    workloads, unjudged, policies = list[Workload](), list[str](), list[str]()
     for file in paths:
         manifest = files.read(file, "-f", parse)
         workloads += manifest.workloads
         unjudged += manifest.unjudged
+        policies += manifest.policies
         if len(workloads) > manifests.MAX_PODS:
             raise UsageError(
                 f"the files are past the limit of {manifests.MAX_PODS} pods; give fewer"
@@ -59,6 +60,8 @@ def in_files(names: list[str], namespace: str | None, nodes: Where) -> Subject:
         if namespace not in (None, key.namespace):
             raise UsageError(f"{key} is not in the namespace {namespace}; drop -n")
     others = [f"the pods that {first_few(unjudged, 5)} may start"] if unjudged else []
+    if policies:
+        others.append(f"what {first_few(policies, 5)} will change")
     if len(workloads) > 1:
         others.append("the room that the other templates take, since each is judged apart")
     return Subject(workloads, not_judged=[Unjudged(Topic.OTHER_OBJECTS, each) for each in others])

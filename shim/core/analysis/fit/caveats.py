@@ -1,10 +1,10 @@
 """What is worth knowing beside a verdict, and does not put it in doubt."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from shim.core.admission import restart
 from shim.core.admission.hints import SearchLimitError
+from shim.core.admission.state import KubeletState
 from shim.core.admission.topology_manager import count_permutations
 from shim.core.admission.verdict import Failure, Verdicts
 from shim.core.analysis.fit.question import Question
@@ -31,8 +31,9 @@ def find(question: Question, verdicts: Verdicts) -> Iterator[str]:
     if verdict.failure:
         yield from _larger_than_any_zone(question, verdict.failure)
     yield from _devices_without_zones(question)
-    if verdict.admitted and question.takes_from_zones:
-        yield from _at_a_restart(question, verdicts)
+    is_pinned = verdict.admitted and question.takes_from_zones
+    if is_pinned and (cause := why_a_restart_rejects(question, question.state, verdicts)):
+        yield f"Once it runs, a restart of the kubelet may reject it: {cause}."
     if verdict.admitted and _empties_the_shared_pool(question):
         yield (
             f"It takes the last shared CPU. Under {STRICT_RESERVATION} that leaves none for other"
@@ -54,16 +55,14 @@ def _devices_without_zones(question: Question) -> Iterator[str]:
             yield f"Nothing aligns its {name}: the device plugin gives those devices no zone."
 
 
-def _at_a_restart(question: Question, verdicts: Verdicts) -> Iterator[str]:
-    """What `doctor` would say under restart-safety, once the pod runs."""
-    with suppress(SearchLimitError):
-        again = restart.once_it_runs(
-            question.state, question.spec, verdicts.granted, question.config
-        )
-        if not again.admitted:
-            who = again.failure and again.failure.container
-            cause = f"container {who}: {again.message}" if who else again.message
-            yield f"Once it runs, a restart of the kubelet may reject it: {cause}."
+def why_a_restart_rejects(question: Question, state: KubeletState, verdicts: Verdicts) -> str:
+    """What `doctor` would say under restart-safety, once the pod runs. Empty for nothing."""
+    try:
+        again = restart.once_it_runs(state, question.spec, verdicts.granted, question.config)
+    except SearchLimitError:
+        return ""
+    who = again.failure and again.failure.container
+    return f"container {who}: {again.message}" if who else again.message
 
 
 def _larger_than_any_zone(question: Question, failure: Failure) -> Iterator[str]:

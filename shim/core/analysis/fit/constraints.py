@@ -40,7 +40,10 @@ def on_one_node(answer: Answer, workload: Workload, name: str, node: ClusterNode
     more = [*workload.unjudged, *unjudged_on(workload, node)]
     if workload.keeps_apart and workload.constraints.anti_affinity:
         more.append(Unjudged(Topic.EXISTING_PODS, "whether one of its pods is on the node already"))
-    return replace(answer, not_judged=[*answer.not_judged, *more])
+    caveats = answer.caveats
+    if (wanted := workload.replicas or 1) > 1:
+        caveats = [*caveats, f"That is one of {wanted} replicas; --replicas {wanted} counts them."]
+    return replace(answer, not_judged=[*answer.not_judged, *more], caveats=caveats)
 
 
 def _as_admission_may_leave(workload: Workload) -> Constraints:

@@ -17,6 +17,7 @@ from shim.core.model.kubelet_config import (
     MAX_ZONES,
     PREFER_CLOSEST,
     STRICT_RESERVATION,
+    USERS_FILE,
     Policy,
 )
 from shim.core.model.snapshot import CPU_LAYOUT, DISTANCES, NODE, PODS, checkpoint_name
@@ -66,11 +67,33 @@ def _of_the_state(question: Question, verdicts: Verdicts) -> Iterator[str]:
 
 
 def _of_the_settings(question: Question) -> Iterator[str]:
+    if other := [*_other_than_the_nodes(question)]:
+        yield f"{' and '.join(other)} of the given file, since the node is judged as it runs now"
     if question.takes_from_zones:
         yield from _unmodelled_settings(question)
         yield from _settings_without_input(question)
     if question.spec.pod_requests and question.config.gates.get(_POD_LEVEL_GATE) is not False:
         yield f"the gate {_POD_LEVEL_GATE}, under which pod-level resources are pinned too"
+
+
+def _other_than_the_nodes(question: Question) -> Iterator[str]:
+    """The settings that shape allocatable, which is read and not worked out."""
+    start, state = question.config.start, question.state
+    if not start or question.config.sources["start"] != USERS_FILE:
+        return
+    has_cpus, has_memory = bool(state.allocatable.cpus), bool(state.allocatable.memory)
+    if start.cpu_policy and (start.cpu_policy == "static") != has_cpus:
+        yield "cpuManagerPolicy"
+    if start.memory_policy and (start.memory_policy == "Static") != has_memory:
+        yield "memoryManagerPolicy"
+    if start.cpus and has_cpus and start.cpus != state.topology.keys() - {*state.allocatable.cpus}:
+        yield "reservedSystemCPUs"
+    tables = question.node.checkpoints.memory_tables if question.node.checkpoints else {}
+    reserved = {key: each.system_reserved for key, each in tables.items() if each.system_reserved}
+    if start.memory and tables and reserved != {(z, name): n for z, name, n in start.memory}:
+        yield "reservedMemory"
+    if start.max_pods and start.max_pods < (state.totals or {}).get("pods", 0):
+        yield "maxPods"
 
 
 def _unknown_settings(question: Question, verdicts: Verdicts) -> Iterator[Doubt]:

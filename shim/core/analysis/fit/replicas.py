@@ -1,6 +1,6 @@
 """How many replicas a node has room for, and if none, how near it comes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from shim.core.admission.admit import admit
 from shim.core.admission.hints import Budget, SearchLimitError
 from shim.core.admission.state import KubeletState
 from shim.core.admission.verdict import Verdicts
-from shim.core.analysis.fit import unknown_settings
+from shim.core.analysis.fit import caveats, unknown_settings
 from shim.core.analysis.fit.answer import Answer
 from shim.core.analysis.fit.question import Question
 from shim.core.analysis.fit.shortfalls import ZoneReport
@@ -59,7 +59,9 @@ def room(question: Question, answer: Answer, workload: Workload) -> Room:
         now = replace(question, without=frozenset())
         limit = 0 if workload.keeps_apart else _limit(now, workload, least=0)
         beside_older = _count(now, now.state, now.config, limit).replicas
+    together = _at_a_restart(question, min(found.replicas, workload.replicas or 1))
     return empty._replace(
+        answer=replace(empty.answer, caveats=[*answer.caveats, *together]),
         replicas=found.replicas,
         beside_older=beside_older,
         sure=sure,
@@ -110,6 +112,21 @@ def _count(question: Question, state: KubeletState, config: KubeletConfig, limit
         certain &= number + 1 == limit or _has_one_outcome(verdicts, config.policy)
         state = verdicts.next_state()
     return _Count(limit, sure, certain)
+
+
+def _at_a_restart(question: Question, replicas: int) -> Iterator[str]:
+    """Replicas can take what a restart would ask for again. The answer speaks for a lone one."""
+    has_init = any(each.role == "init" for each in question.spec.containers)
+    if not question.takes_from_zones or not (question.config.full_pcpus_only or has_init):
+        return
+    state = replace(question.state, totals=None)
+    for number in range(1, replicas + 1):
+        verdicts = admit(state, question.spec, question.config, Budget())
+        if cause := caveats.why_a_restart_rejects(question, state, verdicts):
+            if number > 1:
+                yield f"With {number} on a node, a restart of the kubelet may reject them: {cause}."
+            return
+        state = verdicts.next_state()
 
 
 def _has_one_outcome(verdicts: Verdicts, policy: Policy) -> bool:

@@ -131,7 +131,8 @@ def of(
     present = pods and [each for each in pods if each.node in nodes and not each.pod.terminal_phase]
     wanted = workload.replicas
     if wanted is None:
-        wanted = len({*rooms, *unread, *(e.node for e in present or () if not e.is_outdated)})
+        served = {each.node for each in present or () if not each.is_outdated}
+        wanted = max(1, len({*rooms, *unread, *served}))
     elif workload.completions:
         done = max(workload.succeeded, sum(each.pod.terminal_phase for each in pods or ()))
         wanted = min(wanted, max(1, workload.completions - done))
