@@ -213,8 +213,7 @@ async def test_a_plain_install_has_a_token_for_its_own_node_alone(node):
 
 @pytest.mark.skipif(lab.MINOR < 36, reason="it has no constrained impersonation")
 async def test_pods_of_the_last_release_keep_their_role_until_the_next_upgrade(tmp_path):
-    unscoped = "0880aeb"  # The last release whose token read every pod.
-    await lab.run("sh", "-c", f"git archive {unscoped} deploy/helm | tar -x -C {tmp_path}")
+    await lab.run("sh", "-c", f"git archive {lab.RELEASED} deploy/helm | tar -x -C {tmp_path}")
 
     async def may_list_after_upgrading(chart, *, updated=None):
         if updated is not None:  # The lab's API server has no controllers.
