@@ -3,8 +3,8 @@
 import argparse
 
 from shim.cli import files
-from shim.core.model.kubelet_config import USERS_FILE, KubeletConfig, Policy, Scope
 from shim.formats import kubelet_config
+from shim.model.kubelet_config import USERS_FILE, KubeletConfig, Policy, Scope
 
 
 def add(parser: argparse.ArgumentParser) -> None:

@@ -13,9 +13,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from shim.base.text import printable
-from shim.core.model.tally import Tally, in_order
-from shim.core.model.units import count, first_few
 from shim.formats.documents import Document
+from shim.model.tally import Tally, in_order
+from shim.model.units import count, first_few
 from shim.nodes.fleet import Fleet, T, grouped
 
 KINDS = ("table", "wide", "json", "yaml")

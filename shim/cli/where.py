@@ -19,8 +19,8 @@ from rich.progress import MofNCompleteColumn, Progress
 from shim.base.errors import UsageError
 from shim.cli import flags, kubelet_flags, output, values
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.kubelet_config import KubeletConfig
-from shim.core.model.pods import Binding, PodName
+from shim.model.kubelet_config import KubeletConfig
+from shim.model.pods import Binding, PodName
 from shim.nodes import stored
 from shim.nodes.fleet import Chosen, Fleet, T, Wanted
 from shim.nodes.reading import Given, Reading

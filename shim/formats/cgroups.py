@@ -5,8 +5,8 @@ from collections import ChainMap
 from functools import cache
 
 from shim.base.errors import FormatError
-from shim.core.model.cgroups import UNLIMITED, Cgroups, Leaf
-from shim.core.model.units import parse_cpus
+from shim.model.cgroups import UNLIMITED, Cgroups, Leaf
+from shim.model.units import parse_cpus
 
 CPU_FILES = ("cpuset.cpus.effective", "cpuset.effective_cpus", "cpuset.cpus")  # Best first.
 MEMORY_FILES = ("memory.max", "memory.limit_in_bytes")

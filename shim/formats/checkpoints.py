@@ -14,10 +14,10 @@ from msgspec import Meta, Raw
 from shim.base import limits
 from shim.base.errors import FormatError, TooLargeError
 from shim.base.kubelet_files import CPU, MEMORY, CheckpointFile
-from shim.core.model.checkpoints import Checkpoints, MemoryTable
-from shim.core.model.holdings import Block, Device, Holdings, Zones
-from shim.core.model.units import parse_cpus
 from shim.formats.documents import Camel, decode
+from shim.model.checkpoints import Checkpoints, MemoryTable
+from shim.model.holdings import Block, Device, Holdings, Zones
+from shim.model.units import parse_cpus
 
 _MAX_ASSIGNED_CPUS = 8 * limits.CPUS  # Init containers share CPUs, so some are named again.
 _NO_ZONE = -1

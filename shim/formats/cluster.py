@@ -7,12 +7,12 @@ from typing import NamedTuple, TypeVar
 from msgspec import Raw
 
 from shim.base.limits import POD_LIST_PAGE_BYTES
-from shim.core.model.constraints import ClusterNode, Constraints
-from shim.core.model.pods import Binding, PodKey
-from shim.core.model.workloads import Workload
 from shim.formats import constraints, templates
 from shim.formats.documents import EMPTY, Camel, Document, Source, as_utf8, decode, encode
 from shim.formats.pods import ListMetadata, parse_binding
+from shim.model.constraints import ClusterNode, Constraints
+from shim.model.pods import Binding, PodKey
+from shim.model.workloads import Workload
 
 T = TypeVar("T")
 Page = tuple[list[T], str]  # With the token for the next one, or "".

@@ -5,7 +5,8 @@ from typing import Literal, TypeVar
 import msgspec
 
 from shim.base.errors import FormatError
-from shim.core.model.constraints import (
+from shim.formats.documents import Camel
+from shim.model.constraints import (
     CORDON,
     AntiAffinity,
     ClusterNode,
@@ -15,8 +16,7 @@ from shim.core.model.constraints import (
     Term,
     Toleration,
 )
-from shim.core.model.unjudged import Topic, Unjudged
-from shim.formats.documents import Camel
+from shim.model.unjudged import Topic, Unjudged
 
 T = TypeVar("T")
 

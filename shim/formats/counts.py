@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from math import prod
 
-from shim.core.model.workloads import Share, Strategy
 from shim.formats.written_specs import Fields, mapping, mistake
+from shim.model.workloads import Share, Strategy
 
 
 def replicas(parents: Sequence[Fields], path: str) -> int:

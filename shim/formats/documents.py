@@ -10,7 +10,7 @@ from kubernetes.utils.quantity import parse_quantity
 
 from shim.base import limits
 from shim.base.errors import FormatError
-from shim.core.model.pods import NO_RESOURCES, Resources
+from shim.model.pods import NO_RESOURCES, Resources
 
 Document = dict[str, Any]
 Quantities = dict[str, str | int | float]

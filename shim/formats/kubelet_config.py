@@ -9,7 +9,9 @@ from typing import TypeVar
 import msgspec
 
 from shim.base.errors import FormatError
-from shim.core.model.kubelet_config import (
+from shim.formats import documents, kubelet_file_faults, platform_files, yaml_stream
+from shim.formats.documents import Camel, Document, Quantities
+from shim.model.kubelet_config import (
     FULL_PCPUS_ONLY,
     MAX_ZONES,
     PUBLISHED_SOURCE,
@@ -21,9 +23,7 @@ from shim.core.model.kubelet_config import (
     StartSettings,
     Threshold,
 )
-from shim.core.model.units import parse_cpus
-from shim.formats import documents, kubelet_file_faults, platform_files, yaml_stream
-from shim.formats.documents import Camel, Document, Quantities
+from shim.model.units import parse_cpus
 
 _GATES_OF_MANAGERS = re.compile("(CPU|Memory|Topology|Resource)Manager|NUMA")
 _MEMORY_SIGNAL, _DEFAULT_EVICTION = "memory.available", "100Mi"

@@ -6,11 +6,11 @@ from operator import getitem
 from typing import Any, NamedTuple
 
 from shim.base.errors import FormatError
-from shim.core.model.constraints import DAEMON_SET_TOLERATIONS, Expression
-from shim.core.model.pods import Pod, PodKey
-from shim.core.model.workloads import Workload
 from shim.formats import constraints, counts, templates, written_specs, yaml_stream
 from shim.formats.written_specs import Fields, mapping, mistake
+from shim.model.constraints import DAEMON_SET_TOLERATIONS, Expression
+from shim.model.pods import Pod, PodKey
+from shim.model.workloads import Workload
 
 MAX_PODS = 100
 _MAX_DEPTH = 12  # At which a pod template is looked for.

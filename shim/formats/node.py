@@ -3,9 +3,9 @@
 import re
 
 from shim.base.errors import FormatError
-from shim.core.model.node import ALL_PODS, Node, PublishedTopology
 from shim.formats import constraints, documents
 from shim.formats.documents import Camel, Quantities, decode
+from shim.model.node import ALL_PODS, Node, PublishedTopology
 
 _FINGERPRINT, _METHOD = "nodeTopologyPodsFingerprint", "nodeTopologyPodsFingerprintMethod"
 _POLICY, _SCOPE = "topologyManagerPolicy", "topologyManagerScope"

@@ -14,7 +14,9 @@ from msgspec import Raw
 
 from shim.base import limits
 from shim.base.errors import FormatError, TooLargeError
-from shim.core.model.pods import (
+from shim.formats import constraints, documents, specs
+from shim.formats.documents import EMPTY, Camel, Document, Quantities, Source, decode
+from shim.model.pods import (
     CONFIG_HASH,
     MIRROR,
     NO_RESOURCES,
@@ -26,9 +28,7 @@ from shim.core.model.pods import (
     Pods,
     PodSpec,
 )
-from shim.core.model.units import first_few
-from shim.formats import constraints, documents, specs
-from shim.formats.documents import EMPTY, Camel, Document, Quantities, Source, decode
+from shim.model.units import first_few
 
 _MAX_MESSAGE = 500
 _DEFAULT_SCHEDULER = "default-scheduler"

@@ -2,10 +2,10 @@
 
 from decimal import Decimal
 
-from shim.core.model.pods import Container, PodSpec
-from shim.core.model.workloads import Quota
 from shim.formats import documents
 from shim.formats.documents import Camel, Quantities, Source, decode
+from shim.model.pods import Container, PodSpec
+from shim.model.workloads import Quota
 
 
 class _Metadata(Camel):

@@ -6,10 +6,10 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Raw
 
-from shim.core.model.pods import PodKey
-from shim.core.model.rejections import Holder, Rejection, ZonesSeen
-from shim.core.model.tally import Tally
 from shim.formats import documents, pods
+from shim.model.pods import PodKey
+from shim.model.rejections import Holder, Rejection, ZonesSeen
+from shim.model.tally import Tally
 
 _Seconds = Annotated[float, Meta(ge=0, le=1e10)]
 

@@ -8,10 +8,10 @@ from shim.api import v1_pb2 as v1
 from shim.api.envelope_pb2 import Envelope
 from shim.base import limits
 from shim.base.errors import FormatError
-from shim.core.model import holdings
-from shim.core.model.cache import check_count
-from shim.core.model.holdings import Device, Holdings
-from shim.core.model.reply import Entry, Reply
+from shim.model import holdings
+from shim.model.cache import check_count
+from shim.model.holdings import Device, Holdings
+from shim.model.reply import Entry, Reply
 
 _SPARE_ENTRIES, _SPARE_BYTES = 4096, 2 * limits.MIB
 _MAX_SORTED_REPLY = limits.MIB  # Sorting keeps a copy. This is thousands of pods.

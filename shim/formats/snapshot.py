@@ -17,11 +17,23 @@ from shim.base.errors import FormatError
 from shim.base.kubelet_files import CHECKPOINTS, DEVICES
 from shim.base.modes import CHOICES, OFF, Mode
 from shim.base.text import without_credentials
-from shim.core.model import holdings
-from shim.core.model.cache import check_count
-from shim.core.model.holdings import Holdings
-from shim.core.model.pods import Pods
-from shim.core.model.snapshot import (
+from shim.formats import (
+    cgroups,
+    checkpoints,
+    documents,
+    kubelet_config,
+    node,
+    pods,
+    rejections,
+    topology,
+)
+from shim.formats.documents import Document, decode
+from shim.formats.replies import parse_allocatable, parse_devices, parse_reply
+from shim.model import holdings
+from shim.model.cache import check_count
+from shim.model.holdings import Holdings
+from shim.model.pods import Pods
+from shim.snapshots.snapshot import (
     ALLOCATABLE,
     CGROUPS,
     CPU_LAYOUT,
@@ -40,18 +52,6 @@ from shim.core.model.snapshot import (
     Snapshot,
     checkpoint_name,
 )
-from shim.formats import (
-    cgroups,
-    checkpoints,
-    documents,
-    kubelet_config,
-    node,
-    pods,
-    rejections,
-    topology,
-)
-from shim.formats.documents import Document, decode
-from shim.formats.replies import parse_allocatable, parse_devices, parse_reply
 
 FORMAT_VERSION = 1
 MANIFEST = "snapshot.json"

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from shim.base.errors import FormatError
-from shim.core.model.topology import CpuLayout, Distances, Topology
-from shim.core.model.units import parse_cpus
 from shim.formats.documents import Camel, decode
+from shim.model.topology import CpuLayout, Distances, Topology
+from shim.model.units import parse_cpus
 
 
 class _Layout(Camel):

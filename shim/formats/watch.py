@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 from msgspec import Raw
 
 from shim.base.limits import OBJECT_BYTES
-from shim.core.model.pods import Pod
 from shim.formats import pods
 from shim.formats.documents import Camel, decode
+from shim.model.pods import Pod
 
 
 class Event(NamedTuple):

@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 
 from shim.base.errors import FormatError
-from shim.core.model.pods import PodSpec, Resources
-from shim.core.model.units import is_extended
 from shim.formats import documents, specs
+from shim.model.pods import PodSpec, Resources
+from shim.model.units import is_extended
 
 Fields = dict[Any, Any]
 

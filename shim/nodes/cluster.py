@@ -6,14 +6,14 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from shim.base.errors import FormatError, MissingInputError, UsageError
-from shim.core.model.kubelet_config import CONFIGZ
-from shim.core.model.pods import Binding, PodKey
-from shim.core.model.snapshot import KUBELET_CONFIG
-from shim.core.model.workloads import Workload
 from shim.formats import kubelet_config
 from shim.formats.snapshot import DamagedError
+from shim.model.kubelet_config import CONFIGZ
+from shim.model.pods import Binding, PodKey
+from shim.model.workloads import Workload
 from shim.nodes.fleet import Chosen, Fleet, Progress, T
 from shim.nodes.reading import Given, Reading
+from shim.snapshots.snapshot import KUBELET_CONFIG
 from shim.sources import cluster_objects, dry_run, shim_pods
 from shim.sources.apiserver import ApiError, ForbiddenError, Session, get_binding, get_configz
 from shim.sources.credentials import Credentials

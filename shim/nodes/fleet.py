@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
-from shim.core.model.constraints import ClusterNode
+from shim.model.constraints import ClusterNode
 
 T = TypeVar("T")
 Wanted = Callable[[ClusterNode], bool]

@@ -9,16 +9,16 @@ from shim import api
 from shim.base import guards
 from shim.base.errors import FormatError, UsageError, own_words
 from shim.base.settings import Settings
-from shim.core.corrections.decision import Options, decide
-from shim.core.model.checkpoints import Checkpoints
-from shim.core.model.pods import PodKey, Pods
-from shim.core.model.reply import Reply
-from shim.core.model.snapshot import ALLOCATABLE, LIST, NODE, PODS, PUBLISHED, REJECTIONS
-from shim.core.model.state import Lookup, NodeState
+from shim.corrections.decision import Options, decide
 from shim.formats import pods, rejections, snapshot
 from shim.formats.replies import parse_allocatable, parse_reply
+from shim.model.checkpoints import Checkpoints
+from shim.model.pods import PodKey, Pods
+from shim.model.reply import Reply
+from shim.model.state import Lookup, NodeState
 from shim.nodes import setup
 from shim.nodes.reading import Given, Reading
+from shim.snapshots.snapshot import ALLOCATABLE, LIST, NODE, PODS, PUBLISHED, REJECTIONS
 from shim.sources.apiserver import ApiError
 from shim.sources.checkpoint_files import source_for
 from shim.sources.checkpoints import CheckpointCache

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from shim.base import modes
 from shim.core.analysis.inspection import Inspection
-from shim.core.corrections.decision import Options
-from shim.core.model.kubelet_config import KubeletConfig
+from shim.corrections.decision import Options
 from shim.formats import kubelet_config, snapshot
 from shim.formats.snapshot import Files
+from shim.model.kubelet_config import KubeletConfig
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import aiohttp
 from shim import api
 from shim.base.errors import FormatError
 from shim.base.modes import Mode
-from shim.core.corrections.decision import Decision
-from shim.core.corrections.outcome import Status
-from shim.core.model.pods import PodKey, Pods
-from shim.core.model.snapshot import SERVED
+from shim.corrections.decision import Decision
+from shim.corrections.outcome import Status
 from shim.formats.replies import parse_reply
+from shim.model.pods import PodKey, Pods
+from shim.snapshots.snapshot import SERVED
 from shim.sources.apiserver import ApiError, ForbiddenError, get_pod
 from shim.sources.collection import TIMEOUT, Collection
 from shim.sources.kubelet import CallError, call_once

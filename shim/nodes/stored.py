@@ -7,12 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from shim.base.errors import FormatError, MissingInputError, UsageError
-from shim.core.model.snapshot import LIST
 from shim.formats import cluster
 from shim.formats.cluster import SavedNodes
 from shim.formats.snapshot import FILE_NAMES, MANIFEST, DamagedError, Files
 from shim.nodes.fleet import Fleet, Progress, T, Wanted
 from shim.nodes.reading import Given, Reading
+from shim.snapshots.snapshot import LIST
 from shim.sources import archive
 
 NODES = "nodes.json"

@@ -13,8 +13,8 @@ from time import monotonic
 
 from shim import api
 from shim.base.timing import Timing
-from shim.core.model.holdings import Holdings
 from shim.formats.replies import parse_small_allocatable
+from shim.model.holdings import Holdings
 from shim.server.upstream import Answer, Upstream
 from shim.sources.kubelet import CallError
 

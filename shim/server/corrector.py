@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from time import monotonic
 
 from shim.base.timing import Timing
-from shim.core.corrections.decision import Decision, Options, decide
-from shim.core.model.holdings import Holdings
-from shim.core.model.reply import Reply
-from shim.core.model.state import NodeState
-from shim.core.model.topology import Topology
+from shim.corrections.decision import Decision, Options, decide
+from shim.model.holdings import Holdings
+from shim.model.reply import Reply
+from shim.model.state import NodeState
+from shim.model.topology import Topology
 from shim.server.allocatable import AllocatableCache
 from shim.server.decision_log import DecisionLog
 from shim.server.known_devices import KnownDevices

@@ -5,10 +5,10 @@ import math
 from time import monotonic
 
 from shim.core.analysis import fingerprint
-from shim.core.corrections.decision import Decision
-from shim.core.corrections.outcome import Status
-from shim.core.model.pods import PodKey
-from shim.core.model.units import first_few
+from shim.corrections.decision import Decision
+from shim.corrections.outcome import Status
+from shim.model.pods import PodKey
+from shim.model.units import first_few
 
 log = logging.getLogger(__name__)
 

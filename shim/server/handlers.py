@@ -14,7 +14,7 @@ from shim import api
 from shim.api import v1_pb2, v1alpha1_pb2
 from shim.base import limits
 from shim.base.timing import Timing
-from shim.core.corrections.decision import Audience
+from shim.corrections.decision import Audience
 from shim.server.send_budget import SendBudget
 from shim.server.service import PodResourcesService
 from shim.server.upstream import Upstream

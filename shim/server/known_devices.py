@@ -12,8 +12,8 @@ from tempfile import NamedTemporaryFile
 
 from shim.base import limits
 from shim.base.errors import FormatError
-from shim.core.model.holdings import Device
 from shim.formats.replies import encode_devices, parse_devices
+from shim.model.holdings import Device
 from shim.sources.checkpoint_reader import stamp_of
 
 log = logging.getLogger(__name__)

@@ -23,10 +23,10 @@ from dataclasses import dataclass
 from time import monotonic
 
 from shim.base.timing import Timing
-from shim.core.corrections import terminated
-from shim.core.model.pods import PodKey, by_kubelet_uid
-from shim.core.model.reply import Entry
-from shim.core.model.state import Lookup, NodeState
+from shim.corrections import terminated
+from shim.model.pods import PodKey, by_kubelet_uid
+from shim.model.reply import Entry
+from shim.model.state import Lookup, NodeState
 from shim.sources.apiserver import ApiError
 from shim.sources.backoff import Backoff
 from shim.sources.checkpoints import Current

@@ -11,10 +11,10 @@ from prometheus_client.registry import Collector
 
 from shim import __version__
 from shim.core.analysis import zones
-from shim.core.corrections.decision import Options
-from shim.core.corrections.outcome import Status
-from shim.core.model.tally import Slot
-from shim.core.model.units import is_memory
+from shim.corrections.decision import Options
+from shim.corrections.outcome import Status
+from shim.model.tally import Slot
+from shim.model.units import is_memory
 from shim.server import logs
 from shim.server.decision_log import DecisionLog
 from shim.server.handlers import Handlers

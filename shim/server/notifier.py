@@ -18,8 +18,8 @@ from typing import NoReturn
 
 from shim.base.errors import UsageError
 from shim.base.timing import Timing
-from shim.core.corrections.decision import Decision
-from shim.core.model.pods import Pod, PodKey
+from shim.corrections.decision import Decision
+from shim.model.pods import Pod, PodKey
 from shim.server.notify_files import NotifyFile
 from shim.server.service import PodResourcesService
 from shim.sources.kubelet import CallError

@@ -13,10 +13,10 @@ from shim import __version__
 from shim.base.errors import FaultError, FormatError
 from shim.base.settings import Settings
 from shim.base.timing import Timing
-from shim.core.corrections.decision import Audience, Options
-from shim.core.model.topology import Topology
+from shim.corrections.decision import Audience, Options
 from shim.formats import documents
 from shim.formats.topology import parse_zones
+from shim.model.topology import Topology
 from shim.server.allocatable import AllocatableCache
 from shim.server.corrector import Corrector
 from shim.server.decision_log import DecisionLog

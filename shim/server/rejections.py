@@ -8,11 +8,11 @@ from heapq import nlargest
 from time import monotonic
 
 from shim.core.analysis import zones
-from shim.core.corrections.decision import Decision
-from shim.core.model.pods import Pod, PodKey
-from shim.core.model.rejections import Holder, Rejection, ZonesSeen, kind_of
-from shim.core.model.tally import Slot, Tally, describe, tally
-from shim.core.model.units import first_few, format_requests
+from shim.corrections.decision import Decision
+from shim.model.pods import Pod, PodKey
+from shim.model.rejections import Holder, Rejection, ZonesSeen, kind_of
+from shim.model.tally import Slot, Tally, describe, tally
+from shim.model.units import first_few, format_requests
 from shim.server.decision_log import DecisionLog
 from shim.sources.podwatch import PodWatch
 

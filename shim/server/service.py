@@ -11,13 +11,13 @@ from grpc import StatusCode
 from shim import api
 from shim.api import v1_pb2 as v1
 from shim.api.envelope_pb2 import Envelope
-from shim.core.corrections import allocatable, v1alpha1
-from shim.core.corrections.decision import Audience, Decision, Options
-from shim.core.corrections.listing import Listing
-from shim.core.model.pods import PodKey
-from shim.core.model.reply import Reply
+from shim.corrections import allocatable, v1alpha1
+from shim.corrections.decision import Audience, Decision, Options
+from shim.corrections.listing import Listing
 from shim.formats import rejections
 from shim.formats.replies import ReplyReader, parse_allocatable, parse_small_allocatable
+from shim.model.pods import PodKey
+from shim.model.reply import Reply
 from shim.server.corrector import Corrector
 from shim.server.rejections import Rejections
 from shim.server.startup import StartupGate

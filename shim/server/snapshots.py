@@ -15,10 +15,15 @@ from aiohttp import web
 from shim.base.errors import own_words
 from shim.base.settings import Settings
 from shim.base.timing import Timing
-from shim.core.corrections.decision import Audience, Decision
-from shim.core.corrections.outcome import Status
-from shim.core.model.pods import Pods
-from shim.core.model.snapshot import (
+from shim.corrections.decision import Audience, Decision
+from shim.corrections.outcome import Status
+from shim.formats import pods, rejections, snapshot
+from shim.formats.replies import encode_devices
+from shim.model.pods import Pods
+from shim.server import standby
+from shim.server.lookups import Lookups
+from shim.server.service import PodResourcesService
+from shim.snapshots.snapshot import (
     ALLOCATABLE,
     KNOWN_DEVICES,
     LIST,
@@ -27,11 +32,6 @@ from shim.core.model.snapshot import (
     SERVED,
     Snapshot,
 )
-from shim.formats import pods, rejections, snapshot
-from shim.formats.replies import encode_devices
-from shim.server import standby
-from shim.server.lookups import Lookups
-from shim.server.service import PodResourcesService
 from shim.sources import archive
 from shim.sources.checkpoint_files import Readings
 from shim.sources.checkpoints import CheckpointCache

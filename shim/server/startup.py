@@ -4,11 +4,11 @@ import logging
 from collections.abc import Sequence
 
 from shim.api import v1_pb2 as v1
-from shim.core.corrections import startup
-from shim.core.model.checkpoints import Checkpoints
-from shim.core.model.reply import Reply
-from shim.core.model.units import first_few
+from shim.corrections import startup
 from shim.formats.replies import parse_allocatable
+from shim.model.checkpoints import Checkpoints
+from shim.model.reply import Reply
+from shim.model.units import first_few
 from shim.server.upstream import Answer, StartingError
 from shim.sources.checkpoints import CheckpointCache
 from shim.sources.kubelet import Connection

@@ -14,8 +14,8 @@ from aiohttp import ClientResponse
 
 from shim.base import limits
 from shim.base.errors import FormatError, QuotingError, TooLargeError, UsageError
-from shim.core.model.pods import Binding, Pod, PodKey
 from shim.formats import documents, pods, watch
+from shim.model.pods import Binding, Pod, PodKey
 from shim.sources.credentials import Client, Credentials, Pairs
 from shim.sources.exec_plugin import PluginError
 

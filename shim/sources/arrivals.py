@@ -7,7 +7,7 @@ pod, nothing is done to make the fingerprints match. Once the pod has started, t
 import math
 from time import monotonic
 
-from shim.core.model.pods import Pod, PodKey
+from shim.model.pods import Pod, PodKey
 
 
 class Arrivals:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from shim.base.errors import FormatError
 from shim.base.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
-from shim.core.model.checkpoints import Checkpoints, merge
 from shim.formats import checkpoints
+from shim.model.checkpoints import Checkpoints, merge
 from shim.sources.checkpoint_files import Reading, Readings, Source
 from shim.sources.checkpoint_reader import MISSING, OK, UNREADABLE
 

@@ -6,11 +6,11 @@ from functools import partial
 from typing import TypeVar
 
 from shim.base import limits
-from shim.core.model.constraints import ClusterNode
-from shim.core.model.pods import Binding, PodKey
-from shim.core.model.workloads import Workload
 from shim.formats import cluster, constraints, manifests
 from shim.formats.cluster import Page, ShimPod
+from shim.model.constraints import ClusterNode
+from shim.model.pods import Binding, PodKey
+from shim.model.workloads import Workload
 from shim.sources.apiserver import AbsentError, ForbiddenError, Session, read, segment
 from shim.sources.credentials import Pairs
 

@@ -13,9 +13,10 @@ from shim.base import modes
 from shim.base.errors import FormatError, MissingInputError, own_words
 from shim.base.kubelet_files import CHECKPOINTS, CPU, DEVICES, CheckpointFile
 from shim.base.settings import Settings
-from shim.core.corrections.decision import Decision
-from shim.core.model.reply import Reply
-from shim.core.model.snapshot import (
+from shim.corrections.decision import Decision
+from shim.formats import cgroups, checkpoints, documents, kubelet_config, node, topology
+from shim.model.reply import Reply
+from shim.snapshots.snapshot import (
     CGROUPS,
     CPU_LAYOUT,
     DISTANCES,
@@ -30,7 +31,6 @@ from shim.core.model.snapshot import (
     Snapshot,
     checkpoint_name,
 )
-from shim.formats import cgroups, checkpoints, documents, kubelet_config, node, topology
 from shim.sources import cgroupfs, kubelet_settings, sysfs
 from shim.sources.apiserver import AbsentError, ApiError
 from shim.sources.checkpoint_files import Readings

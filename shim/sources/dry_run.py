@@ -10,10 +10,10 @@ from http import HTTPStatus
 
 from shim.base import limits
 from shim.base.errors import FormatError
-from shim.core.model.unjudged import Topic, Unjudged
-from shim.core.model.workloads import Quota, Workload
 from shim.formats import documents, pods, quotas, watch
 from shim.formats.documents import Document
+from shim.model.unjudged import Topic, Unjudged
+from shim.model.workloads import Quota, Workload
 from shim.sources.apiserver import ApiError, Session, read, segment
 
 _MAX_MESSAGE = 400

@@ -12,9 +12,9 @@ import aiohttp
 from shim.base import limits
 from shim.base.errors import FormatError, MissingInputError, own_words
 from shim.base.settings import Settings
-from shim.core.model.kubelet_config import CONFIGZ, KUBELETS_FILE, SHIMS_SETTINGS, KubeletConfig
-from shim.core.model.node import Node
 from shim.formats import kubelet_config
+from shim.model.kubelet_config import CONFIGZ, KUBELETS_FILE, SHIMS_SETTINGS, KubeletConfig
+from shim.model.node import Node
 from shim.sources.apiserver import ApiError, Session, read
 
 _USUAL_PORT = 10250

@@ -9,9 +9,9 @@ from http import HTTPStatus
 
 from shim.base import limits
 from shim.base.errors import FormatError
-from shim.core.model.cache import check_count
-from shim.core.model.pods import Pod, PodKey, Pods
 from shim.formats import pods
+from shim.model.cache import check_count
+from shim.model.pods import Pod, PodKey, Pods
 from shim.sources.apiserver import ApiError, read
 from shim.sources.credentials import Pairs
 from shim.sources.node_api import ApiServer

@@ -20,9 +20,9 @@ from time import monotonic
 from typing import NoReturn
 
 from shim.base.timing import Timing
-from shim.core.model.cache import PodCache
-from shim.core.model.pods import Pod, PodKey
 from shim.formats.watch import Event
+from shim.model.cache import PodCache
+from shim.model.pods import Pod, PodKey
 from shim.sources.apiserver import ApiError
 from shim.sources.arrivals import Arrivals
 from shim.sources.backoff import Backoff

@@ -9,7 +9,7 @@ from http import HTTPStatus
 import aiohttp
 
 from shim.base.errors import TooLargeError
-from shim.core.model.pods import PodKey
+from shim.model.pods import PodKey
 from shim.sources.apiserver import ApiError, Session, pod_path
 
 _PROTOCOL = "v4.channel.k8s.io"

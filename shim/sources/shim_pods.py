@@ -6,10 +6,10 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from shim import __version__
-from shim.core.model.constraints import ClusterNode, Constraints
 from shim.formats import snapshot
 from shim.formats.cluster import ShimPod
 from shim.formats.snapshot import DamagedError, Files
+from shim.model.constraints import ClusterNode, Constraints
 from shim.sources import archive, cluster_objects, portforward
 from shim.sources.apiserver import ApiError, ForbiddenError, Session
 from shim.sources.credentials import Pairs

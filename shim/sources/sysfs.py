@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from shim.core.model.units import format_bytes
+from shim.model.units import format_bytes
 
 
 def read_cpu_lists(sysfs: Path) -> dict[str, str]:

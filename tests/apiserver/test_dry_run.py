@@ -5,8 +5,8 @@ import secrets
 
 import pytest
 
-from shim.core.model.constraints import ClusterNode
 from shim.formats import manifests
+from shim.model.constraints import ClusterNode
 from shim.nodes.cluster import Cluster
 from shim.nodes.reading import Given
 from shim.sources.credentials import Credentials

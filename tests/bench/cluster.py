@@ -11,9 +11,9 @@ from pathlib import Path
 
 from shim.api import v1_pb2 as v1
 from shim.core.analysis.fit.answer import ask
-from shim.core.model.kubelet_config import KubeletConfig, Policy
-from shim.core.model.units import format_cpus
 from shim.formats import manifests
+from shim.model.kubelet_config import KubeletConfig, Policy
+from shim.model.units import format_cpus
 from shim.nodes.reading import Given, Reading
 from shim.sim.node import NAME
 from shim.sources import archive

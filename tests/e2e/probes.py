@@ -3,7 +3,7 @@
 import json
 
 from shim.base.kubelet_files import CHECKPOINTS
-from shim.core.model.units import parse_cpus
+from shim.model.units import parse_cpus
 from tests import lab
 from tests.e2e.steps import VF, wait
 

@@ -14,8 +14,8 @@ import pytest
 import yaml
 
 from shim.base.kubelet_files import CHECKPOINTS
-from shim.core.model.pods import PodKey
 from shim.formats import snapshot
+from shim.model.pods import PodKey
 from shim.sim.node import NAME, simulate
 from shim.sources import archive, portforward
 from shim.sources.apiserver import Session

@@ -17,7 +17,7 @@ from aiohttp import web
 from kubernetes.utils.quantity import parse_quantity
 
 from shim.core.analysis import fingerprint
-from shim.core.model.units import parse_cpus
+from shim.model.units import parse_cpus
 from tests import exporter, lab
 from tests.e2e import programs
 from tests.e2e.probes import PODS, random_pod, remove, verdict_of_kubelet

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from shim.core.analysis import fingerprint
-from shim.core.model.pods import PodKey
+from shim.model.pods import PodKey
 from shim.sim import render
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME

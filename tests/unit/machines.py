@@ -2,14 +2,14 @@
 
 from decimal import Decimal
 
-from shim.core.admission.admit import admit
-from shim.core.admission.bitmask import mask_of
-from shim.core.admission.hints import Budget
-from shim.core.admission.state import ActivePod, KubeletState
-from shim.core.model.holdings import Block, Device, Holdings
-from shim.core.model.kubelet_config import KubeletConfig, Policy, Scope
-from shim.core.model.pods import Container, Pod, PodKey, PodSpec
-from shim.core.model.topology import CpuLayout
+from shim.admission.admit import admit
+from shim.admission.bitmask import mask_of
+from shim.admission.hints import Budget
+from shim.admission.state import ActivePod, KubeletState
+from shim.model.holdings import Block, Device, Holdings
+from shim.model.kubelet_config import KubeletConfig, Policy, Scope
+from shim.model.pods import Container, Pod, PodKey, PodSpec
+from shim.model.topology import CpuLayout
 
 GI, GPU = 2**30, "a.io/gpu"
 SINGLE, RESTRICTED, BEST_EFFORT, NONE = (KubeletConfig(policy) for policy in Policy)

@@ -5,10 +5,10 @@ from decimal import Decimal
 
 import pytest
 
-from shim.core.admission.admit import admit
-from shim.core.admission.hints import Budget, SearchLimitError
-from shim.core.model.holdings import Block, Device, Holdings
-from shim.core.model.pods import CRITICAL_PRIORITY, ContainerStatus
+from shim.admission.admit import admit
+from shim.admission.hints import Budget, SearchLimitError
+from shim.model.holdings import Block, Device, Holdings
+from shim.model.pods import CRITICAL_PRIORITY, ContainerStatus
 from tests.unit.machines import (
     BEST_EFFORT,
     GI,

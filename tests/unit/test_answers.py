@@ -8,10 +8,10 @@ import pytest
 from shim.core.analysis.fit.answer import add_changes, fit
 from shim.core.analysis.fit.question import Question
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.holdings import Block
-from shim.core.model.kubelet_config import KubeletConfig, Policy
-from shim.core.model.pods import CRITICAL_PRIORITY, Pod, PodKey
 from shim.formats import snapshot
+from shim.model.holdings import Block
+from shim.model.kubelet_config import KubeletConfig, Policy
+from shim.model.pods import CRITICAL_PRIORITY, Pod, PodKey
 from shim.sources import archive
 from tests.harness import RECORDINGS
 from tests.unit.machines import GI, GPU, app, gpu, holder, init, machine, pod_of

@@ -4,8 +4,8 @@ import pytest
 
 from shim.base import limits
 from shim.base.errors import FormatError
-from shim.core.model.cache import PodCache
-from shim.core.model.pods import Pod, PodKey
+from shim.model.cache import PodCache
+from shim.model.pods import Pod, PodKey
 
 KEY = PodKey("x", "a")
 DEAD, LIVE = Pod(KEY, "old", "Succeeded"), Pod(KEY, "new", "Running")

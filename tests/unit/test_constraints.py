@@ -5,9 +5,9 @@ import json
 import pytest
 
 from shim.base.errors import FormatError
-from shim.core.model.constraints import CORDON, ClusterNode, Taint
 from shim.formats import manifests
 from shim.formats.constraints import selector_text
+from shim.model.constraints import CORDON, ClusterNode, Taint
 
 NODE = ClusterNode("n1", {"pool": "gpu", "gpus": "8"}, ())
 GPU = Taint("gpu", "yes", "NoSchedule")

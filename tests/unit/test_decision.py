@@ -6,14 +6,14 @@ import pytest
 
 from shim.api import v1_pb2 as v1
 from shim.base.modes import InformerMode, Mode
-from shim.core.corrections import startup, v1alpha1
-from shim.core.corrections.decision import Options, decide
-from shim.core.corrections.outcome import Status
-from shim.core.model.checkpoints import Checkpoints
-from shim.core.model.holdings import Block, Device, Holdings
-from shim.core.model.pods import Container, ContainerStatus, Pod, PodKey, PodSpec
-from shim.core.model.state import Lookup, NodeState
+from shim.corrections import startup, v1alpha1
+from shim.corrections.decision import Options, decide
+from shim.corrections.outcome import Status
 from shim.formats.replies import parse_reply
+from shim.model.checkpoints import Checkpoints
+from shim.model.holdings import Block, Device, Holdings
+from shim.model.pods import Container, ContainerStatus, Pod, PodKey, PodSpec
+from shim.model.state import Lookup, NodeState
 from tests.unit.nodes import corrected, listing
 
 KEY = PodKey("x", "a")

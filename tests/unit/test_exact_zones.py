@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from shim.api import v1_pb2 as v1
 from shim.base.modes import InformerMode, Mode
-from shim.core.corrections import allocatable
-from shim.core.corrections.decision import Options, decide
-from shim.core.model import holdings
+from shim.corrections import allocatable
+from shim.corrections.decision import Options, decide
+from shim.model import holdings
 from shim.sim import render
 from shim.sim.managers import MI, ZONES, Container, Managers, Pod
 from tests import exporter

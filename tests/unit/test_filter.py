@@ -8,11 +8,11 @@ from shim.api import v1_pb2 as v1
 from shim.api.envelope_pb2 import Envelope
 from shim.base.errors import FormatError
 from shim.base.modes import Mode
-from shim.core.corrections import terminated
-from shim.core.corrections.outcome import Status
-from shim.core.model.pods import Pod, PodKey
+from shim.corrections import terminated
+from shim.corrections.outcome import Status
 from shim.formats import pods
 from shim.formats.replies import ReplyReader, parse_reply
+from shim.model.pods import Pod, PodKey
 from tests.unit.nodes import corrected, inspect, listing
 
 KEYS = st.tuples(st.sampled_from(["x", "y"]), st.sampled_from(["a", "b", "c"]))

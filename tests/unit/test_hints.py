@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shim.core.admission.hints import Affinities, Budget, Requirement, ResourceHints, TopologyHint
-from shim.core.admission.intersections import Intersections
-from shim.core.admission.topology_manager import HintMerger, count_permutations
-from shim.core.model.kubelet_config import Policy
+from shim.admission.hints import Affinities, Budget, Requirement, ResourceHints, TopologyHint
+from shim.admission.intersections import Intersections
+from shim.admission.topology_manager import HintMerger, count_permutations
+from shim.model.kubelet_config import Policy
 
 ALL = 0b1111
 MASKS = range(1, ALL + 1)

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from shim.base.errors import FormatError
-from shim.core.model.pods import Container
 from shim.formats import manifests
+from shim.model.pods import Container
 
 SPEC = {"containers": [{"name": "app", "resources": {"limits": {"cpu": 2, "memory": "1Gi"}}}]}
 AMOUNTS = {"cpu": 2, "memory": 2**30}

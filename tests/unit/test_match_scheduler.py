@@ -9,12 +9,12 @@ from shim.api import v1_pb2 as v1
 from shim.base.modes import InformerMode, Mode
 from shim.core.analysis import fingerprint
 from shim.core.analysis.inspection import Inspection
-from shim.core.corrections.decision import Options, decide
-from shim.core.corrections.scheduler import is_counted
-from shim.core.model.pods import Pod, PodKey
-from shim.core.model.state import NodeState
+from shim.corrections.decision import Options, decide
+from shim.corrections.scheduler import is_counted
 from shim.formats import snapshot
 from shim.formats.replies import parse_reply
+from shim.model.pods import Pod, PodKey
+from shim.model.state import NodeState
 from shim.sources import archive
 from tests import exporter
 from tests.harness import RECORDINGS, SITUATIONS, truth

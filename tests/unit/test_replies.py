@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from shim.api import v1_pb2 as v1
 from shim.api.envelope_pb2 import Envelope
-from shim.core.corrections.decision import Options, decide
-from shim.core.model.checkpoints import Checkpoints
-from shim.core.model.state import NodeState
+from shim.corrections.decision import Options, decide
 from shim.formats.replies import ReplyReader, parse_reply
+from shim.model.checkpoints import Checkpoints
+from shim.model.state import NodeState
 from shim.sim import render
 from tests.unit.nodes import inspect, listing, managers
 

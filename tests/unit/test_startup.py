@@ -1,8 +1,8 @@
 import pytest
 
 from shim.api import v1_pb2 as v1
-from shim.core.corrections.startup import unregistered_resources
-from shim.core.model.checkpoints import Checkpoints
+from shim.corrections.startup import unregistered_resources
+from shim.model.checkpoints import Checkpoints
 
 SAVED = Checkpoints(
     registered_resources=frozenset(["a.io/gpu"]), aligns={"cpu": True, "memory": False}

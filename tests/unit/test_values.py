@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from shim.base.text import printable
 from shim.cli import values
 from shim.cli.flags import resolve
-from shim.core.model import units
 from shim.formats import documents
+from shim.model import units
 from shim.sources.backoff import Backoff
 from shim.sources.credentials import proxy_for
 

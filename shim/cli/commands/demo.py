@@ -19,12 +19,12 @@ from shim.cli.commands.zones import view as zones
 from shim.cli.flags import resolve
 from shim.core.analysis.fit.answer import ask
 from shim.core.analysis.zones import account
-from shim.core.model.kubelet_config import KubeletConfig, Policy
-from shim.core.model.pods import PodKey
-from shim.core.model.reply import Entry, Reply
-from shim.core.model.tally import describe, tally
-from shim.core.model.topology import Topology
 from shim.formats.replies import parse_reply
+from shim.model.kubelet_config import KubeletConfig, Policy
+from shim.model.pods import PodKey
+from shim.model.reply import Entry, Reply
+from shim.model.tally import describe, tally
+from shim.model.topology import Topology
 from shim.nodes import local
 from shim.nodes.reading import Given
 from shim.server import logs

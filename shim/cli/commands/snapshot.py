@@ -12,10 +12,10 @@ from urllib.parse import quote
 from shim.base.errors import FaultError, UsageError
 from shim.base.text import printable
 from shim.cli import output, values, where
-from shim.core.model.snapshot import KUBELET_CONFIG, LIST, PODS
 from shim.formats import cluster, snapshot
 from shim.nodes import stored
 from shim.nodes.reading import Reading
+from shim.snapshots.snapshot import KUBELET_CONFIG, LIST, PODS
 from shim.sources import archive
 
 EXAMPLES = ("--node NODE - > node.tar", "--all-nodes fleet")

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from shim.core.analysis import zones
 from shim.core.analysis.inspection import Inspection
-from shim.core.corrections.decision import Options, decide
-from shim.core.model.holdings import Holdings
-from shim.core.model.node import PublishedTopology
-from shim.core.model.pods import PodKey
-from shim.core.model.tally import Slot, Tally, tally
-from shim.core.model.units import first_few, format_amount, is_memory
+from shim.corrections.decision import Options, decide
+from shim.model.holdings import Holdings
+from shim.model.node import PublishedTopology
+from shim.model.pods import PodKey
+from shim.model.tally import Slot, Tally, tally
+from shim.model.units import first_few, format_amount, is_memory
 
 LOOK_AGAIN = (
     "Look again after the exporter's interval. If this stays, see the exporter's log, and whether "

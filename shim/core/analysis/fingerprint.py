@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from xxhash import xxh64_hexdigest, xxh64_intdigest
 
 from shim.base.modes import InformerMode
-from shim.core.corrections import scheduler
-from shim.core.corrections.decision import Decision
-from shim.core.model.node import EXCLUSIVE_PODS
-from shim.core.model.pods import PodKey, Pods
-from shim.core.model.reply import Entry
+from shim.corrections import scheduler
+from shim.corrections.decision import Decision
+from shim.model.node import EXCLUSIVE_PODS
+from shim.model.pods import PodKey, Pods
+from shim.model.reply import Entry
 
 PREFIX = "pfp0v001"
 

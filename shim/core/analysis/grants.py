@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from shim.core.analysis.inspection import Inspection
-from shim.core.corrections.outcome import Action, Outcome
-from shim.core.model.holdings import Block, Holdings
-from shim.core.model.pods import Container, PodSpec
-from shim.core.model.units import count
+from shim.corrections.outcome import Action, Outcome
+from shim.model.holdings import Block, Holdings
+from shim.model.pods import Container, PodSpec
+from shim.model.units import count
 
 _UNKNOWN = "it is not known what it asks for"
 _NOT_LISTED = "the kubelet lists none, though it is due"

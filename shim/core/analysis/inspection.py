@@ -6,16 +6,19 @@ from typing import TypeVar
 
 from shim.base.errors import MissingInputError, UnreadInputError
 from shim.base.kubelet_files import CHECKPOINTS
-from shim.core.corrections import startup
-from shim.core.corrections.decision import Decision, Options, decide
-from shim.core.model import holdings
-from shim.core.model.cgroups import Cgroups
-from shim.core.model.checkpoints import Checkpoints, merge
-from shim.core.model.holdings import Holdings
-from shim.core.model.kubelet_config import KubeletConfig
-from shim.core.model.pods import PodKey, Pods
-from shim.core.model.reply import Reply
-from shim.core.model.snapshot import (
+from shim.corrections import startup
+from shim.corrections.decision import Decision, Options, decide
+from shim.model import holdings
+from shim.model.cgroups import Cgroups
+from shim.model.checkpoints import Checkpoints, merge
+from shim.model.holdings import Holdings
+from shim.model.kubelet_config import KubeletConfig
+from shim.model.pods import PodKey, Pods
+from shim.model.reply import Reply
+from shim.model.state import Lookup, NodeState
+from shim.model.topology import Topology
+from shim.model.units import first_few, format_cpus
+from shim.snapshots.snapshot import (
     ALLOCATABLE,
     CGROUPS,
     KUBELET_CONFIG,
@@ -25,9 +28,6 @@ from shim.core.model.snapshot import (
     Snapshot,
     checkpoint_name,
 )
-from shim.core.model.state import Lookup, NodeState
-from shim.core.model.topology import Topology
-from shim.core.model.units import first_few, format_cpus
 
 EVERY_CORRECTION = Options(split_memory=True)
 INFERRED = "a pod's SMTAlignmentError"

@@ -6,15 +6,15 @@ from typing import NamedTuple
 from shim.base.errors import UsageError
 from shim.core.analysis.grants import ContainerHoldings, held_by_containers
 from shim.core.analysis.inspection import Inspection
-from shim.core.corrections.decision import decide
-from shim.core.corrections.outcome import Action, Outcome
-from shim.core.model import claims
-from shim.core.model.claims import ClaimedDevice
-from shim.core.model.holdings import NOTHING, Holdings
-from shim.core.model.pods import PodKey, PodName
-from shim.core.model.reply import Entry
-from shim.core.model.tally import Tally, tally
-from shim.core.model.units import first_few
+from shim.corrections.decision import decide
+from shim.corrections.outcome import Action, Outcome
+from shim.model import claims
+from shim.model.claims import ClaimedDevice
+from shim.model.holdings import NOTHING, Holdings
+from shim.model.pods import PodKey, PodName
+from shim.model.reply import Entry
+from shim.model.tally import Tally, tally
+from shim.model.units import first_few
 
 
 class Row(NamedTuple):

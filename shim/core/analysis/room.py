@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from shim.core.admission import totals
+from shim.admission import totals
 from shim.core.analysis.fit.kubelet_state import as_it_is
 from shim.core.analysis.inspection import Inspection
 from shim.core.analysis.zones import Account
-from shim.core.model.tally import in_order
-from shim.core.model.units import is_extended, is_memory
+from shim.model.tally import in_order
+from shim.model.units import is_extended, is_memory
 
 LEAST_MEMORY = 2**30
 _USUAL_SIZES = (1, 2, 4, 8)  # The numbers of devices that pods ask for.

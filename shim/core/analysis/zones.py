@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from shim.core.analysis.inspection import Inspection
-from shim.core.corrections import withheld
-from shim.core.corrections.decision import Decision
-from shim.core.corrections.outcome import Outcome, Status
-from shim.core.model.holdings import Holdings, Zones
-from shim.core.model.reply import Entry
-from shim.core.model.tally import Tally, add, describe, in_order, tally
-from shim.core.model.topology import Topology
-from shim.core.model.units import first_few, format_zones
+from shim.corrections import withheld
+from shim.corrections.decision import Decision
+from shim.corrections.outcome import Outcome, Status
+from shim.model.holdings import Holdings, Zones
+from shim.model.reply import Entry
+from shim.model.tally import Tally, add, describe, in_order, tally
+from shim.model.topology import Topology
+from shim.model.units import first_few, format_zones
 
 CLAIMS = "Devices that come through claims (DRA) are not counted."
 

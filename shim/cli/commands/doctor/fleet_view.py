@@ -13,8 +13,8 @@ from shim.cli import output
 from shim.cli.commands.doctor import view
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.doctor import CHECKS, Report
-from shim.core.model.units import count, first_few
 from shim.formats.documents import Document
+from shim.model.units import count, first_few
 from shim.nodes.fleet import Fleet
 
 _MAX_LINES = 10

@@ -14,10 +14,10 @@ from shim.core.analysis.fit.answer import ask
 from shim.core.analysis.fit.question import Question
 from shim.core.analysis.fit.replicas import Room
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.constraints import ClusterNode
-from shim.core.model.pods import Binding, PodKey
-from shim.core.model.unjudged import Topic
-from shim.core.model.workloads import Workload
+from shim.model.constraints import ClusterNode
+from shim.model.pods import Binding, PodKey
+from shim.model.unjudged import Topic
+from shim.model.workloads import Workload
 
 EXAMPLES = ("-f solver.yaml --all-nodes", "deploy/NAME --replicas 50", "NAMESPACE/POD")
 

@@ -13,12 +13,12 @@ from shim.base.errors import UsageError
 from shim.cli import files
 from shim.cli.where import Where
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.pods import Binding, Pod, PodKey, PodName
-from shim.core.model.snapshot import PODS
-from shim.core.model.units import first_few
-from shim.core.model.unjudged import Topic, Unjudged
-from shim.core.model.workloads import Workload
 from shim.formats import manifests
+from shim.model.pods import Binding, Pod, PodKey, PodName
+from shim.model.units import first_few
+from shim.model.unjudged import Topic, Unjudged
+from shim.model.workloads import Workload
+from shim.snapshots.snapshot import PODS
 
 _SPELLINGS = {  # As kubectl takes them, and prints them with -o name.
     "deployments": ("deploy", "deployment", "deployment.apps"),

@@ -7,8 +7,8 @@ from rich.text import Text
 
 from shim.cli import output
 from shim.cli.commands.fit.question import Subject
-from shim.core.model.unjudged import Unjudged
 from shim.formats.documents import Document
+from shim.model.unjudged import Unjudged
 
 
 class Status(NamedTuple):

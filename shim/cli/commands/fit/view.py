@@ -6,18 +6,18 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from shim.admission.verdict import Verdict
 from shim.cli import output
 from shim.cli.commands.fit.status import Status
-from shim.core.admission.verdict import Verdict
 from shim.core.analysis.fit.answer import LACKS, Answer
 from shim.core.analysis.fit.constraints import KEPT_OFF
 from shim.core.analysis.fit.past import Past
 from shim.core.analysis.fit.scheduler import SchedulersView
 from shim.core.analysis.fit.shortfalls import ZoneReport
-from shim.core.model.kubelet_config import KubeletConfig
-from shim.core.model.pods import Pod
-from shim.core.model.units import format_zones
 from shim.formats.documents import Document
+from shim.model.kubelet_config import KubeletConfig
+from shim.model.pods import Pod
+from shim.model.units import format_zones
 
 _MAX_ZONES_SHOWN, _MAX_HOLDERS_SHOWN, _MAX_OUTCOMES_SHOWN = 8, 3, 4
 

@@ -7,7 +7,7 @@ from shim.cli import output, where
 from shim.cli.commands.pods import view
 from shim.core.analysis import pods
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.pods import PodName
+from shim.model.pods import PodName
 from shim.nodes.fleet import Fleet
 
 EXAMPLES = ("--node NODE -o wide", "NAMESPACE/POD", "--holding GPU-5f1c -A")

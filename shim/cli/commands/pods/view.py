@@ -9,11 +9,11 @@ from rich.text import Text
 from shim.cli import output
 from shim.core.analysis.grants import ContainerHoldings
 from shim.core.analysis.pods import NodePods, Row
-from shim.core.corrections.outcome import Action
-from shim.core.model.holdings import Holdings
-from shim.core.model.tally import describe
-from shim.core.model.units import format_bytes, format_cpus, format_zones
+from shim.corrections.outcome import Action
 from shim.formats.documents import Document
+from shim.model.holdings import Holdings
+from shim.model.tally import describe
+from shim.model.units import format_bytes, format_cpus, format_zones
 from shim.nodes.fleet import Fleet
 
 _NAME_WIDTH = 28

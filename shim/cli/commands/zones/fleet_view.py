@@ -10,10 +10,10 @@ from shim.cli import output
 from shim.core.analysis import room
 from shim.core.analysis.room import Room
 from shim.core.analysis.zones import CLAIMS, Account, Balance
-from shim.core.model.constraints import CORDON
-from shim.core.model.tally import in_order
-from shim.core.model.units import first_few, format_amount, format_bytes, is_memory
 from shim.formats.documents import Document
+from shim.model.constraints import CORDON
+from shim.model.tally import in_order
+from shim.model.units import first_few, format_amount, format_bytes, is_memory
 from shim.nodes.fleet import Fleet
 
 _MAX_CAVEATS = 5

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from shim.cli import output
 from shim.core.analysis.zones import Account, Balance
-from shim.core.model.units import format_amount
+from shim.model.units import format_amount
 
 _BAR_WIDTH, _LEAST_BAR_WIDTH = 24, 8
 _PARTS = (  # Each has a glyph of its own, so that no meaning rests on colour.

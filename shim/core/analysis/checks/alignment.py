@@ -3,16 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from shim.admission.bitmask import mask_of
+from shim.admission.hints import Affinities, Budget, Requirement, SearchLimitError, narrowest
 from shim.base.errors import MissingInputError
-from shim.core.admission.bitmask import mask_of
-from shim.core.admission.hints import Affinities, Budget, Requirement, SearchLimitError, narrowest
 from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.holdings import Holdings
-from shim.core.model.kubelet_config import Policy
-from shim.core.model.tally import describe, tally
-from shim.core.model.topology import Topology
-from shim.core.model.units import count, format_zones
+from shim.model.holdings import Holdings
+from shim.model.kubelet_config import Policy
+from shim.model.tally import describe, tally
+from shim.model.topology import Topology
+from shim.model.units import count, format_zones
 
 _Units = dict[str, Counter[int]]  # By resource, the amount that each set of zones has.
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from shim.base.errors import MissingInputError
 from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.cgroups import UNLIMITED, Leaf
-from shim.core.model.pods import ContainerStatus, Pod, PodKey, by_kubelet_uid
-from shim.core.model.snapshot import CGROUPS, NODE
-from shim.core.model.units import count, format_bytes, format_cpus
+from shim.model.cgroups import UNLIMITED, Leaf
+from shim.model.pods import ContainerStatus, Pod, PodKey, by_kubelet_uid
+from shim.model.units import count, format_bytes, format_cpus
+from shim.snapshots.snapshot import CGROUPS, NODE
 
 _PAGE_ROUNDING = 2**16
 _NEXT_PASS = "The CPU manager sets each container's CPUs again within 10 s, so look once more."

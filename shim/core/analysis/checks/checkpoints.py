@@ -12,13 +12,13 @@ from shim.base.kubelet_files import CPU, MEMORY
 from shim.core.analysis.checks import new_configuration
 from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
-from shim.core.corrections import withheld
-from shim.core.model import holdings
-from shim.core.model.checkpoints import Checkpoints
-from shim.core.model.kubelet_config import STRICT_RESERVATION, StartSettings
-from shim.core.model.snapshot import MEMORY_SIZES
-from shim.core.model.tally import describe, tally
-from shim.core.model.units import format_bytes, format_cpus, format_zones
+from shim.corrections import withheld
+from shim.model import holdings
+from shim.model.checkpoints import Checkpoints
+from shim.model.kubelet_config import STRICT_RESERVATION, StartSettings
+from shim.model.tally import describe, tally
+from shim.model.units import format_bytes, format_cpus, format_zones
+from shim.snapshots.snapshot import MEMORY_SIZES
 
 _REFUSAL = "The kubelet refuses the file at its next start, and does not come up."
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from shim.core.model.pods import PodKey
-from shim.core.model.tally import Tally
+from shim.model.pods import PodKey
+from shim.model.tally import Tally
 
 Severity = Literal["warning", "critical"]
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.fit.kubelet_state import as_it_is
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.holdings import ExclusiveId, Holdings
-from shim.core.model.pods import PodKey
-from shim.core.model.tally import tally
-from shim.core.model.units import count, first_few
+from shim.model.holdings import ExclusiveId, Holdings
+from shim.model.pods import PodKey
+from shim.model.tally import tally
+from shim.model.units import count, first_few
 
 
 def duplicate_assignment(node: Inspection) -> Iterator[Finding]:

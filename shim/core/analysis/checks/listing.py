@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from shim.core.analysis import zones
 from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
-from shim.core.corrections.outcome import Outcome, Status
-from shim.core.model.holdings import Holdings
-from shim.core.model.reply import Reply
-from shim.core.model.tally import describe, tally
-from shim.core.model.topology import Topology
-from shim.core.model.units import count
+from shim.corrections.outcome import Outcome, Status
+from shim.model.holdings import Holdings
+from shim.model.reply import Reply
+from shim.model.tally import describe, tally
+from shim.model.topology import Topology
+from shim.model.units import count
 
 _CORRECTED = "The shim's socket has this right, so see that the exporter reads that one."
 

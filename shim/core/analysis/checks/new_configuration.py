@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Set
 from math import ceil
 
+from shim.admission import start
+from shim.admission.cpu_assignment import take_packed
 from shim.base.errors import UnreadInputError
 from shim.base.kubelet_files import CPU, MEMORY
-from shim.core.admission import start
-from shim.core.admission.cpu_assignment import take_packed
 from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.checkpoints import Checkpoints
-from shim.core.model.kubelet_config import STRICT_RESERVATION, USERS_FILE, StartSettings
-from shim.core.model.topology import cpus_of_zones
-from shim.core.model.units import format_apart, format_cpus
+from shim.model.checkpoints import Checkpoints
+from shim.model.kubelet_config import STRICT_RESERVATION, USERS_FILE, StartSettings
+from shim.model.topology import cpus_of_zones
+from shim.model.units import format_apart, format_cpus
 
 _PARTITIONING = "management.workload.openshift.io/cores"  # Also keeps reserved CPUs out.
 

@@ -7,12 +7,12 @@ from shim.base.modes import InformerMode, Mode
 from shim.core.analysis import figures, fingerprint
 from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
-from shim.core.corrections.decision import Options, decide
-from shim.core.model.kubelet_config import Policy
-from shim.core.model.node import PublishedTopology
-from shim.core.model.pods import PodKey
-from shim.core.model.snapshot import PODS, PUBLISHED
-from shim.core.model.units import first_few
+from shim.corrections.decision import Options, decide
+from shim.model.kubelet_config import Policy
+from shim.model.node import PublishedTopology
+from shim.model.pods import PodKey
+from shim.model.units import first_few
+from shim.snapshots.snapshot import PODS, PUBLISHED
 
 
 def published_topology(node: Inspection) -> Iterator[Finding | Note]:

@@ -8,18 +8,18 @@ from decimal import Decimal
 from itertools import product
 from typing import NamedTuple
 
+from shim.admission.hints import SearchLimitError
 from shim.base.errors import MissingInputError
-from shim.core.admission.hints import SearchLimitError
 from shim.core.analysis import zones
 from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.fit import past, scheduler
 from shim.core.analysis.fit.answer import Answer, add_changes, fit, fits_without_hidden
 from shim.core.analysis.fit.question import Question
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.kubelet_config import KubeletConfig, Policy, Scope
-from shim.core.model.pods import Pod
-from shim.core.model.rejections import kind_of
-from shim.core.model.units import count, first_few, format_requests, format_zones, is_extended
+from shim.model.kubelet_config import KubeletConfig, Policy, Scope
+from shim.model.pods import Pod
+from shim.model.rejections import kind_of
+from shim.model.units import count, first_few, format_requests, format_zones, is_extended
 
 _MAX_REPLAYS = 10
 _GROUP_RULE = (

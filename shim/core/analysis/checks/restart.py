@@ -3,23 +3,23 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from shim.admission import restart, start
+from shim.admission.device_manager import PLUGIN_IS_LATE
+from shim.admission.hints import SearchLimitError
+from shim.admission.state import KubeletState
+from shim.admission.verdict import Verdict
 from shim.base.errors import MissingInputError, UnreadInputError
-from shim.core.admission import restart, start
-from shim.core.admission.device_manager import PLUGIN_IS_LATE
-from shim.core.admission.hints import SearchLimitError
-from shim.core.admission.state import KubeletState
-from shim.core.admission.verdict import Verdict
 from shim.core.analysis.checks import new_configuration
 from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.fit import unknown_settings
 from shim.core.analysis.fit.kubelet_state import as_it_is
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.checkpoints import Checkpoints
-from shim.core.model.holdings import NOTHING
-from shim.core.model.kubelet_config import FULL_PCPUS_ONLY, KubeletConfig, Policy
-from shim.core.model.pods import Pod, PodKey
-from shim.core.model.snapshot import CPU_LAYOUT
-from shim.core.model.units import count, first_few, format_amount
+from shim.model.checkpoints import Checkpoints
+from shim.model.holdings import NOTHING
+from shim.model.kubelet_config import FULL_PCPUS_ONLY, KubeletConfig, Policy
+from shim.model.pods import Pod, PodKey
+from shim.model.units import count, first_few, format_amount
+from shim.snapshots.snapshot import CPU_LAYOUT
 
 _Causes = dict[PodKey, str]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from shim.base.errors import MissingInputError
 from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.snapshot import Problem
+from shim.snapshots.snapshot import Problem
 
 
 def setup(node: Inspection) -> Iterator[Finding | Note]:

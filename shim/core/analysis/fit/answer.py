@@ -4,11 +4,11 @@ from collections.abc import Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from shim.admission.admit import admit
+from shim.admission.hints import Budget, SearchLimitError
+from shim.admission.provider import UNEXPECTED
+from shim.admission.verdict import Placement, Verdict, worst_of
 from shim.base.errors import MissingInputError, UsageError
-from shim.core.admission.admit import admit
-from shim.core.admission.hints import Budget, SearchLimitError
-from shim.core.admission.provider import UNEXPECTED
-from shim.core.admission.verdict import Placement, Verdict, worst_of
 from shim.core.analysis import grants
 from shim.core.analysis.fit import caveats, changes, doubts, past, removals, scheduler, shortfalls
 from shim.core.analysis.fit.past import Past
@@ -18,12 +18,12 @@ from shim.core.analysis.fit.shortfalls import ZoneReport
 from shim.core.analysis.fit.trials import Change, Trials
 from shim.core.analysis.grants import Grant
 from shim.core.analysis.inspection import Inspection
-from shim.core.corrections.outcome import Outcome
-from shim.core.model.holdings import NOTHING, Holdings
-from shim.core.model.kubelet_config import KubeletConfig, Policy
-from shim.core.model.pods import Pod, PodKey
-from shim.core.model.snapshot import PUBLISHED
-from shim.core.model.unjudged import Topic, Unjudged
+from shim.corrections.outcome import Outcome
+from shim.model.holdings import NOTHING, Holdings
+from shim.model.kubelet_config import KubeletConfig, Policy
+from shim.model.pods import Pod, PodKey
+from shim.model.unjudged import Topic, Unjudged
+from shim.snapshots.snapshot import PUBLISHED
 
 LACKS = "no "  # With a resource, the reason for a pod that cannot go to the node at all.
 _STEPS_FOR_CHANGES = _STEPS_FOR_REMOVALS = 30_000

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from shim.core.admission import restart
-from shim.core.admission.hints import SearchLimitError
-from shim.core.admission.state import KubeletState
-from shim.core.admission.topology_manager import count_permutations
-from shim.core.admission.verdict import Failure, Verdicts
+from shim.admission import restart
+from shim.admission.hints import SearchLimitError
+from shim.admission.state import KubeletState
+from shim.admission.topology_manager import count_permutations
+from shim.admission.verdict import Failure, Verdicts
 from shim.core.analysis.fit.question import Question
 from shim.core.analysis.inspection import INFERRED
-from shim.core.model.kubelet_config import STRICT_RESERVATION
-from shim.core.model.tally import tally
-from shim.core.model.units import format_apart
+from shim.model.kubelet_config import STRICT_RESERVATION
+from shim.model.tally import tally
+from shim.model.units import format_apart
 
 _PERMUTATIONS_A_MINUTE = 200_000_000  # A public report has 21 minutes for 255 ** 4 of them.
 

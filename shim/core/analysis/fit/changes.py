@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from math import ceil
 
+from shim.admission.memory_manager import fractional_memory
 from shim.base.limits import MIB
-from shim.core.admission.memory_manager import fractional_memory
 from shim.core.analysis.fit.question import Question
 from shim.core.analysis.fit.trials import Change, Trials, last
-from shim.core.model.pods import PodSpec, Resources
-from shim.core.model.units import format_exactly, is_bytes
+from shim.model.pods import PodSpec, Resources
+from shim.model.units import format_exactly, is_bytes
 
 _PAGE_SIZES = {"hugepages-2Mi": 2 * MIB, "hugepages-1Gi": 1024 * MIB}
 _TENTH = Decimal("0.1")

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from shim.core.admission.verdict import Verdict
+from shim.admission.verdict import Verdict
 from shim.core.analysis.fit.answer import Answer
-from shim.core.model.constraints import ClusterNode, Constraints, Toleration
-from shim.core.model.units import is_extended
-from shim.core.model.unjudged import Topic, Unjudged
-from shim.core.model.workloads import Workload
+from shim.model.constraints import ClusterNode, Constraints, Toleration
+from shim.model.units import is_extended
+from shim.model.unjudged import Topic, Unjudged
+from shim.model.workloads import Workload
 
 KEPT_OFF = "kept off by "
 

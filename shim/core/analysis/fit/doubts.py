@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from shim.admission import totals
+from shim.admission.admit import admit
+from shim.admission.hints import Budget, SearchLimitError
+from shim.admission.verdict import Verdict, Verdicts
 from shim.base.kubelet_files import CPU, DEVICES, MEMORY
-from shim.core.admission import totals
-from shim.core.admission.admit import admit
-from shim.core.admission.hints import Budget, SearchLimitError
-from shim.core.admission.verdict import Verdict, Verdicts
 from shim.core.analysis.fit import unknown_settings
 from shim.core.analysis.fit.question import Question
-from shim.core.model.kubelet_config import (
+from shim.model.kubelet_config import (
     ALIGN_BY_SOCKET,
     DISTRIBUTE_CPUS,
     FULL_PCPUS_ONLY,
@@ -20,9 +20,9 @@ from shim.core.model.kubelet_config import (
     USERS_FILE,
     Policy,
 )
-from shim.core.model.snapshot import CPU_LAYOUT, DISTANCES, NODE, PODS, checkpoint_name
-from shim.core.model.units import is_extended
-from shim.core.model.unjudged import Topic
+from shim.model.units import is_extended
+from shim.model.unjudged import Topic
+from shim.snapshots.snapshot import CPU_LAYOUT, DISTANCES, NODE, PODS, checkpoint_name
 
 _MODELLED_OPTIONS = {ALIGN_BY_SOCKET, DISTRIBUTE_CPUS, STRICT_RESERVATION, PREFER_CLOSEST}
 _STEPS_FOR_EACH_SETTING = 20_000

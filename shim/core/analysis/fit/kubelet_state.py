@@ -1,13 +1,13 @@
 """From what was read of a node to the state that its kubelet would admit the next pod in."""
 
-from shim.core.admission.bitmask import mask_of
-from shim.core.admission.state import ActivePod, KubeletState
+from shim.admission.bitmask import mask_of
+from shim.admission.state import ActivePod, KubeletState
 from shim.core.analysis.inspection import Inspection
-from shim.core.corrections import withheld
-from shim.core.corrections.outcome import Outcome
-from shim.core.model.checkpoints import Checkpoints
-from shim.core.model.holdings import Holdings
-from shim.core.model.tally import Tally, tally
+from shim.corrections import withheld
+from shim.corrections.outcome import Outcome
+from shim.model.checkpoints import Checkpoints
+from shim.model.holdings import Holdings
+from shim.model.tally import Tally, tally
 
 
 def as_it_is(node: Inspection) -> KubeletState:

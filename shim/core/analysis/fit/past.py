@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from shim.core.analysis.fit.shortfalls import Shortfall, ZoneReport, shares_of
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.kubelet_config import Scope
-from shim.core.model.pods import Container, Pod, PodSpec
-from shim.core.model.rejections import Rejection, ZonesSeen
-from shim.core.model.tally import describe, in_order
-from shim.core.model.units import is_memory
+from shim.model.kubelet_config import Scope
+from shim.model.pods import Container, Pod, PodSpec
+from shim.model.rejections import Rejection, ZonesSeen
+from shim.model.tally import describe, in_order
+from shim.model.units import is_memory
 
 
 class Past(NamedTuple):

@@ -4,12 +4,12 @@ from collections.abc import Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from shim.core.admission.state import KubeletState
+from shim.admission.state import KubeletState
 from shim.core.analysis.fit.kubelet_state import as_it_is
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.kubelet_config import KubeletConfig
-from shim.core.model.pods import Pod, PodKey, PodSpec, Resources
-from shim.core.model.units import is_extended
+from shim.model.kubelet_config import KubeletConfig
+from shim.model.pods import Pod, PodKey, PodSpec, Resources
+from shim.model.units import is_extended
 
 _DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"
 

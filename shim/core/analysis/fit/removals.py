@@ -9,7 +9,7 @@ from decimal import Decimal
 
 from shim.core.analysis.fit.shortfalls import ZoneReport
 from shim.core.analysis.fit.trials import Change, Trials, last
-from shim.core.model.pods import Pod, PodKey
+from shim.model.pods import Pod, PodKey
 
 _ZONES_TRIED, _PODS_TRIED_ALONE, _PODS_CHOSEN_ONE_BY_ONE = 3, 12, 4
 

@@ -4,20 +4,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from shim.core.admission import totals
-from shim.core.admission.admit import admit
-from shim.core.admission.hints import Budget, SearchLimitError
-from shim.core.admission.state import KubeletState
-from shim.core.admission.verdict import Verdicts
+from shim.admission import totals
+from shim.admission.admit import admit
+from shim.admission.hints import Budget, SearchLimitError
+from shim.admission.state import KubeletState
+from shim.admission.verdict import Verdicts
 from shim.core.analysis.fit import caveats, unknown_settings
 from shim.core.analysis.fit.answer import Answer
 from shim.core.analysis.fit.question import Question
 from shim.core.analysis.fit.shortfalls import ZoneReport
-from shim.core.model.constraints import ClusterNode
-from shim.core.model.kubelet_config import KubeletConfig, Policy
-from shim.core.model.units import format_amount
-from shim.core.model.unjudged import Topic, Unjudged
-from shim.core.model.workloads import Workload
+from shim.model.constraints import ClusterNode
+from shim.model.kubelet_config import KubeletConfig, Policy
+from shim.model.units import format_amount
+from shim.model.unjudged import Topic, Unjudged
+from shim.model.workloads import Workload
 
 
 class Miss(NamedTuple):

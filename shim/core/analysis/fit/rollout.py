@@ -8,11 +8,11 @@ from functools import cached_property
 from shim.core.analysis.fit import constraints
 from shim.core.analysis.fit.replicas import Miss, Room
 from shim.core.analysis.fit.update import Update
-from shim.core.model.constraints import ClusterNode
-from shim.core.model.pods import Binding
-from shim.core.model.units import count, first_few
-from shim.core.model.unjudged import Topic, Unjudged
-from shim.core.model.workloads import Workload
+from shim.model.constraints import ClusterNode
+from shim.model.pods import Binding
+from shim.model.units import count, first_few
+from shim.model.unjudged import Topic, Unjudged
+from shim.model.workloads import Workload
 
 
 @dataclass(frozen=True)

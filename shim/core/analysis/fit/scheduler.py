@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
+from shim.admission.verdict import Verdict
 from shim.base.modes import InformerMode
-from shim.core.admission.verdict import Verdict
 from shim.core.analysis import figures, fingerprint, zones
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.kubelet_config import FULL_PCPUS_ONLY, Policy, Scope
-from shim.core.model.node import PublishedTopology
-from shim.core.model.pods import Pod, PodSpec, Resources
-from shim.core.model.units import first_few, is_extended, is_memory
+from shim.model.kubelet_config import FULL_PCPUS_ONLY, Policy, Scope
+from shim.model.node import PublishedTopology
+from shim.model.pods import Pod, PodSpec, Resources
+from shim.model.units import first_few, is_extended, is_memory
 
 _Free = Mapping[tuple[int, str], int | Decimal]
 _LIMIT = "That is a limit of the plugin"

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from shim.core.admission.bitmask import zones_of
-from shim.core.admission.state import KubeletState
-from shim.core.admission.verdict import Failure
-from shim.core.model.holdings import Zones
-from shim.core.model.pods import PodKey
-from shim.core.model.rejections import Holder
-from shim.core.model.tally import in_order, tally
-from shim.core.model.units import first_few, format_amount, format_apart, format_zones, is_memory
+from shim.admission.bitmask import zones_of
+from shim.admission.state import KubeletState
+from shim.admission.verdict import Failure
+from shim.model.holdings import Zones
+from shim.model.pods import PodKey
+from shim.model.rejections import Holder
+from shim.model.tally import in_order, tally
+from shim.model.units import first_few, format_amount, format_apart, format_zones, is_memory
 
 
 class Share(NamedTuple):

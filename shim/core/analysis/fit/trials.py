@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from shim.core.admission.admit import admit
-from shim.core.admission.hints import Budget, SearchLimitError
+from shim.admission.admit import admit
+from shim.admission.hints import Budget, SearchLimitError
 from shim.core.analysis.fit.question import Question
-from shim.core.model.pods import PodKey, PodSpec
+from shim.model.pods import PodKey, PodSpec
 
 _STEPS_FOR_EACH = 5_000
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from shim.core.admission.state import KubeletState
+from shim.admission.state import KubeletState
 from shim.core.analysis.fit.question import Question
 from shim.core.analysis.inspection import Inspection
-from shim.core.model.kubelet_config import (
+from shim.model.kubelet_config import (
     ALIGN_BY_SOCKET,
     DISTRIBUTE_CPUS,
     FULL_PCPUS_ONLY,
@@ -17,7 +17,7 @@ from shim.core.model.kubelet_config import (
     Policy,
     Scope,
 )
-from shim.core.model.topology import CpuLayout
+from shim.model.topology import CpuLayout
 
 
 class Possibility(NamedTuple):

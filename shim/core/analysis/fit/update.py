@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from shim.core.analysis.fit.replicas import Room
-from shim.core.model.pods import Binding
-from shim.core.model.units import count
-from shim.core.model.workloads import Workload
+from shim.model.pods import Binding
+from shim.model.units import count
+from shim.model.workloads import Workload
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,187 @@
+"""One admission, step by step, and again for each other branch that the kubelet might take."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+
+from shim.admission import totals
+from shim.admission.bitmask import zones_of
+from shim.admission.branches import Branches, Fork
+from shim.admission.cpu_manager import CpuManager
+from shim.admission.device_manager import DeviceManager
+from shim.admission.hints import Budget, ResourceHints, SearchLimitError, TopologyHint
+from shim.admission.memory_manager import GroupError, MemoryManager
+from shim.admission.provider import (
+    Amounts,
+    Attempt,
+    HintProvider,
+    MemoryState,
+    RejectedError,
+    Restored,
+)
+from shim.admission.state import ActivePod, KubeletState
+from shim.admission.topology_manager import HintMerger
+from shim.admission.verdict import Failure, Placement, Verdict, Verdicts
+from shim.model import holdings
+from shim.model.holdings import NOTHING, Holdings
+from shim.model.kubelet_config import PREFER_CLOSEST, KubeletConfig, Policy, Scope
+from shim.model.pods import Container, PodKey, PodSpec
+from shim.model.units import count
+
+_Requests = dict[HintProvider, Amounts]
+
+
+def admit(
+    state: KubeletState,
+    spec: PodSpec,
+    config: KubeletConfig,
+    budget: Budget,
+    restored: Restored | None = None,
+) -> Verdicts:
+    """Raises SearchLimitError if the budget does not last for even one run."""
+    verdicts: dict[tuple[object, ...], Verdict] = {}
+    causes: set[str] = set()
+    runs: list[_Admission] = []
+    pending = deque[tuple[Fork, Verdict | None]]([(Fork(), None)])
+    while pending:
+        fork, parent = pending[0]
+        branches = Branches(fork)
+        admission = _Admission(Attempt(state, spec, config, branches, budget, restored))
+        try:
+            verdict = admission.run()
+        except SearchLimitError:
+            if not parent:
+                raise
+            break
+        if not parent:
+            runs.append(admission)
+        elif verdict.result != parent.result:
+            causes.add(fork.cause)
+        same = verdicts.get(verdict.result, verdict)
+        containers = tuple(map(Placement.joined, same.containers, verdict.containers))
+        verdicts[verdict.result] = replace(same, containers=containers)
+        pending.popleft()
+        pending += [(each, verdict) for each in branches.not_followed]
+    first = runs[0]
+    return Verdicts(
+        list(verdicts.values()),
+        sorted(causes),
+        complete=not pending,
+        hints=first.merged,
+        granted=first.granted(),
+        memory=first.memory_state(),
+        next_state=first.next_state,
+    )
+
+
+class _Admission:
+    def __init__(self, attempt: Attempt) -> None:
+        self.merged: list[list[ResourceHints]] = []
+        self._state, self._spec, self._config, _, self._budget, _ = attempt
+        self._init_zones = 0
+        self._standing: Failure | None = None  # What to report if the current step rejects.
+        self._devices = DeviceManager(attempt)
+        self._cpus = CpuManager(attempt)
+        self._memory = MemoryManager(attempt)
+        self._providers: tuple[HintProvider, ...] = (self._devices, self._cpus, self._memory)
+        distances = (
+            self._state.distances if PREFER_CLOSEST in self._config.topology_options else None
+        )
+        self._merger = HintMerger(
+            self._config.policy, self._state.all_zones, self._budget, distances
+        )
+
+    def run(self) -> Verdict:
+        size = len(self._spec.containers) * self._state.all_zones.bit_count()
+        self._budget.spend(size + len(self._state.active_pods))
+        try:
+            placements = self._place_containers()
+            self._standing = None
+            lacking = totals.check(self._state, self._spec)
+        except RejectedError as error:
+            failure = self._standing
+            if failure and isinstance(error, GroupError):
+                failure = failure._replace(breaks_a_group=True)
+            return Verdict(error.reason, (), str(error), failure)
+        evicts = f"it is critical, so the kubelet evicts other pods to free {' and '.join(lacking)}"
+        return Verdict(containers=placements, message=evicts if lacking else "")
+
+    def granted(self) -> dict[str, Holdings]:
+        cpus, memory = self._cpus.granted, self._memory.granted
+        names = (each.name for each in self._spec.containers)
+        return {name: Holdings(cpus.get(name, ()), memory=memory.get(name, ())) for name in names}
+
+    def memory_state(self) -> MemoryState:
+        return MemoryState(self._memory.free, self._memory.groups)
+
+    def next_state(self) -> KubeletState:
+        """With this pod's holdings. Whose each holding is gets lost, and so do the totals."""
+        state, groups = self._state, self._memory.groups
+        taken = Holdings(self._cpus.taken(), self._devices.taken(), self._memory.taken())
+        held = holdings.combine([state.taken, taken])
+        everyone = ActivePod(
+            PodKey("", ""), None, held, memory_affinities=frozenset(groups.values())
+        )
+        cells = {zone: zones_of(group) for zone, group in groups.items()}
+        return replace(
+            state, active_pods=(everyone,), unowned=NOTHING, saved_cells=cells, totals=None
+        )
+
+    def _place_containers(self) -> tuple[Placement, ...]:
+        """Scope.Admit"""
+        pod_hint = None
+        if self._config.scope is Scope.POD:
+            requests = {each: each.requested_by_pod() for each in self._providers}
+            self._note_standing(None, requests)
+            pod_hint = self._best_hint(requests, self._spec.containers)
+        placements = []
+        for container in self._spec.containers:
+            requests = {each: each.requested(container) for each in self._providers}
+            self._note_standing(container.name, requests)
+            hint = pod_hint or self._best_hint(requests, [container])
+            placements.append(self._allocate(container, hint))
+        return tuple(placements)
+
+    def _best_hint(self, requests: _Requests, containers: Sequence[Container]) -> TopologyHint:
+        """calculateAffinity"""
+        policy = self._config.policy
+        hints: dict[str, ResourceHints] = {}
+        if policy is not Policy.NONE:
+            for provider, requested in requests.items():
+                hints |= provider.topology_hints(requested, containers)
+        self.merged.append(list(hints.values()))
+        best = self._merger.merge(self.merged[-1])
+        if not best:
+            raise RejectedError("TopologyAffinityError", _why_no_hint(hints, policy))
+        return best
+
+    def _allocate(self, container: Container, hint: TopologyHint) -> Placement:
+        """allocateAlignedResources"""
+        devices = self._devices.allocate(container, hint)
+        cpus = self._cpus.allocate(container, hint)
+        memory = self._memory.allocate(container, hint)
+        if container.role == "init":
+            self._init_zones |= cpus | devices
+        zones = memory or cpus | devices
+        return Placement(container.name, zones_of(zones), zones_of(cpus), zones_of(devices))
+
+    def _note_standing(self, container: str | None, requests: _Requests) -> None:
+        requested: dict[str, int] = {}
+        available: dict[tuple[int, str], int] = {}
+        for provider, amounts in requests.items():
+            requested |= amounts
+            for name in amounts:
+                available |= {(zone, name): n for zone, n in provider.available(name).items()}
+        groups, init_zones = dict(self._memory.groups), zones_of(self._init_zones)
+        self._standing = Failure(container, requested, available, groups, init_zones)
+
+
+def _why_no_hint(hints: dict[str, ResourceHints], policy: Policy) -> str:
+    sizes = {name: each.min_affinity_size for name, each in hints.items()}
+    if policy is not Policy.RESTRICTED or len(set(sizes.values())) == 1:
+        return f"no zones that the {policy} policy allows have all that it asks for"
+    needs = ", ".join(f"{name} {count(size, 'zone')}" for name, size in sizes.items())
+    return (
+        "the restricted policy wants all resources to need as many zones as each other,"
+        f" even on an empty node, and they need: {needs}"
+    )

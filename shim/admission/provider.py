@@ -1,0 +1,84 @@
+"""What the device, CPU and memory managers have in common."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from shim.admission.branches import Branches
+from shim.admission.hints import Budget, ResourceHints, TopologyHint
+from shim.admission.state import KubeletState
+from shim.model.holdings import NOTHING, Holdings
+from shim.model.kubelet_config import KubeletConfig
+from shim.model.pods import Container, PodSpec
+from shim.model.tally import Tally
+
+UNEXPECTED = "UnexpectedAdmissionError"
+
+Amounts = Mapping[str, int]
+
+
+class MemoryState(NamedTuple):
+    free: Tally
+    groups: Mapping[int, int]  # From zone to group.
+
+
+class Restored(NamedTuple):
+    """What a kubelet that has just started finds for a pod that ran before. See restart.py."""
+
+    containers: Mapping[str, Holdings]
+    with_memory: frozenset[str]  # The containers that the memory checkpoint has, of any size.
+    running: frozenset[str]
+    memory: MemoryState  # Of the node, after the pods that were admitted again before this one.
+
+    def of(self, container: Container) -> Holdings:
+        return self.containers.get(container.name, NOTHING)
+
+
+class Attempt(NamedTuple):
+    """All that one run of an admission works from."""
+
+    state: KubeletState
+    spec: PodSpec
+    config: KubeletConfig
+    branches: Branches
+    budget: Budget
+    restored: Restored | None = None
+
+
+class RejectedError(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+def unexpected(message: str) -> RejectedError:
+    return RejectedError(UNEXPECTED, message)
+
+
+def peak(spec: PodSpec, requested: Callable[[Container], Amounts]) -> dict[str, int]:
+    """The most of each resource that the pod needs at once."""
+
+    def of(name: str) -> int:
+        return spec.peak(lambda container: requested(container).get(name, 0))
+
+    return {name: of(name) for container in spec.containers for name in requested(container)}
+
+
+class HintProvider(Protocol):
+    """topologymanager.HintProvider, during the admission of one pod."""
+
+    def requested(self, container: Container) -> Amounts:
+        """What of the container's request is this provider's to grant."""
+
+    def requested_by_pod(self) -> Amounts:
+        """The same under the pod scope."""
+
+    def topology_hints(
+        self, requested: Amounts, containers: Sequence[Container]
+    ) -> Mapping[str, ResourceHints]:
+        """For each resource that has a preference. The pod scope asks for all containers."""
+
+    def allocate(self, container: Container, hint: TopologyHint) -> int:
+        """Return the zones that it got something in, or raise RejectedError."""
+
+    def available(self, resource: str) -> Mapping[int, int]:
+        """What each zone has free, with what the pod's init containers leave for reuse."""

@@ -1,0 +1,124 @@
+"""What becomes of one pod in a reply, and why. Each correction maps outcomes to outcomes."""
+
+from enum import Enum, StrEnum
+from typing import NamedTuple
+
+from shim.model import holdings
+from shim.model.holdings import NOTHING, Containers, Holdings
+from shim.model.pods import Pod, PodKey
+from shim.model.reply import Entry
+
+
+class Status(Enum):
+    """Whether the pod behind an entry is dead. The value is the reason that users see."""
+
+    LIVE = "live"
+    STILL_RUNNING = "a container still runs"
+    NAME_REUSED = "a live pod has taken its name"
+    TERMINATED = "terminated"
+    UNCONFIRMED = "its end is not confirmed"
+    STATIC_POD_EDITED = "its static pod has been edited since it ended"
+    STATIC_POD_MAY_RUN = "its static pod ended before the kubelet started, and may run again"
+    STATIC_POD_RUNS_AGAIN = "its static pod has been given more since it ended"
+    UNKNOWN = "its phase is not known"
+    LISTED_TWICE = "its name is listed twice"
+
+    @property
+    def may_be_live(self) -> bool:
+        """Then its holdings count as taken."""
+        return self is not Status.TERMINATED
+
+    @property
+    def is_surely_live(self) -> bool:
+        """Only then may it be blamed for a fault."""
+        return self in (Status.LIVE, Status.STILL_RUNNING, Status.NAME_REUSED)
+
+
+class Action(StrEnum):
+    KEEP = "keep"
+    DROP = "drop"
+    EMPTY = "empty"
+    ADD = "add"
+    SPLIT = "split"
+    RECOUNT = "recount"
+    INSERT = "insert"
+    MARK = "mark"
+    CARRY = "carry"
+    CARRIED = "carried"
+
+
+class Outcome(NamedTuple):
+    listed: Entry | None  # None if only the shim lists the pod.
+    served: Entry | None  # None if it is left out.
+    pod: Pod | None
+    status: Status
+    changes: tuple[tuple[Action, str], ...] = ()
+    added: Containers = ()  # Containers that the kubelet does not list, by name.
+    pooled: Holdings = NOTHING  # What the pod holds as a whole and no container listed.
+    carrier: PodKey | None = None  # The pod under which the exporters' List has what this holds.
+
+    @property
+    def entry(self) -> Entry:
+        entry = self.listed or self.served
+        assert entry
+        return entry
+
+    @property
+    def key(self) -> PodKey:
+        return self.pod.key if self.pod else self.entry.key
+
+    @property
+    def possible_holder(self) -> Pod | None:
+        """The pod whose hidden holdings count: in doubt, it is alive."""
+        return None if self.status in (Status.TERMINATED, Status.LISTED_TWICE) else self.pod
+
+    @property
+    def held(self) -> Holdings:
+        """All that is served for the pod, with its memory split by zone."""
+        return self.served.read_holdings() if self.served else NOTHING
+
+    @property
+    def hidden(self) -> Holdings:
+        """The part of `held` that the kubelet does not list."""
+        if not (self.served and self.added):
+            return self.pooled
+        names = {name for name, _ in self.added}
+        added = [held for name, held in self.served.containers if name in names]
+        return holdings.combine([self.pooled, *added])
+
+    @property
+    def as_granted(self) -> Holdings:
+        """The same as `held`, with its memory blocks as the kubelet granted them."""
+        parts = [held for _, held in self.added]
+        if self.listed:
+            parts.insert(0, self.listed.holdings)
+        if not self.entry.pod_level:  # Else the listed holdings include it.
+            parts.append(self.pooled)
+        return holdings.combine(parts)
+
+    @property
+    def action(self) -> Action:
+        return self.changes[0][0] if self.changes else Action.KEEP
+
+    @property
+    def reason(self) -> str:
+        reasons = [reason for _, reason in self.changes]
+        if not reasons or self.status not in (Status.LIVE, Status.TERMINATED):
+            reasons.insert(0, self.status.value)
+        return "; ".join(reasons)
+
+    def changed(
+        self,
+        served: Entry | None,
+        action: Action,
+        reason: str,
+        *,
+        added: Containers = (),
+        pooled: Holdings | None = None,
+    ) -> "Outcome":
+        return self._replace(
+            served=served,
+            changes=(*self.changes, (action, reason)),
+            added=self.added + added,
+            pooled=pooled or self.pooled,
+        )

@@ -1,0 +1,224 @@
+"""The facts about a pod that the shim needs.
+
+A pod is terminated when its phase is Succeeded or Failed and none of its containers runs.
+Reasons and deletion timestamps never decide it, and a status that cannot be read means live.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from types import MappingProxyType
+from typing import Literal, NamedTuple
+
+from shim.model.constraints import Constraints
+from shim.model.units import is_extended
+
+MIRROR = "kubernetes.io/config.mirror"
+CONFIG_HASH = "kubernetes.io/config.hash"
+# The reasons of the kubelet's resource managers, then those of its check of the node's totals.
+# Each is a prefix: the last stands for any other resource.
+REJECTIONS = (
+    *("TopologyAffinityError", "UnexpectedAdmissionError", "SMTAlignmentError"),
+    *("EmptyPodSharedPoolError", "OutOfcpu", "OutOfmemory", "OutOfpods", "OutOf"),
+)
+CRITICAL_PRIORITY = 2_000_000_000
+
+Resources = Mapping[str, Decimal]
+Role = Literal["init", "sidecar", "app"]
+NO_RESOURCES: Resources = MappingProxyType({})
+
+
+class PodKey(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class PodName(NamedTuple):
+    """As a user gives it. A part that is left out matches any pod."""
+
+    text: str | None  # NAME, NAMESPACE/NAME or pod/NAME.
+    namespace: str | None
+
+    def matches(self, key: PodKey) -> bool:
+        is_named = self._without_kind in (None, key.name) or self.text == str(key)
+        return is_named and self.namespace in (None, key.namespace)
+
+    @property
+    def _without_kind(self) -> str | None:
+        return self.text and re.sub("^(po|pods?)/", "", self.text)
+
+    @property
+    def key(self) -> PodKey:
+        namespace, _, name = (self._without_kind or "").rpartition("/")
+        return PodKey(namespace or self.namespace or "default", name)
+
+
+class Container(NamedTuple):
+    name: str
+    role: Role = "app"
+    requests: Resources = NO_RESOURCES
+    limits: Resources = NO_RESOURCES
+
+    @property
+    def whole_cpus(self) -> int:
+        """The CPUs that it requests, or 0 if that is a fraction: those are never exclusive."""
+        cpus = self.requests.get("cpu", 0)
+        return 0 if cpus % 1 else int(cpus)
+
+    @property
+    def unguaranteed(self) -> list[str]:
+        """Those of cpu and memory for which it has no limit, or another request."""
+        limits, requests = self.limits, self.requests
+        return [n for n in ("cpu", "memory") if not limits.get(n) or limits[n] != requests.get(n)]
+
+    def with_amounts(self, change: Callable[[Resources], Resources]) -> "Container":
+        return self._replace(requests=change(self.requests), limits=change(self.limits))
+
+
+class PodSpec(NamedTuple):
+    containers: tuple[Container, ...] = ()  # In the order of admission: init and sidecars first.
+    overhead: Resources = NO_RESOURCES
+    pod_requests: Resources = NO_RESOURCES  # Pod-level resources.
+    has_claims: bool = False
+    priority: int = 0
+
+    @property
+    def complete(self) -> bool:
+        """False for an unreadable pod, and in snapshots that kept only init containers' names."""
+        return bool(self.containers) and self.containers[-1].role == "app"
+
+    @property
+    def guaranteed(self) -> bool:
+        return self.complete and not any(each.unguaranteed for each in self.containers)
+
+    @property
+    def pinned(self) -> bool:
+        """Whether the CPU and memory managers look at it. They pass over pod-level resources."""
+        return self.guaranteed and not self.pod_requests
+
+    @property
+    def critical(self) -> bool:
+        return self.priority >= CRITICAL_PRIORITY
+
+    @property
+    def resource_names(self) -> set[str]:
+        return {name for container in self.containers for name in container.requests}
+
+    def peak(self, amount: Callable[[Container], int]) -> int:
+        """The most that is needed at once: init containers run in turn, beside earlier sidecars."""
+        lasting = highest = 0
+        for container in self.containers:
+            if container.role == "init":
+                highest = max(highest, lasting + amount(container))
+            else:
+                lasting += amount(container)
+        return max(highest, lasting)
+
+
+class ContainerStatus(NamedTuple):
+    name: str
+    id: str
+    running: bool
+    allocated: Resources = NO_RESOURCES  # Only while a resize has not been granted.
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    key: PodKey
+    uid: str
+    phase: str = "Unknown"
+    deleting: bool = False
+    deleted: bool = False  # Gone from the API server, and remembered by the cache.
+    config_hash: str | None = None
+    spec: PodSpec = PodSpec()  # noqa: RUF009 (immutable)
+    qos_class: str = ""
+    statuses: tuple[ContainerStatus, ...] = ()
+    finished_at: float = 0.0  # When a mirror pod's last container ended, by the node's clock.
+    rejection: str = ""
+    rejection_message: str = ""
+    scheduler: str = ""  # This and the next are kept only for a rejected pod.
+    controller: str = ""  # As KIND/NAME.
+    created_at: float = 0.0
+    of_daemon_set: bool = False
+    dra_backed: frozenset[str] = frozenset()  # Extended resources that it gets through a claim.
+    # Guaranteed, with whole CPUs in each container. Every decision asks that of every pod.
+    has_whole_cpus: bool = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        are_whole = all(each.whole_cpus for each in self.spec.containers)
+        object.__setattr__(self, "has_whole_cpus", are_whole and self.guaranteed)
+
+    @property
+    def terminal_phase(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def terminated(self) -> bool:
+        return self.terminal_phase and not any(status.running for status in self.statuses)
+
+    @property
+    def admitted(self) -> bool:
+        """Running, or still starting: only after admission has a Pending pod any statuses."""
+        is_starting = self.phase == "Pending" and bool(self.statuses)
+        return not self.deleted and (self.phase == "Running" or is_starting)
+
+    @property
+    def rejected(self) -> bool:
+        return self.phase == "Failed" and bool(self.rejection)
+
+    @property
+    def guaranteed(self) -> bool:
+        """A rejected pod's status has no class."""
+        return self.qos_class == "Guaranteed" if self.qos_class else self.spec.guaranteed
+
+    @property
+    def pending_for_zones(self) -> bool:
+        """Pending, and of a kind whose admission takes something from a zone."""
+        if self.phase != "Pending" or self.deleted:
+            return False
+        return self.guaranteed or any(map(is_extended, self.spec.resource_names))
+
+    @property
+    def allocated_spec(self) -> PodSpec:
+        """With the requests that the kubelet has granted, where a resize asks for others."""
+        allocated = {status.name: status.allocated for status in self.statuses if status.allocated}
+        if not allocated:
+            return self.spec
+        containers = tuple(
+            each._replace(requests={**each.requests, **allocated.get(each.name, {})})
+            for each in self.spec.containers
+        )
+        return self.spec._replace(containers=containers)
+
+    @property
+    def critical(self) -> bool:
+        return self.mirror or self.spec.critical
+
+    @property
+    def mirror(self) -> bool:
+        return self.config_hash is not None
+
+    @property
+    def kubelet_uid(self) -> str:
+        """What checkpoints and cgroups call this pod."""
+        return self.config_hash or self.uid
+
+
+class Binding(NamedTuple):
+    pod: Pod
+    node: str  # Empty while it waits for one.
+    scheduler_message: str
+    constraints: Constraints = Constraints()
+    waits_for: str = ""  # Why no scheduler has tried to place it, if none has.
+    is_outdated: bool = False  # Its workload has another template by now.
+
+
+Pods = Mapping[PodKey, Pod]
+
+
+def by_kubelet_uid(pods: Iterable[Pod]) -> dict[str, Pod]:
+    return {pod.kubelet_uid: pod for pod in pods}

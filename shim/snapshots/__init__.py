@@ -1,0 +1,1 @@
+"""A node's inputs, read from the node or from files, and their format."""
