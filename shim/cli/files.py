@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from shim.base.errors import FormatError, UsageError
-from shim.formats import yaml_stream
+from shim.kube import yaml_stream
 
 T = TypeVar("T")
 

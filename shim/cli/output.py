@@ -13,7 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from shim.base.text import printable
-from shim.formats.documents import Document
+from shim.kube.documents import Document
 from shim.model.tally import Tally, in_order
 from shim.model.units import count, first_few
 from shim.nodes.fleet import Fleet, T, grouped

@@ -168,8 +168,8 @@ class Where:
     @cached_property
     def cluster(self) -> "Cluster":
         """One for the whole command, so that it logs in once."""
+        from shim.kube.credentials import Credentials
         from shim.nodes.cluster import Cluster
-        from shim.sources.credentials import Credentials
 
         return Cluster(
             Credentials.of(self._settings, at_terminal=True),

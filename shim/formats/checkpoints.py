@@ -14,7 +14,7 @@ from msgspec import Meta, Raw
 from shim.base import limits
 from shim.base.errors import FormatError, TooLargeError
 from shim.base.kubelet_files import CPU, MEMORY, CheckpointFile
-from shim.formats.documents import Camel, decode
+from shim.kube.documents import Camel, decode
 from shim.model.checkpoints import Checkpoints, MemoryTable
 from shim.model.holdings import Block, Device, Holdings, Zones
 from shim.model.units import parse_cpus

@@ -7,9 +7,10 @@ from typing import NamedTuple, TypeVar
 from msgspec import Raw
 
 from shim.base.limits import POD_LIST_PAGE_BYTES
-from shim.formats import constraints, templates
-from shim.formats.documents import EMPTY, Camel, Document, Source, as_utf8, decode, encode
-from shim.formats.pods import ListMetadata, parse_binding
+from shim.formats import templates
+from shim.kube import constraints
+from shim.kube.documents import EMPTY, Camel, Document, Source, as_utf8, decode, encode
+from shim.kube.pods import ListMetadata, parse_binding
 from shim.model.constraints import ClusterNode, Constraints
 from shim.model.pods import Binding, PodKey
 from shim.model.workloads import Workload

@@ -9,8 +9,9 @@ from typing import TypeVar
 import msgspec
 
 from shim.base.errors import FormatError
-from shim.formats import documents, kubelet_file_faults, platform_files, yaml_stream
-from shim.formats.documents import Camel, Document, Quantities
+from shim.formats import kubelet_file_faults, platform_files
+from shim.kube import documents, yaml_stream
+from shim.kube.documents import Camel, Document, Quantities
 from shim.model.kubelet_config import (
     FULL_PCPUS_ONLY,
     MAX_ZONES,

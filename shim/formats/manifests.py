@@ -6,8 +6,9 @@ from operator import getitem
 from typing import Any, NamedTuple
 
 from shim.base.errors import FormatError
-from shim.formats import constraints, counts, templates, written_specs, yaml_stream
+from shim.formats import counts, templates, written_specs
 from shim.formats.written_specs import Fields, mapping, mistake
+from shim.kube import constraints, yaml_stream
 from shim.model.constraints import DAEMON_SET_TOLERATIONS, Expression
 from shim.model.pods import Pod, PodKey
 from shim.model.workloads import Workload

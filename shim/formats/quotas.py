@@ -2,8 +2,8 @@
 
 from decimal import Decimal
 
-from shim.formats import documents
-from shim.formats.documents import Camel, Quantities, Source, decode
+from shim.kube import documents
+from shim.kube.documents import Camel, Quantities, Source, decode
 from shim.model.pods import Container, PodSpec
 from shim.model.workloads import Quota
 

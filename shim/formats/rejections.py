@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Raw
 
-from shim.formats import documents, pods
+from shim.kube import documents, pods
 from shim.model.pods import PodKey
 from shim.model.rejections import Holder, Rejection, ZonesSeen
 from shim.model.tally import Tally

@@ -17,18 +17,10 @@ from shim.base.errors import FormatError
 from shim.base.kubelet_files import CHECKPOINTS, DEVICES
 from shim.base.modes import CHOICES, OFF, Mode
 from shim.base.text import without_credentials
-from shim.formats import (
-    cgroups,
-    checkpoints,
-    documents,
-    kubelet_config,
-    node,
-    pods,
-    rejections,
-    topology,
-)
-from shim.formats.documents import Document, decode
+from shim.formats import cgroups, checkpoints, kubelet_config, rejections, topology
 from shim.formats.replies import parse_allocatable, parse_devices, parse_reply
+from shim.kube import documents, node, pods
+from shim.kube.documents import Document, decode
 from shim.model import holdings
 from shim.model.cache import check_count
 from shim.model.holdings import Holdings

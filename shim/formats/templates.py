@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from shim.base.errors import FormatError
-from shim.formats import documents
-from shim.formats.documents import Document
+from shim.kube import documents
+from shim.kube.documents import Document
 from shim.model.workloads import Workload
 
 _TOKEN_VOLUME = "kube-api-access-"  # Admission adds one with a random name to each pod.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from shim.base.errors import FormatError
-from shim.formats.documents import Camel, decode
+from shim.kube.documents import Camel, decode
 from shim.model.topology import CpuLayout, Distances, Topology
 from shim.model.units import parse_cpus
 

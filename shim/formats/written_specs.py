@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from shim.base.errors import FormatError
-from shim.formats import documents, specs
+from shim.kube import documents, specs
 from shim.model.pods import PodSpec, Resources
 from shim.model.units import is_extended
 

@@ -10,8 +10,13 @@ from shim.base import guards
 from shim.base.errors import FormatError, UsageError, own_words
 from shim.base.settings import Settings
 from shim.corrections.decision import Options, decide
-from shim.formats import pods, rejections, snapshot
+from shim.formats import rejections, snapshot
 from shim.formats.replies import parse_allocatable, parse_reply
+from shim.kube import pods
+from shim.kube.apiserver import ApiError
+from shim.kube.credentials import Credentials
+from shim.kube.node_api import ApiServer
+from shim.kube.podlist import list_pods
 from shim.model.checkpoints import Checkpoints
 from shim.model.pods import PodKey, Pods
 from shim.model.reply import Reply
@@ -19,14 +24,10 @@ from shim.model.state import Lookup, NodeState
 from shim.nodes import setup
 from shim.nodes.reading import Given, Reading
 from shim.snapshots.snapshot import ALLOCATABLE, LIST, NODE, PODS, PUBLISHED, REJECTIONS
-from shim.sources.apiserver import ApiError
 from shim.sources.checkpoint_files import source_for
 from shim.sources.checkpoints import CheckpointCache
 from shim.sources.collection import TIMEOUT, Collection
-from shim.sources.credentials import Credentials
 from shim.sources.kubelet import CallError, call_once
-from shim.sources.node_api import ApiServer
-from shim.sources.podlist import list_pods
 
 _PARALLEL_GETS = 16
 

@@ -10,12 +10,12 @@ from shim.base.modes import Mode
 from shim.corrections.decision import Decision
 from shim.corrections.outcome import Status
 from shim.formats.replies import parse_reply
+from shim.kube.apiserver import ApiError, ForbiddenError, get_pod
+from shim.kube.node_api import ApiServer
 from shim.model.pods import PodKey, Pods
 from shim.snapshots.snapshot import SERVED
-from shim.sources.apiserver import ApiError, ForbiddenError, get_pod
 from shim.sources.collection import TIMEOUT, Collection
 from shim.sources.kubelet import CallError, call_once
-from shim.sources.node_api import ApiServer
 
 
 def note_refusal(found: Collection, verb: str, error: ApiError) -> None:

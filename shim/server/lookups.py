@@ -24,14 +24,14 @@ from time import monotonic
 
 from shim.base.timing import Timing
 from shim.corrections import terminated
+from shim.kube.apiserver import ApiError
+from shim.kube.backoff import Backoff
+from shim.kube.node_api import ApiServer
 from shim.model.pods import PodKey, by_kubelet_uid
 from shim.model.reply import Entry
 from shim.model.state import Lookup, NodeState
-from shim.sources.apiserver import ApiError
-from shim.sources.backoff import Backoff
 from shim.sources.checkpoints import Current
 from shim.sources.kubelet import Connection
-from shim.sources.node_api import ApiServer
 from shim.sources.podwatch import PodWatch
 
 log = logging.getLogger(__name__)

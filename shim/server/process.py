@@ -14,8 +14,10 @@ from shim.base.errors import FaultError, FormatError
 from shim.base.settings import Settings
 from shim.base.timing import Timing
 from shim.corrections.decision import Audience, Options
-from shim.formats import documents
 from shim.formats.topology import parse_zones
+from shim.kube import documents
+from shim.kube.credentials import Credentials
+from shim.kube.node_api import ApiServer
 from shim.model.topology import Topology
 from shim.server.allocatable import AllocatableCache
 from shim.server.corrector import Corrector
@@ -34,9 +36,7 @@ from shim.server.upstream import Upstream
 from shim.sources import sysfs
 from shim.sources.checkpoint_files import source_for
 from shim.sources.checkpoints import CheckpointCache
-from shim.sources.credentials import Credentials
 from shim.sources.kubelet import CallError, Kubelet
-from shim.sources.node_api import ApiServer
 from shim.sources.podwatch import PodWatch
 from shim.sources.published import FingerprintMethod
 

@@ -17,8 +17,10 @@ from shim.base.settings import Settings
 from shim.base.timing import Timing
 from shim.corrections.decision import Audience, Decision
 from shim.corrections.outcome import Status
-from shim.formats import pods, rejections, snapshot
+from shim.formats import rejections, snapshot
 from shim.formats.replies import encode_devices
+from shim.kube import pods
+from shim.kube.node_api import ApiServer
 from shim.model.pods import Pods
 from shim.server import standby
 from shim.server.lookups import Lookups
@@ -37,7 +39,6 @@ from shim.sources.checkpoint_files import Readings
 from shim.sources.checkpoints import CheckpointCache
 from shim.sources.collection import Collection
 from shim.sources.kubelet import CallError
-from shim.sources.node_api import ApiServer
 from shim.sources.podwatch import PodWatch
 
 AT_ONCE = 3

@@ -6,13 +6,14 @@ from functools import partial
 from typing import TypeVar
 
 from shim.base import limits
-from shim.formats import cluster, constraints, manifests
+from shim.formats import cluster, manifests
 from shim.formats.cluster import Page, ShimPod
+from shim.kube import constraints
+from shim.kube.apiserver import AbsentError, ForbiddenError, Session, read, segment
+from shim.kube.credentials import Pairs
 from shim.model.constraints import ClusterNode
 from shim.model.pods import Binding, PodKey
 from shim.model.workloads import Workload
-from shim.sources.apiserver import AbsentError, ForbiddenError, Session, read, segment
-from shim.sources.credentials import Pairs
 
 GROUPS = {
     **dict.fromkeys(("deployments", "statefulsets", "replicasets", "daemonsets"), "apps"),

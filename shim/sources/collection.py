@@ -14,7 +14,10 @@ from shim.base.errors import FormatError, MissingInputError, own_words
 from shim.base.kubelet_files import CHECKPOINTS, CPU, DEVICES, CheckpointFile
 from shim.base.settings import Settings
 from shim.corrections.decision import Decision
-from shim.formats import cgroups, checkpoints, documents, kubelet_config, node, topology
+from shim.formats import cgroups, checkpoints, kubelet_config, topology
+from shim.kube import documents, node
+from shim.kube.apiserver import AbsentError, ApiError
+from shim.kube.node_api import ApiServer
 from shim.model.reply import Reply
 from shim.snapshots.snapshot import (
     CGROUPS,
@@ -32,10 +35,8 @@ from shim.snapshots.snapshot import (
     checkpoint_name,
 )
 from shim.sources import cgroupfs, kubelet_settings, sysfs
-from shim.sources.apiserver import AbsentError, ApiError
 from shim.sources.checkpoint_files import Readings
 from shim.sources.checkpoint_reader import MISSING, OK
-from shim.sources.node_api import ApiServer
 
 TIMEOUT = 10.0
 _FROM_SYSFS: dict[str, tuple[Callable[[Path], object], Callable[[bytes], object]]] = {

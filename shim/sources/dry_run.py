@@ -10,11 +10,12 @@ from http import HTTPStatus
 
 from shim.base import limits
 from shim.base.errors import FormatError
-from shim.formats import documents, pods, quotas, watch
-from shim.formats.documents import Document
+from shim.formats import quotas
+from shim.kube import documents, pods, watch
+from shim.kube.apiserver import ApiError, Session, read, segment
+from shim.kube.documents import Document
 from shim.model.unjudged import Topic, Unjudged
 from shim.model.workloads import Quota, Workload
-from shim.sources.apiserver import ApiError, Session, read, segment
 
 _MAX_MESSAGE = 400
 

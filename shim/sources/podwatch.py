@@ -20,14 +20,14 @@ from time import monotonic
 from typing import NoReturn
 
 from shim.base.timing import Timing
-from shim.formats.watch import Event
+from shim.kube.apiserver import ApiError
+from shim.kube.backoff import Backoff
+from shim.kube.node_api import ApiServer
+from shim.kube.podlist import list_pods
+from shim.kube.watch import Event
 from shim.model.cache import PodCache
 from shim.model.pods import Pod, PodKey
-from shim.sources.apiserver import ApiError
 from shim.sources.arrivals import Arrivals
-from shim.sources.backoff import Backoff
-from shim.sources.node_api import ApiServer
-from shim.sources.podlist import list_pods
 
 log = logging.getLogger(__name__)
 

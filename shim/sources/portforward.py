@@ -9,8 +9,8 @@ from http import HTTPStatus
 import aiohttp
 
 from shim.base.errors import TooLargeError
+from shim.kube.apiserver import ApiError, Session, pod_path
 from shim.model.pods import PodKey
-from shim.sources.apiserver import ApiError, Session, pod_path
 
 _PROTOCOL = "v4.channel.k8s.io"
 _DATA, _ERRORS = 0, 1  # Each frame starts with its channel.

@@ -8,9 +8,9 @@ from time import monotonic
 
 from shim.base.errors import FormatError
 from shim.base.timing import Timing
-from shim.formats.node import parse_published
-from shim.sources.apiserver import ApiError
-from shim.sources.node_api import ApiServer
+from shim.kube.apiserver import ApiError
+from shim.kube.node import parse_published
+from shim.kube.node_api import ApiServer
 
 
 class FingerprintMethod:

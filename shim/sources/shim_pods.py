@@ -9,10 +9,10 @@ from shim import __version__
 from shim.formats import snapshot
 from shim.formats.cluster import ShimPod
 from shim.formats.snapshot import DamagedError, Files
+from shim.kube.apiserver import ApiError, ForbiddenError, Session
+from shim.kube.credentials import Pairs
 from shim.model.constraints import ClusterNode, Constraints
 from shim.sources import archive, cluster_objects, portforward
-from shim.sources.apiserver import ApiError, ForbiddenError, Session
-from shim.sources.credentials import Pairs
 
 USUAL_NAMESPACE = "podresources-shim"
 _LABEL = "podresources-shim/container"  # On the chart's pods, and on any with it as a sidecar.

@@ -6,10 +6,10 @@ import secrets
 import pytest
 
 from shim.formats import manifests
+from shim.kube.credentials import Credentials
 from shim.model.constraints import ClusterNode
 from shim.nodes.cluster import Cluster
 from shim.nodes.reading import Given
-from shim.sources.credentials import Credentials
 from tests import lab
 from tests.harness import eventually
 

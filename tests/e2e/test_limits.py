@@ -15,11 +15,11 @@ import yaml
 
 from shim.base.kubelet_files import CHECKPOINTS
 from shim.formats import snapshot
+from shim.kube.apiserver import Session
+from shim.kube.credentials import Credentials
 from shim.model.pods import PodKey
 from shim.sim.node import NAME, simulate
 from shim.sources import archive, portforward
-from shim.sources.apiserver import Session
-from shim.sources.credentials import Credentials
 from tests import lab
 from tests.bench.worst import load_with_everything, write_large_checkpoints
 from tests.e2e.steps import IMAGE, install, shim_pods, uninstall, wait

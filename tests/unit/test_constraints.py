@@ -6,7 +6,7 @@ import pytest
 
 from shim.base.errors import FormatError
 from shim.formats import manifests
-from shim.formats.constraints import selector_text
+from shim.kube.constraints import selector_text
 from shim.model.constraints import CORDON, ClusterNode, Taint
 
 NODE = ClusterNode("n1", {"pool": "gpu", "gpus": "8"}, ())

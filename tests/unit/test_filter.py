@@ -10,8 +10,8 @@ from shim.base.errors import FormatError
 from shim.base.modes import Mode
 from shim.corrections import terminated
 from shim.corrections.outcome import Status
-from shim.formats import pods
 from shim.formats.replies import ReplyReader, parse_reply
+from shim.kube import pods
 from shim.model.pods import Pod, PodKey
 from tests.unit.nodes import corrected, inspect, listing
 

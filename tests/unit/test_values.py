@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from shim.base.text import printable
 from shim.cli import values
 from shim.cli.flags import resolve
-from shim.formats import documents
+from shim.kube import documents
+from shim.kube.backoff import Backoff
+from shim.kube.credentials import proxy_for
 from shim.model import units
-from shim.sources.backoff import Backoff
-from shim.sources.credentials import proxy_for
 
 
 @given(st.sets(st.integers(0, 40)))

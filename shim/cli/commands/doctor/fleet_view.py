@@ -13,7 +13,7 @@ from shim.cli import output
 from shim.cli.commands.doctor import view
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.doctor import CHECKS, Report
-from shim.formats.documents import Document
+from shim.kube.documents import Document
 from shim.model.units import count, first_few
 from shim.nodes.fleet import Fleet
 

@@ -9,7 +9,7 @@ from rich.text import Text
 from shim.cli import output
 from shim.core.analysis.checks.finding import Finding
 from shim.core.analysis.doctor import Report
-from shim.formats.documents import Document
+from shim.kube.documents import Document
 
 _MAX_EVIDENCE_LINES = 10
 

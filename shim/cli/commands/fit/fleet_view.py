@@ -11,7 +11,7 @@ from shim.cli.commands.fit.status import Status
 from shim.core.analysis.fit.answer import Answer
 from shim.core.analysis.fit.replicas import Room
 from shim.core.analysis.fit.rollout import Rollout
-from shim.formats.documents import Document
+from shim.kube.documents import Document
 from shim.model.units import count, first_few, format_zones
 from shim.nodes.fleet import Fleet, T, grouped
 

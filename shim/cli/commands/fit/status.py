@@ -7,7 +7,7 @@ from rich.text import Text
 
 from shim.cli import output
 from shim.cli.commands.fit.question import Subject
-from shim.formats.documents import Document
+from shim.kube.documents import Document
 from shim.model.unjudged import Unjudged
 
 

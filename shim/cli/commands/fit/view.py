@@ -14,7 +14,7 @@ from shim.core.analysis.fit.constraints import KEPT_OFF
 from shim.core.analysis.fit.past import Past
 from shim.core.analysis.fit.scheduler import SchedulersView
 from shim.core.analysis.fit.shortfalls import ZoneReport
-from shim.formats.documents import Document
+from shim.kube.documents import Document
 from shim.model.kubelet_config import KubeletConfig
 from shim.model.pods import Pod
 from shim.model.units import format_zones

@@ -10,7 +10,7 @@ from shim.cli import output
 from shim.core.analysis.grants import ContainerHoldings
 from shim.core.analysis.pods import NodePods, Row
 from shim.corrections.outcome import Action
-from shim.formats.documents import Document
+from shim.kube.documents import Document
 from shim.model.holdings import Holdings
 from shim.model.tally import describe
 from shim.model.units import format_bytes, format_cpus, format_zones

@@ -10,7 +10,7 @@ from shim.cli import output
 from shim.core.analysis import room
 from shim.core.analysis.room import Room
 from shim.core.analysis.zones import CLAIMS, Account, Balance
-from shim.formats.documents import Document
+from shim.kube.documents import Document
 from shim.model.constraints import CORDON
 from shim.model.tally import in_order
 from shim.model.units import first_few, format_amount, format_bytes, is_memory

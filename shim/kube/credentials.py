@@ -19,9 +19,9 @@ from kubernetes.aio import client, config
 from shim import __version__
 from shim.base.errors import UsageError
 from shim.base.settings import Settings
-from shim.sources import exec_plugin, kubeconfig
-from shim.sources.exec_plugin import PluginError
-from shim.sources.kubeconfig import Context, Fields
+from shim.kube import exec_plugin, kubeconfig
+from shim.kube.exec_plugin import PluginError
+from shim.kube.kubeconfig import Context, Fields
 
 _client: Any = client  # Both are only partly annotated.
 _config: Any = config

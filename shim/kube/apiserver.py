@@ -14,10 +14,10 @@ from aiohttp import ClientResponse
 
 from shim.base import limits
 from shim.base.errors import FormatError, QuotingError, TooLargeError, UsageError
-from shim.formats import documents, pods, watch
+from shim.kube import documents, pods, watch
+from shim.kube.credentials import Client, Credentials, Pairs
+from shim.kube.exec_plugin import PluginError
 from shim.model.pods import Binding, Pod, PodKey
-from shim.sources.credentials import Client, Credentials, Pairs
-from shim.sources.exec_plugin import PluginError
 
 _MAX_RETRY_AFTER = 300
 _PLUGIN_PATIENCE_AT_START = 5.0

@@ -3,8 +3,8 @@
 import re
 
 from shim.base.errors import FormatError
-from shim.formats import constraints, documents
-from shim.formats.documents import Camel, Quantities, decode
+from shim.kube import constraints, documents
+from shim.kube.documents import Camel, Quantities, decode
 from shim.model.node import ALL_PODS, Node, PublishedTopology
 
 _FINGERPRINT, _METHOD = "nodeTopologyPodsFingerprint", "nodeTopologyPodsFingerprintMethod"

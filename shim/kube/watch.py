@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 from msgspec import Raw
 
 from shim.base.limits import OBJECT_BYTES
-from shim.formats import pods
-from shim.formats.documents import Camel, decode
+from shim.kube import pods
+from shim.kube.documents import Camel, decode
 from shim.model.pods import Pod
 
 

@@ -13,10 +13,10 @@ from aiohttp.http_exceptions import LineTooLong
 from shim.base import limits
 from shim.base.errors import TooLargeError
 from shim.base.settings import Settings
-from shim.formats import pods, watch
+from shim.kube import pods, watch
+from shim.kube.apiserver import ForbiddenError, Session, accepted, get_pod, read, segment
+from shim.kube.credentials import Client, Credentials, Pairs
 from shim.model.pods import Pod, PodKey
-from shim.sources.apiserver import ForbiddenError, Session, accepted, get_pod, read, segment
-from shim.sources.credentials import Client, Credentials, Pairs
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from typing import Literal, TypeVar
 import msgspec
 
 from shim.base.errors import FormatError
-from shim.formats.documents import Camel
+from shim.kube.documents import Camel
 from shim.model.constraints import (
     CORDON,
     AntiAffinity,

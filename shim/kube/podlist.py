@@ -9,12 +9,12 @@ from http import HTTPStatus
 
 from shim.base import limits
 from shim.base.errors import FormatError
-from shim.formats import pods
+from shim.kube import pods
+from shim.kube.apiserver import ApiError, read
+from shim.kube.credentials import Pairs
+from shim.kube.node_api import ApiServer
 from shim.model.cache import check_count
 from shim.model.pods import Pod, PodKey, Pods
-from shim.sources.apiserver import ApiError, read
-from shim.sources.credentials import Pairs
-from shim.sources.node_api import ApiServer
 
 _PAGE_PODS = 500
 _PODS_AT_A_STRETCH = 500

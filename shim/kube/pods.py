@@ -14,8 +14,8 @@ from msgspec import Raw
 
 from shim.base import limits
 from shim.base.errors import FormatError, TooLargeError
-from shim.formats import constraints, documents, specs
-from shim.formats.documents import EMPTY, Camel, Document, Quantities, Source, decode
+from shim.kube import constraints, documents, specs
+from shim.kube.documents import EMPTY, Camel, Document, Quantities, Source, decode
 from shim.model.pods import (
     CONFIG_HASH,
     MIRROR,

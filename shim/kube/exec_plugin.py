@@ -14,8 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from shim.base.errors import FormatError, UsageError
-from shim.formats.documents import Camel, decode
-from shim.sources.kubeconfig import Context, Fields
+from shim.kube.documents import Camel, decode
+from shim.kube.kubeconfig import Context, Fields
 
 _CLUSTER_INFO = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url")
 _CLUSTER_EXTENSION = "client.authentication.k8s.io/exec"

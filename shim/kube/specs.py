@@ -1,7 +1,7 @@
 """A pod's spec, to and from the model. The API server's pods and manifests both come this way."""
 
-from shim.formats import documents
-from shim.formats.documents import Camel, Document, Quantities
+from shim.kube import documents
+from shim.kube.documents import Camel, Document, Quantities
 from shim.model.pods import CRITICAL_PRIORITY, Container, PodSpec, Role
 
 _BUILT_IN_PRIORITIES = {
