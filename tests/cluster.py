@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from shim.formats.snapshot import DamagedError
 from shim.sim.apiserver import ApiServer, refusal
-from shim.sources import archive
+from shim.snapshots import archive
+from shim.snapshots.snapshot_format import DamagedError
 
 LABELS = {"podresources-shim/container": "shim"}
 PORT = 9441

@@ -3,8 +3,8 @@
 import argparse
 
 from shim.cli import files
-from shim.formats import kubelet_config
 from shim.model.kubelet_config import USERS_FILE, KubeletConfig, Policy, Scope
+from shim.snapshots import kubelet_config
 
 
 def add(parser: argparse.ArgumentParser) -> None:

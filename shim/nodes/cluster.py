@@ -6,8 +6,6 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from shim.base.errors import FormatError, MissingInputError, UsageError
-from shim.formats import kubelet_config
-from shim.formats.snapshot import DamagedError
 from shim.kube.apiserver import ApiError, ForbiddenError, Session, get_binding, get_configz
 from shim.kube.credentials import Credentials
 from shim.model.kubelet_config import CONFIGZ
@@ -15,7 +13,9 @@ from shim.model.pods import Binding, PodKey
 from shim.model.workloads import Workload
 from shim.nodes.fleet import Chosen, Fleet, Progress, T
 from shim.nodes.reading import Given, Reading
+from shim.snapshots import kubelet_config
 from shim.snapshots.snapshot import KUBELET_CONFIG
+from shim.snapshots.snapshot_format import DamagedError
 from shim.sources import cluster_objects, dry_run, shim_pods
 from shim.sources.shim_pods import NodeError, Target
 

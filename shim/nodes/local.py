@@ -10,8 +10,6 @@ from shim.base import guards
 from shim.base.errors import FormatError, UsageError, own_words
 from shim.base.settings import Settings
 from shim.corrections.decision import Options, decide
-from shim.formats import rejections, snapshot
-from shim.formats.replies import parse_allocatable, parse_reply
 from shim.kube import pods
 from shim.kube.apiserver import ApiError
 from shim.kube.credentials import Credentials
@@ -23,11 +21,13 @@ from shim.model.reply import Reply
 from shim.model.state import Lookup, NodeState
 from shim.nodes import setup
 from shim.nodes.reading import Given, Reading
+from shim.snapshots import rejection_format, snapshot_format
+from shim.snapshots.checkpoint_cache import CheckpointCache
+from shim.snapshots.checkpoint_files import source_for
+from shim.snapshots.collection import TIMEOUT, Collection
+from shim.snapshots.kubelet import CallError, call_once
+from shim.snapshots.replies import parse_allocatable, parse_reply
 from shim.snapshots.snapshot import ALLOCATABLE, LIST, NODE, PODS, PUBLISHED, REJECTIONS
-from shim.sources.checkpoint_files import source_for
-from shim.sources.checkpoints import CheckpointCache
-from shim.sources.collection import TIMEOUT, Collection
-from shim.sources.kubelet import CallError, call_once
 
 _PARALLEL_GETS = 16
 
@@ -39,7 +39,7 @@ async def read(settings: Settings, given: Given, *, check_setup: bool = False) -
         await (await credentials.connect()).close()
     try:
         return Reading.of(await _Collector(settings, credentials, check_setup).run(), given)
-    except snapshot.DamagedError as error:
+    except snapshot_format.DamagedError as error:
         raise UsageError(f"cannot read this node: {error}") from None
 
 
@@ -51,7 +51,7 @@ class _Collector:
         self.found = Collection(settings)
         self.state: NodeState | None = None
 
-    async def run(self) -> snapshot.Files:
+    async def run(self) -> snapshot_format.Files:
         reply = await self._read_kubelet()
         saved = await self._read_checkpoints(reply)
         if reply:
@@ -66,7 +66,7 @@ class _Collector:
         if not self.check_setup:
             facts = replace(facts, problems=None)
         files = self.found.files
-        return {**files, snapshot.MANIFEST: snapshot.encode_manifest(facts, files)}
+        return {**files, snapshot_format.MANIFEST: snapshot_format.encode_manifest(facts, files)}
 
     async def _read_kubelet(self) -> Reply | None:
         name, reply, files = LIST, None, self.found.files
@@ -87,7 +87,7 @@ class _Collector:
     async def _read_rejections(self) -> None:
         with suppress(CallError, FormatError):  # The `setup` check tells if the shim is not there.
             data = await call_once(self.settings.listen, api.REJECTIONS)
-            if rejections.parse(data):
+            if rejection_format.parse(data):
                 self.found.files[REJECTIONS] = data
 
     def _kubelet_started(self) -> float:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from shim.base import modes
 from shim.core.analysis.inspection import Inspection
 from shim.corrections.decision import Options
-from shim.formats import kubelet_config, snapshot
-from shim.formats.snapshot import Files
 from shim.model.kubelet_config import KubeletConfig
+from shim.snapshots import kubelet_config, snapshot_format
+from shim.snapshots.snapshot_format import Files
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Reading(NamedTuple):
 
     @classmethod
     def of(cls, files: Files, given: Given) -> "Reading":
-        found = snapshot.parse(files)
+        found = snapshot_format.parse(files)
         options = Options.named(
             **{**modes.DEFAULTS, **found.settings, **given.modes}, split_memory=True
         )

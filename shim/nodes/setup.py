@@ -9,13 +9,13 @@ from shim.base.errors import FormatError
 from shim.base.modes import Mode
 from shim.corrections.decision import Decision
 from shim.corrections.outcome import Status
-from shim.formats.replies import parse_reply
 from shim.kube.apiserver import ApiError, ForbiddenError, get_pod
 from shim.kube.node_api import ApiServer
 from shim.model.pods import PodKey, Pods
+from shim.snapshots.collection import TIMEOUT, Collection
+from shim.snapshots.kubelet import CallError, call_once
+from shim.snapshots.replies import parse_reply
 from shim.snapshots.snapshot import SERVED
-from shim.sources.collection import TIMEOUT, Collection
-from shim.sources.kubelet import CallError, call_once
 
 
 def note_refusal(found: Collection, verb: str, error: ApiError) -> None:

@@ -9,11 +9,11 @@ from pathlib import Path
 from shim.base.errors import FormatError, MissingInputError, UsageError
 from shim.formats import cluster
 from shim.formats.cluster import SavedNodes
-from shim.formats.snapshot import FILE_NAMES, MANIFEST, DamagedError, Files
 from shim.nodes.fleet import Fleet, Progress, T, Wanted
 from shim.nodes.reading import Given, Reading
+from shim.snapshots import archive
 from shim.snapshots.snapshot import LIST
-from shim.sources import archive
+from shim.snapshots.snapshot_format import FILE_NAMES, MANIFEST, DamagedError, Files
 
 NODES = "nodes.json"
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$")

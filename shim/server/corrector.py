@@ -18,7 +18,7 @@ from shim.server.decision_log import DecisionLog
 from shim.server.known_devices import KnownDevices
 from shim.server.lookups import Lookups
 from shim.server.upstream import Answer
-from shim.sources.checkpoints import CheckpointCache
+from shim.snapshots.checkpoint_cache import CheckpointCache
 from shim.sources.podwatch import PodWatch
 from shim.sources.published import FingerprintMethod
 

@@ -18,7 +18,7 @@ from shim.corrections.decision import Audience
 from shim.server.send_budget import SendBudget
 from shim.server.service import PodResourcesService
 from shim.server.upstream import Upstream
-from shim.sources.kubelet import USER_AGENT, CallError
+from shim.snapshots.kubelet import USER_AGENT, CallError
 
 log = logging.getLogger(__name__)
 

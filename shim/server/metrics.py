@@ -21,7 +21,7 @@ from shim.server.handlers import Handlers
 from shim.server.lookups import Lookups
 from shim.server.notifier import Notifier
 from shim.server.sampler import ZoneSampler
-from shim.sources.checkpoints import CheckpointCache
+from shim.snapshots.checkpoint_cache import CheckpointCache
 from shim.sources.podwatch import PodWatch
 
 PREFIX = "podresources_shim_"

@@ -22,7 +22,7 @@ from shim.corrections.decision import Decision
 from shim.model.pods import Pod, PodKey
 from shim.server.notify_files import NotifyFile
 from shim.server.service import PodResourcesService
-from shim.sources.kubelet import CallError
+from shim.snapshots.kubelet import CallError
 from shim.sources.podwatch import PodWatch
 
 log = logging.getLogger(__name__)

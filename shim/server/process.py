@@ -14,7 +14,6 @@ from shim.base.errors import FaultError, FormatError
 from shim.base.settings import Settings
 from shim.base.timing import Timing
 from shim.corrections.decision import Audience, Options
-from shim.formats.topology import parse_zones
 from shim.kube import documents
 from shim.kube.credentials import Credentials
 from shim.kube.node_api import ApiServer
@@ -33,10 +32,11 @@ from shim.server.service import PodResourcesService
 from shim.server.standby import is_listening
 from shim.server.startup import StartupGate
 from shim.server.upstream import Upstream
-from shim.sources import sysfs
-from shim.sources.checkpoint_files import source_for
-from shim.sources.checkpoints import CheckpointCache
-from shim.sources.kubelet import CallError, Kubelet
+from shim.snapshots import sysfs
+from shim.snapshots.checkpoint_cache import CheckpointCache
+from shim.snapshots.checkpoint_files import source_for
+from shim.snapshots.kubelet import CallError, Kubelet
+from shim.snapshots.topology import parse_zones
 from shim.sources.podwatch import PodWatch
 from shim.sources.published import FingerprintMethod
 

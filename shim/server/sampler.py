@@ -11,7 +11,7 @@ from shim.core.analysis import zones
 from shim.core.analysis.zones import Balance
 from shim.server.decision_log import DecisionLog
 from shim.server.service import PodResourcesService
-from shim.sources.kubelet import CallError
+from shim.snapshots.kubelet import CallError
 
 _MISSES_ALLOWED = 3
 

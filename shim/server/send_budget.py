@@ -13,7 +13,7 @@ from time import monotonic
 from grpc import StatusCode
 
 from shim.base import limits
-from shim.sources.kubelet import CallError
+from shim.snapshots.kubelet import CallError
 
 _RECENT_BYTES = 8 * limits.MIB
 _TOTAL_BYTES = 2 * limits.REPLY_BYTES

@@ -14,15 +14,15 @@ from shim.api.envelope_pb2 import Envelope
 from shim.corrections import allocatable, v1alpha1
 from shim.corrections.decision import Audience, Decision, Options
 from shim.corrections.listing import Listing
-from shim.formats import rejections
-from shim.formats.replies import ReplyReader, parse_allocatable, parse_small_allocatable
 from shim.model.pods import PodKey
 from shim.model.reply import Reply
 from shim.server.corrector import Corrector
 from shim.server.rejections import Rejections
 from shim.server.startup import StartupGate
 from shim.server.upstream import Answer, Upstream, as_it_came
-from shim.sources.kubelet import CallError
+from shim.snapshots import rejection_format
+from shim.snapshots.kubelet import CallError
+from shim.snapshots.replies import ReplyReader, parse_allocatable, parse_small_allocatable
 
 
 @dataclass
@@ -101,7 +101,7 @@ class PodResourcesService:
         raise CallError(StatusCode.UNKNOWN, details)
 
     async def rejections(self, _: Audience, request: bytes, deadline: float) -> bytes:
-        return rejections.encode(self.records.records)
+        return rejection_format.encode(self.records.records)
 
     async def _correct(self, answer: Answer) -> _Shared:
         reply = self._reader.read(answer.data)

@@ -17,14 +17,18 @@ from shim.base.settings import Settings
 from shim.base.timing import Timing
 from shim.corrections.decision import Audience, Decision
 from shim.corrections.outcome import Status
-from shim.formats import rejections, snapshot
-from shim.formats.replies import encode_devices
 from shim.kube import pods
 from shim.kube.node_api import ApiServer
 from shim.model.pods import Pods
 from shim.server import standby
 from shim.server.lookups import Lookups
 from shim.server.service import PodResourcesService
+from shim.snapshots import archive, rejection_format, snapshot_format
+from shim.snapshots.checkpoint_cache import CheckpointCache
+from shim.snapshots.checkpoint_files import Readings
+from shim.snapshots.collection import Collection
+from shim.snapshots.kubelet import CallError
+from shim.snapshots.replies import encode_devices
 from shim.snapshots.snapshot import (
     ALLOCATABLE,
     KNOWN_DEVICES,
@@ -34,11 +38,6 @@ from shim.snapshots.snapshot import (
     SERVED,
     Snapshot,
 )
-from shim.sources import archive
-from shim.sources.checkpoint_files import Readings
-from shim.sources.checkpoints import CheckpointCache
-from shim.sources.collection import Collection
-from shim.sources.kubelet import CallError
 from shim.sources.podwatch import PodWatch
 
 AT_ONCE = 3
@@ -67,7 +66,7 @@ class Snapshots:
     _latest: _Archive | None = None  # Kept while there are questions.
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.get(snapshot.URL_PATH, self._answer, allow_head=False)]
+        return [web.get(snapshot_format.URL_PATH, self._answer, allow_head=False)]
 
     async def _answer(self, request: web.Request) -> web.StreamResponse:
         arrived_at = monotonic()
@@ -113,7 +112,7 @@ class Snapshots:
         read_at = monotonic()
         readings = await self._readings(decision)
         if records := self.service.records.records:
-            found.files[REJECTIONS] = rejections.encode(records)
+            found.files[REJECTIONS] = rejection_format.encode(records)
         facts = self._facts(found, decision)
         return _Archive(await asyncio.to_thread(_pack, found, facts, decision, readings), read_at)
 
@@ -186,7 +185,7 @@ def _pack(
     found.add_checkpoints(readings, decision.state.reply if decision else None)
     found.read_host()
     files: dict[str, Iterable[bytes]] = {name: [data] for name, data in found.files.items()}
-    files[snapshot.MANIFEST] = [snapshot.encode_manifest(facts, found.files)]
+    files[snapshot_format.MANIFEST] = [snapshot_format.encode_manifest(facts, found.files)]
     if decision:
         files[LIST] = decision.state.reply.parts({}, [])
         files[SERVED] = decision.for_holders.parts()

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from shim.api import v1_pb2 as v1
 from shim.corrections import startup
-from shim.formats.replies import parse_allocatable
 from shim.model.checkpoints import Checkpoints
 from shim.model.reply import Reply
 from shim.model.units import first_few
 from shim.server.upstream import Answer, StartingError
-from shim.sources.checkpoints import CheckpointCache
-from shim.sources.kubelet import Connection
+from shim.snapshots.checkpoint_cache import CheckpointCache
+from shim.snapshots.kubelet import Connection
+from shim.snapshots.replies import parse_allocatable
 from shim.sources.podwatch import PodWatch
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from shim import api
 from shim.base.errors import FormatError
 from shim.base.timing import Timing
 from shim.server.coalescing import Coalescer
-from shim.sources.kubelet import CallError, Connection, Kubelet
+from shim.snapshots.kubelet import CallError, Connection, Kubelet
 
 T = TypeVar("T")
 

@@ -6,13 +6,13 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from shim import __version__
-from shim.formats import snapshot
 from shim.formats.cluster import ShimPod
-from shim.formats.snapshot import DamagedError, Files
 from shim.kube.apiserver import ApiError, ForbiddenError, Session
 from shim.kube.credentials import Pairs
 from shim.model.constraints import ClusterNode, Constraints
-from shim.sources import archive, cluster_objects, portforward
+from shim.snapshots import archive, snapshot_format
+from shim.snapshots.snapshot_format import DamagedError, Files
+from shim.sources import cluster_objects, portforward
 
 USUAL_NAMESPACE = "podresources-shim"
 _LABEL = "podresources-shim/container"  # On the chart's pods, and on any with it as a sidecar.
@@ -77,7 +77,7 @@ async def fetch_snapshot(api: Session, target: Target, *, timeout: float) -> Fil
             f" command (version {__version__}) needs; upgrade the shim's chart and image"
         )
     try:
-        request = api, pod.key, pod.snapshot_port, snapshot.URL_PATH
+        request = api, pod.key, pod.snapshot_port, snapshot_format.URL_PATH
         tar = await portforward.get(*request, limit=archive.MAX_BYTES, timeout=timeout)
         return archive.read_tar(io.BufferedReader(io.BytesIO(tar)))
     except portforward.ForwardError as error:

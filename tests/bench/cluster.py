@@ -16,7 +16,7 @@ from shim.model.kubelet_config import KubeletConfig, Policy
 from shim.model.units import format_cpus
 from shim.nodes.reading import Given, Reading
 from shim.sim.node import NAME
-from shim.sources import archive
+from shim.snapshots import archive
 from tests.bench import rig
 from tests.cluster import simulate_cluster, tar_of
 from tests.harness import COMMAND, arguments, command, process

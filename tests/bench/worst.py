@@ -18,7 +18,7 @@ from shim.base.kubelet_files import CPU, DEVICES, MEMORY
 from shim.sim import render
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME, simulate
-from shim.sources import archive
+from shim.snapshots import archive
 from tests.bench import rig
 from tests.harness import COMMAND, eventually, free_port, never_reading, pod, polling
 from tests.unit.nodes import listing

@@ -12,7 +12,8 @@ import pytest
 from shim import api
 from shim.core.analysis.fit.answer import ask
 from shim.core.analysis.inspection import Inspection
-from shim.formats import manifests, snapshot
+from shim.formats import manifests
+from shim.snapshots import snapshot_format
 from tests import lab
 from tests.e2e.probes import PODS, checkpoint_files, random_pod, remove, verdict_of_kubelet
 from tests.e2e.steps import install, restart_kubelet, uninstall
@@ -103,7 +104,7 @@ async def read_node(kubelet, admin):
 def predict(files, manifest):
     """Each outcome, in the form of `verdict_of_kubelet`."""
     (pod,) = manifests.parse(json.dumps(manifest).encode()).pods
-    answer = ask(Inspection(snapshot.parse(files)), pod, with_changes=False)
+    answer = ask(Inspection(snapshot_format.parse(files)), pod, with_changes=False)
     return answer, [
         (
             each.reason,

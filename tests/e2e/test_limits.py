@@ -14,12 +14,12 @@ import pytest
 import yaml
 
 from shim.base.kubelet_files import CHECKPOINTS
-from shim.formats import snapshot
 from shim.kube.apiserver import Session
 from shim.kube.credentials import Credentials
 from shim.model.pods import PodKey
 from shim.sim.node import NAME, simulate
-from shim.sources import archive, portforward
+from shim.snapshots import archive, snapshot_format
+from shim.sources import portforward
 from tests import lab
 from tests.bench.worst import load_with_everything, write_large_checkpoints
 from tests.e2e.steps import IMAGE, install, shim_pods, uninstall, wait
@@ -118,7 +118,7 @@ async def test_the_worst_inputs_and_questions_together_fit_the_charts_limit():
             print(f"\n{lab.VERSION}: serving after a peak of {(await memory_of(pod))[0]} MiB")
 
             async def question():
-                request = api, key, 9441, snapshot.URL_PATH
+                request = api, key, 9441, snapshot_format.URL_PATH
                 tar = await portforward.get(*request, limit=archive.MAX_BYTES, timeout=PATIENCE)
                 return archive.read_tar(io.BufferedReader(io.BytesIO(tar)))
 
@@ -128,6 +128,6 @@ async def test_the_worst_inputs_and_questions_together_fit_the_charts_limit():
             answers = await asyncio.gather(*(question() for _ in range(4)))
             peak, limit, kills = await memory_of(*await shim_pods())
     print(f"{lab.VERSION}: with a relist and 4 questions, {peak} of {limit} MiB")
-    found = snapshot.parse(answers[-1])
+    found = snapshot_format.parse(answers[-1])
     assert (len(found.reply.entries), len(found.pods), len(found.checkpoints)) == (count, count, 3)
     assert (peak < limit, kills) == (True, 0)

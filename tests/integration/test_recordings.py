@@ -8,8 +8,7 @@ import pytest
 
 from shim import api
 from shim.api.envelope_pb2 import Envelope
-from shim.formats import snapshot
-from shim.sources import archive
+from shim.snapshots import archive, snapshot_format
 from tests import exporter
 from tests.harness import CASES, RECORDINGS, SITUATIONS, running, truth
 
@@ -24,7 +23,7 @@ NOT_ADMITTED = {"dra-replaces-plugin": [("work", "starting")]}  # These keep the
 def replay(node, directory):
     """Makes the simulated node that one, and returns its paths and its name."""
     files = archive.read_directory(directory)
-    files = snapshot.for_sharing(files, snapshot.parse(files))
+    files = snapshot_format.for_sharing(files, snapshot_format.parse(files))
     node.kubelet.listing = lambda: files["list.pb"]
     node.kubelet.allocatable = files["allocatable.pb"]
     os.utime(node.kubelet.socket, (1, 1))  # That kubelet had been running for long.

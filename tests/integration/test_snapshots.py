@@ -8,12 +8,11 @@ import shutil
 
 import pytest
 
-from shim.formats import snapshot
-from shim.formats.snapshot import DamagedError
 from shim.sim import render
 from shim.sim.managers import Container, Pod
 from shim.sim.node import NAME
-from shim.sources import archive
+from shim.snapshots import archive, snapshot_format
+from shim.snapshots.snapshot_format import DamagedError
 from tests.harness import RECORDINGS, ROOT, SITUATIONS, arguments, command
 
 RECORDING = RECORDINGS / "1.31.4/init-leftovers"
@@ -43,7 +42,7 @@ def test_format_1_still_opens_whole(views):
     files = archive.read_directory(stored)
     twins = {"list.json", "allocatable.json"}
     assert {str(path.relative_to(stored)) for path in contents(stored)} == files.keys() | twins
-    found = snapshot.parse(files)
+    found = snapshot_format.parse(files)
     assert (found.name, found.node.name, found.problems) == ("numa-node", "numa-node", [])
     assert (len(found.pods), len(found.reply.entries), len(found.checkpoints)) == (7, 7, 2)
     assert (len(found.topology), len(found.allocatable.cpus)) == (16, 15)

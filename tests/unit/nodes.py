@@ -9,9 +9,9 @@ from shim.api import v1_pb2 as v1
 from shim.base.modes import Mode
 from shim.core.analysis.inspection import Inspection
 from shim.corrections.decision import Options, decide
-from shim.formats import snapshot
 from shim.sim import render
 from shim.sim.managers import MI, AdmissionError, Container, Managers, Pod
+from shim.snapshots import snapshot_format
 
 
 def _containers(role, **bounds):
@@ -57,7 +57,9 @@ def listing(*entries):
 def inspect(data, pod_objects, files=None):
     """As a snapshot has it: every terminated pod is confirmed."""
     found = {"list.pb": data, "pods.json": json.dumps({"items": pod_objects}).encode()}
-    return Inspection(snapshot.parse(found | {f"kubelet/{n}": c for n, c in (files or {}).items()}))
+    return Inspection(
+        snapshot_format.parse(found | {f"kubelet/{n}": c for n, c in (files or {}).items()})
+    )
 
 
 def corrected(data, pod_objects, files=None, *, mode=Mode.OMIT, split=False, match=None):

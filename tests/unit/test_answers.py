@@ -8,15 +8,16 @@ import pytest
 from shim.core.analysis.fit.answer import add_changes, fit
 from shim.core.analysis.fit.question import Question
 from shim.core.analysis.inspection import Inspection
-from shim.formats import snapshot
 from shim.model.holdings import Block
 from shim.model.kubelet_config import KubeletConfig, Policy
 from shim.model.pods import CRITICAL_PRIORITY, Pod, PodKey
-from shim.sources import archive
+from shim.snapshots import archive, snapshot_format
 from tests.harness import RECORDINGS
 from tests.unit.machines import GI, GPU, app, gpu, holder, init, machine, pod_of
 
-ALL_READ = Inspection(snapshot.parse(archive.read_directory(RECORDINGS / "1.31.4/init-leftovers")))
+ALL_READ = Inspection(
+    snapshot_format.parse(archive.read_directory(RECORDINGS / "1.31.4/init-leftovers"))
+)
 TOTALS = {"cpu": Decimal(99), "memory": Decimal(99 * GI)}
 
 

@@ -10,9 +10,9 @@ from shim.base.errors import FormatError
 from shim.base.modes import Mode
 from shim.corrections import terminated
 from shim.corrections.outcome import Status
-from shim.formats.replies import ReplyReader, parse_reply
 from shim.kube import pods
 from shim.model.pods import Pod, PodKey
+from shim.snapshots.replies import ReplyReader, parse_reply
 from tests.unit.nodes import corrected, inspect, listing
 
 KEYS = st.tuples(st.sampled_from(["x", "y"]), st.sampled_from(["a", "b", "c"]))

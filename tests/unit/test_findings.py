@@ -7,9 +7,8 @@ from shim.api import v1_pb2 as v1
 from shim.core.analysis import doctor
 from shim.core.analysis.doctor import CHECKS
 from shim.core.analysis.inspection import Inspection
-from shim.formats import snapshot
-from shim.sources import archive
-from shim.sources.cgroupfs import read_cgroups
+from shim.snapshots import archive, snapshot_format
+from shim.snapshots.cgroupfs import read_cgroups
 from tests.harness import RECORDINGS
 
 ALWAYS_SKIPPED = {"setup", "published-topology"}
@@ -21,7 +20,7 @@ POD_CHECKS = (
 
 
 def diagnose(files):
-    return doctor.diagnose(Inspection(snapshot.parse(files)))
+    return doctor.diagnose(Inspection(snapshot_format.parse(files)))
 
 
 @pytest.fixture
@@ -145,7 +144,7 @@ def test_nothing_passes_on_lists_that_tell_of_different_pods(files, name, change
     del files["list.pb"]
     files["list.json"] = (RECORDINGS / "1.31.4/finished-job/list.json").read_bytes()
     edit(files, name, change)
-    node = Inspection(snapshot.parse(files))
+    node = Inspection(snapshot_format.parse(files))
     report = doctor.diagnose(node)
     assert report.passed == [
         "kubepods-memory-limit",
@@ -175,5 +174,5 @@ def test_the_effective_cpu_set_counts_wherever_its_line_is(files):
     ],
 )
 def test_an_input_that_is_too_short_brings_a_caveat(files, name, content, caveat):
-    caveats = Inspection(snapshot.parse(files | {name: content})).caveats()
+    caveats = Inspection(snapshot_format.parse(files | {name: content})).caveats()
     assert [caveat in each for each in caveats] == [True]

@@ -11,11 +11,10 @@ from shim.core.analysis import fingerprint
 from shim.core.analysis.inspection import Inspection
 from shim.corrections.decision import Options, decide
 from shim.corrections.scheduler import is_counted
-from shim.formats import snapshot
-from shim.formats.replies import parse_reply
 from shim.model.pods import Pod, PodKey
 from shim.model.state import NodeState
-from shim.sources import archive
+from shim.snapshots import archive, snapshot_format
+from shim.snapshots.replies import parse_reply
 from tests import exporter
 from tests.harness import RECORDINGS, SITUATIONS, truth
 from tests.unit.nodes import corrected, listing
@@ -34,7 +33,7 @@ def test_on_each_recording_both_count_the_same_pods_and_the_zones_stay_exact(
     situation, mode, method
 ):
     files = archive.read_directory(RECORDINGS / situation)
-    state = Inspection(snapshot.parse(files)).state
+    state = Inspection(snapshot_format.parse(files)).state
     pods = parsed(decide(state, Options(match_scheduler=mode, split_memory=True)).for_exporters)
     counted = exporter.schedulers(json.loads(files["pods.json"])["items"], mode, method)
     if (situation, mode) == ("1.31.4/marked-failed", "shared"):  # No pod runs that could carry.

@@ -19,7 +19,6 @@ from shim.cli.commands.zones import view as zones
 from shim.cli.flags import resolve
 from shim.core.analysis.fit.answer import ask
 from shim.core.analysis.zones import account
-from shim.formats.replies import parse_reply
 from shim.model.kubelet_config import KubeletConfig, Policy
 from shim.model.pods import PodKey
 from shim.model.reply import Entry, Reply
@@ -31,7 +30,8 @@ from shim.server import logs
 from shim.server.process import serve
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import Node, simulate
-from shim.sources.kubelet import call_once
+from shim.snapshots.kubelet import call_once
+from shim.snapshots.replies import parse_reply
 
 EXAMPLES = ("--once",)
 _CONFIG = KubeletConfig.given_by(

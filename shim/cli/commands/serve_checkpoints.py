@@ -5,7 +5,7 @@ import argparse
 from shim.base import guards
 from shim.base.errors import FaultError, UsageError
 from shim.cli import flags
-from shim.sources import checkpoint_reader
+from shim.snapshots import checkpoint_reader
 
 EXAMPLES = ("--kubelet-dir /var/lib/kubelet --checkpoint-socket /run/reader.sock",)
 

@@ -12,11 +12,11 @@ from urllib.parse import quote
 from shim.base.errors import FaultError, UsageError
 from shim.base.text import printable
 from shim.cli import output, values, where
-from shim.formats import cluster, snapshot
+from shim.formats import cluster
 from shim.nodes import stored
 from shim.nodes.reading import Reading
+from shim.snapshots import archive, snapshot_format
 from shim.snapshots.snapshot import KUBELET_CONFIG, LIST, PODS
-from shim.sources import archive
 
 EXAMPLES = ("--node NODE - > node.tar", "--all-nodes fleet")
 
@@ -67,7 +67,7 @@ def _save_all(nodes: where.Where, target: Path, form: output.Form) -> int:
     return output.status_of(fleet)
 
 
-def _for_sharing(reading: Reading) -> tuple[snapshot.Files, dict[str, str]]:
+def _for_sharing(reading: Reading) -> tuple[snapshot_format.Files, dict[str, str]]:
     """With why each other file is missing."""
     found, inspection = reading
     node = inspection.snapshot
@@ -80,7 +80,7 @@ def _for_sharing(reading: Reading) -> tuple[snapshot.Files, dict[str, str]]:
         missing.pop(KUBELET_CONFIG, None)
     saved = config if config.knows_options else None
     kept = replace(node, settings=settings, kubelet_config=saved, missing=missing)
-    return snapshot.for_sharing(found, kept), missing
+    return snapshot_format.for_sharing(found, kept), missing
 
 
 @contextmanager

@@ -12,10 +12,10 @@ import aiohttp
 from shim.base import limits
 from shim.base.errors import FormatError, MissingInputError, own_words
 from shim.base.settings import Settings
-from shim.formats import kubelet_config
 from shim.kube.apiserver import ApiError, Session, read
 from shim.model.kubelet_config import CONFIGZ, KUBELETS_FILE, SHIMS_SETTINGS, KubeletConfig
 from shim.model.node import Node
+from shim.snapshots import kubelet_config
 
 _USUAL_PORT = 10250
 _FIX = "set the chart's kubelet.configFile or kubelet.settings, or pass --kubelet-config"

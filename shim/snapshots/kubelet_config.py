@@ -9,7 +9,6 @@ from typing import TypeVar
 import msgspec
 
 from shim.base.errors import FormatError
-from shim.formats import kubelet_file_faults, platform_files
 from shim.kube import documents, yaml_stream
 from shim.kube.documents import Camel, Document, Quantities
 from shim.model.kubelet_config import (
@@ -25,6 +24,7 @@ from shim.model.kubelet_config import (
     Threshold,
 )
 from shim.model.units import parse_cpus
+from shim.snapshots import kubelet_file_faults, platform_files
 
 _GATES_OF_MANAGERS = re.compile("(CPU|Memory|Topology|Resource)Manager|NUMA")
 _MEMORY_SIGNAL, _DEFAULT_EVICTION = "memory.available", "100Mi"

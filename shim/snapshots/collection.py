@@ -14,11 +14,21 @@ from shim.base.errors import FormatError, MissingInputError, own_words
 from shim.base.kubelet_files import CHECKPOINTS, CPU, DEVICES, CheckpointFile
 from shim.base.settings import Settings
 from shim.corrections.decision import Decision
-from shim.formats import cgroups, checkpoints, kubelet_config, topology
 from shim.kube import documents, node
 from shim.kube.apiserver import AbsentError, ApiError
 from shim.kube.node_api import ApiServer
 from shim.model.reply import Reply
+from shim.snapshots import (
+    cgroupfs,
+    cgroups,
+    checkpoint_format,
+    kubelet_config,
+    kubelet_settings,
+    sysfs,
+    topology,
+)
+from shim.snapshots.checkpoint_files import Readings
+from shim.snapshots.checkpoint_reader import MISSING, OK
 from shim.snapshots.snapshot import (
     CGROUPS,
     CPU_LAYOUT,
@@ -34,9 +44,6 @@ from shim.snapshots.snapshot import (
     Snapshot,
     checkpoint_name,
 )
-from shim.sources import cgroupfs, kubelet_settings, sysfs
-from shim.sources.checkpoint_files import Readings
-from shim.sources.checkpoint_reader import MISSING, OK
 
 TIMEOUT = 10.0
 _FROM_SYSFS: dict[str, tuple[Callable[[Path], object], Callable[[bytes], object]]] = {
@@ -76,7 +83,9 @@ class Collection:
             elif readings[file].state != OK:
                 self.missing[name] = f"{file.path} is unreadable: {readings[file].error}"
             elif file is DEVICES:
-                self.files[name] = checkpoints.without_allocation_responses(readings[file].data)
+                self.files[name] = checkpoint_format.without_allocation_responses(
+                    readings[file].data
+                )
             else:
                 self.files[name] = readings[file].data
         self._note_device_checkpoint(reply)

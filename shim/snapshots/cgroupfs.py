@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from shim.formats.cgroups import CPU_FILES, MEMORY_FILES, is_kubepods
+from shim.snapshots.cgroups import CPU_FILES, MEMORY_FILES, is_kubepods
 
 
 def read_cgroups(root: Path) -> str:

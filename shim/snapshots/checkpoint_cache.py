@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from shim.base.errors import FormatError
 from shim.base.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
-from shim.formats import checkpoints
 from shim.model.checkpoints import Checkpoints, merge
-from shim.sources.checkpoint_files import Reading, Readings, Source
-from shim.sources.checkpoint_reader import MISSING, OK, UNREADABLE
+from shim.snapshots import checkpoint_format
+from shim.snapshots.checkpoint_files import Reading, Readings, Source
+from shim.snapshots.checkpoint_reader import MISSING, OK, UNREADABLE
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class CheckpointCache:
     def __init__(self, source: Source) -> None:
         self.source = source
         self._parsed: dict[CheckpointFile, _Parsed] = {}
-        self._parsers = {file: checkpoints.Parser(file) for file in CHECKPOINTS}
+        self._parsers = {file: checkpoint_format.Parser(file) for file in CHECKPOINTS}
         self._current = Current(Checkpoints(), (), None)
         self._parsing = asyncio.Lock()
 
@@ -85,7 +85,7 @@ class CheckpointCache:
         state, error, content = reading.state, reading.error, before.content if before else _NONE
         try:
             if state == OK and len(reading.data) > _LARGE:
-                content = await asyncio.to_thread(checkpoints.parse, file, reading.data)
+                content = await asyncio.to_thread(checkpoint_format.parse, file, reading.data)
             elif state == OK:
                 content = self._parsers[file].parse(reading.data)
         except FormatError as refusal:

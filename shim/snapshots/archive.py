@@ -17,7 +17,7 @@ from typing import Self
 
 from shim.base import limits
 from shim.base.errors import TooLargeError
-from shim.formats.snapshot import FILE_NAMES, TWINS, DamagedError, Files, max_bytes
+from shim.snapshots.snapshot_format import FILE_NAMES, TWINS, DamagedError, Files, max_bytes
 
 MAX_BYTES = 160 * limits.MIB  # All the files that are read, together.
 _MAX_ARCHIVE_BYTES = 256 * limits.MIB

@@ -13,7 +13,7 @@ from shim.base import limits
 from shim.base.errors import TooLargeError
 from shim.base.kubelet_files import CHECKPOINTS, CheckpointFile
 from shim.base.settings import Settings
-from shim.sources.checkpoint_reader import MISSING, OK, UNREADABLE, stamp_of
+from shim.snapshots.checkpoint_reader import MISSING, OK, UNREADABLE, stamp_of
 
 # File times move in kernel ticks and inodes are reused, so a file this young can change unseen.
 _SETTLED_NS = 50_000_000

@@ -17,14 +17,14 @@ from shim.base.errors import FormatError
 from shim.base.kubelet_files import CHECKPOINTS, DEVICES
 from shim.base.modes import CHOICES, OFF, Mode
 from shim.base.text import without_credentials
-from shim.formats import cgroups, checkpoints, kubelet_config, rejections, topology
-from shim.formats.replies import parse_allocatable, parse_devices, parse_reply
 from shim.kube import documents, node, pods
 from shim.kube.documents import Document, decode
 from shim.model import holdings
 from shim.model.cache import check_count
 from shim.model.holdings import Holdings
 from shim.model.pods import Pods
+from shim.snapshots import cgroups, checkpoint_format, kubelet_config, rejection_format, topology
+from shim.snapshots.replies import parse_allocatable, parse_devices, parse_reply
 from shim.snapshots.snapshot import (
     ALLOCATABLE,
     CGROUPS,
@@ -127,14 +127,16 @@ def parse(files: Files) -> Snapshot:
         topology=_read(files, TOPOLOGY, topology.parse_zones),
         cpu_layout=_read(files, CPU_LAYOUT, topology.parse_layout),
         memory_sizes=_read(files, MEMORY_SIZES, topology.parse_memory_sizes),
-        rejections=_read(files, REJECTIONS, rejections.parse) or (),
+        rejections=_read(files, REJECTIONS, rejection_format.parse) or (),
         distances=_read(files, DISTANCES, topology.parse_distances),
         kubelet_config=_read(files, KUBELET_CONFIG, kubelet_config.parse_saved),
         cgroups=_read(files, CGROUPS, lambda data: cgroups.parse(data.decode())),
         checkpoints={
             file: found
             for file in CHECKPOINTS
-            if (found := _read(files, checkpoint_name(file), partial(checkpoints.parse, file)))
+            if (
+                found := _read(files, checkpoint_name(file), partial(checkpoint_format.parse, file))
+            )
         },
         unconfirmed=frozenset(manifest.unconfirmed or ()),
         problems=(
@@ -200,7 +202,9 @@ def for_sharing(files: Files, snapshot: Snapshot) -> dict[str, bytes]:
         result[KUBELET_CONFIG] = kubelet_config.encode(snapshot.kubelet_config)
     if snapshot.published:
         result[PUBLISHED] = node.encode_published(snapshot.published)
-    if devices := _read(files, checkpoint_name(DEVICES), checkpoints.without_allocation_responses):
+    if devices := _read(
+        files, checkpoint_name(DEVICES), checkpoint_format.without_allocation_responses
+    ):
         result[checkpoint_name(DEVICES)] = devices
     return {name: result[name] for name in FILE_NAMES if name in result}
 
