@@ -20,7 +20,7 @@ from shim import api
 from shim.api import v1_pb2 as v1
 from shim.api import v1alpha1_pb2 as v1alpha1
 from shim.base.timing import Timing
-from shim.cli.flags import resolve
+from shim.program.flags import resolve
 from shim.server.process import serve
 from shim.server.standby import is_listening
 from shim.sim.apiserver import refusal

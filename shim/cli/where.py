@@ -17,13 +17,14 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from shim.base.errors import UsageError
-from shim.cli import flags, kubelet_flags, output, values
+from shim.cli import kubelet_flags, output
 from shim.core.analysis.inspection import Inspection
 from shim.model.kubelet_config import KubeletConfig
 from shim.model.pods import Binding, PodName
 from shim.nodes import stored
 from shim.nodes.fleet import Chosen, Fleet, T, Wanted
 from shim.nodes.reading import Given, Reading
+from shim.program import flags, values
 
 if TYPE_CHECKING:
     from shim.nodes.cluster import Cluster

@@ -6,7 +6,6 @@ from contextlib import closing, suppress
 from dataclasses import replace
 
 from shim import api
-from shim.base import guards
 from shim.base.errors import FormatError, UsageError, own_words
 from shim.base.settings import Settings
 from shim.corrections.decision import Options, decide
@@ -21,6 +20,7 @@ from shim.model.reply import Reply
 from shim.model.state import Lookup, NodeState
 from shim.nodes import setup
 from shim.nodes.reading import Given, Reading
+from shim.program import guards
 from shim.snapshots import rejection_format, snapshot_format
 from shim.snapshots.checkpoint_cache import CheckpointCache
 from shim.snapshots.checkpoint_files import source_for

@@ -15,12 +15,12 @@ from shim.model.state import NodeState
 from shim.model.topology import Topology
 from shim.server.allocatable import AllocatableCache
 from shim.server.decision_log import DecisionLog
+from shim.server.fingerprint_method import FingerprintMethod
 from shim.server.known_devices import KnownDevices
 from shim.server.lookups import Lookups
+from shim.server.podwatch import PodWatch
 from shim.server.upstream import Answer
 from shim.snapshots.checkpoint_cache import CheckpointCache
-from shim.sources.podwatch import PodWatch
-from shim.sources.published import FingerprintMethod
 
 
 @dataclass(eq=False, kw_only=True)

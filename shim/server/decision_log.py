@@ -4,7 +4,7 @@ import logging
 import math
 from time import monotonic
 
-from shim.core.analysis import fingerprint
+from shim.corrections import fingerprint
 from shim.corrections.decision import Decision
 from shim.corrections.outcome import Status
 from shim.model.pods import PodKey

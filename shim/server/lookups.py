@@ -30,9 +30,9 @@ from shim.kube.node_api import ApiServer
 from shim.model.pods import PodKey, by_kubelet_uid
 from shim.model.reply import Entry
 from shim.model.state import Lookup, NodeState
+from shim.server.podwatch import PodWatch
 from shim.snapshots.checkpoint_cache import Current
 from shim.snapshots.kubelet import Connection
-from shim.sources.podwatch import PodWatch
 
 log = logging.getLogger(__name__)
 

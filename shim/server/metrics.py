@@ -15,14 +15,14 @@ from shim.corrections.decision import Options
 from shim.corrections.outcome import Status
 from shim.model.tally import Slot
 from shim.model.units import is_memory
-from shim.server import logs
+from shim.program import logs
 from shim.server.decision_log import DecisionLog
 from shim.server.handlers import Handlers
 from shim.server.lookups import Lookups
 from shim.server.notifier import Notifier
+from shim.server.podwatch import PodWatch
 from shim.server.sampler import ZoneSampler
 from shim.snapshots.checkpoint_cache import CheckpointCache
-from shim.sources.podwatch import PodWatch
 
 PREFIX = "podresources_shim_"
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 8.0)

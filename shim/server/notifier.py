@@ -21,9 +21,9 @@ from shim.base.timing import Timing
 from shim.corrections.decision import Decision
 from shim.model.pods import Pod, PodKey
 from shim.server.notify_files import NotifyFile
+from shim.server.podwatch import PodWatch
 from shim.server.service import PodResourcesService
 from shim.snapshots.kubelet import CallError
-from shim.sources.podwatch import PodWatch
 
 log = logging.getLogger(__name__)
 

@@ -21,13 +21,15 @@ from shim.model.topology import Topology
 from shim.server.allocatable import AllocatableCache
 from shim.server.corrector import Corrector
 from shim.server.decision_log import DecisionLog
+from shim.server.fingerprint_method import FingerprintMethod
 from shim.server.handlers import Handlers
 from shim.server.known_devices import KnownDevices
 from shim.server.listener import Address, Listener, keep_all
 from shim.server.lookups import Lookups
 from shim.server.notifier import Notifier
 from shim.server.notify_files import notify_files
-from shim.server.rejections import Rejections
+from shim.server.podwatch import PodWatch
+from shim.server.rejection_log import Rejections
 from shim.server.service import PodResourcesService
 from shim.server.standby import is_listening
 from shim.server.startup import StartupGate
@@ -37,8 +39,6 @@ from shim.snapshots.checkpoint_cache import CheckpointCache
 from shim.snapshots.checkpoint_files import source_for
 from shim.snapshots.kubelet import CallError, Kubelet
 from shim.snapshots.topology import parse_zones
-from shim.sources.podwatch import PodWatch
-from shim.sources.published import FingerprintMethod
 
 log = logging.getLogger(__name__)
 
@@ -211,12 +211,8 @@ class _Process:
         return None
 
     async def _serve_http(self, stack: AsyncExitStack, start: _Start, host: str, port: int) -> None:
-        from shim.server import (
-            http,
-            metrics,
-            probes,
-            sampler,
-        )  # Memory that only --http should cost.
+        from shim.program import http, probes
+        from shim.server import metrics, sampler
 
         zones = sampler.ZoneSampler(self.service, self.decisions, self.timing)
         state = metrics.State(
@@ -238,7 +234,8 @@ class _Process:
         start("the zone sampler", zones.run())
 
     async def _serve_snapshots(self, stack: AsyncExitStack, port: int) -> None:
-        from shim.server import http, snapshots
+        from shim.program import http
+        from shim.server import snapshots
 
         routes = snapshots.Snapshots(
             settings=self.settings,

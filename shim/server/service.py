@@ -17,7 +17,7 @@ from shim.corrections.listing import Listing
 from shim.model.pods import PodKey
 from shim.model.reply import Reply
 from shim.server.corrector import Corrector
-from shim.server.rejections import Rejections
+from shim.server.rejection_log import Rejections
 from shim.server.startup import StartupGate
 from shim.server.upstream import Answer, Upstream, as_it_came
 from shim.snapshots import rejection_format

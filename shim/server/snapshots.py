@@ -22,6 +22,7 @@ from shim.kube.node_api import ApiServer
 from shim.model.pods import Pods
 from shim.server import standby
 from shim.server.lookups import Lookups
+from shim.server.podwatch import PodWatch
 from shim.server.service import PodResourcesService
 from shim.snapshots import archive, rejection_format, snapshot_format
 from shim.snapshots.checkpoint_cache import CheckpointCache
@@ -38,7 +39,6 @@ from shim.snapshots.snapshot import (
     SERVED,
     Snapshot,
 )
-from shim.sources.podwatch import PodWatch
 
 AT_ONCE = 3
 _SEE_THE_LOG = "The shim's log has more. Check its network, its credentials and its role."

@@ -8,11 +8,11 @@ from shim.corrections import startup
 from shim.model.checkpoints import Checkpoints
 from shim.model.reply import Reply
 from shim.model.units import first_few
+from shim.server.podwatch import PodWatch
 from shim.server.upstream import Answer, StartingError
 from shim.snapshots.checkpoint_cache import CheckpointCache
 from shim.snapshots.kubelet import Connection
 from shim.snapshots.replies import parse_allocatable
-from shim.sources.podwatch import PodWatch
 
 log = logging.getLogger(__name__)
 

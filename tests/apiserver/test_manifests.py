@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from shim.cli.flags import resolve
+from shim.program.flags import resolve
 from shim.sim.node import simulate
 from tests import lab
 from tests.harness import ROOT, running

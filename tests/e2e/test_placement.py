@@ -16,7 +16,7 @@ import pytest
 from aiohttp import web
 from kubernetes.utils.quantity import parse_quantity
 
-from shim.core.analysis import fingerprint
+from shim.corrections import fingerprint
 from shim.model.units import parse_cpus
 from tests import exporter, lab
 from tests.e2e import programs

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from shim.core.analysis import fingerprint
+from shim.corrections import fingerprint
 from shim.model.pods import PodKey
 from shim.sim import render
 from shim.sim.managers import MI, Container, Pod

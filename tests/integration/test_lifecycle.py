@@ -16,9 +16,9 @@ import pytest
 from shim.base.errors import FaultError
 from shim.server.listener import Listener
 from shim.server.notifier import Notifier
+from shim.server.podwatch import PodWatch
 from shim.sim import render
 from shim.sim.node import NAME
-from shim.sources.podwatch import PodWatch
 from tests.harness import (
     COMMAND,
     Client,

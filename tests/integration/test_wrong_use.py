@@ -8,7 +8,7 @@ import socket
 import pytest
 
 from shim.cli.main import COMMANDS, build_parser, main
-from shim.server import logs
+from shim.program import logs
 from tests.harness import Client, arguments, command
 
 SECRET = "hunter2"

@@ -7,7 +7,7 @@ import pytest
 
 from shim.api import v1_pb2 as v1
 from shim.base.modes import InformerMode
-from shim.core.analysis import fingerprint
+from shim.corrections import fingerprint
 from shim.corrections.decision import Options, decide
 from shim.model.holdings import Block, Device, Holdings
 from shim.model.pods import Container, ContainerStatus, Pod, PodKey, PodSpec

@@ -7,8 +7,8 @@ import pytest
 
 from shim.api import v1_pb2 as v1
 from shim.base.modes import InformerMode, Mode
-from shim.core.analysis import fingerprint
 from shim.core.analysis.inspection import Inspection
+from shim.corrections import fingerprint
 from shim.corrections.decision import Options, decide
 from shim.corrections.scheduler import is_counted
 from shim.model.pods import Pod, PodKey

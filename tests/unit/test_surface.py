@@ -6,9 +6,9 @@ import re
 import yaml
 
 from shim import __version__
-from shim.cli import flags
 from shim.cli.main import build_parser, main
 from shim.core.analysis.doctor import CHECKS
+from shim.program import flags
 from shim.sim.managers import Container, Pod
 from shim.sim.node import simulate
 from tests.harness import ROOT, pod, running

@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shim.base.text import printable
-from shim.cli import values
-from shim.cli.flags import resolve
 from shim.kube import documents
 from shim.kube.backoff import Backoff
 from shim.kube.credentials import proxy_for
 from shim.model import units
+from shim.program import values
+from shim.program.flags import resolve
 
 
 @given(st.sets(st.integers(0, 40)))

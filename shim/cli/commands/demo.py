@@ -13,10 +13,9 @@ from rich.text import Text
 from shim import api
 from shim.base.settings import Settings
 from shim.base.timing import Timing
-from shim.cli import output, signals
+from shim.cli import output
 from shim.cli.commands.fit import view as fit
 from shim.cli.commands.zones import view as zones
-from shim.cli.flags import resolve
 from shim.core.analysis.fit.answer import ask
 from shim.core.analysis.zones import account
 from shim.model.kubelet_config import KubeletConfig, Policy
@@ -26,7 +25,8 @@ from shim.model.tally import describe, tally
 from shim.model.topology import Topology
 from shim.nodes import local
 from shim.nodes.reading import Given
-from shim.server import logs
+from shim.program import logs, signals
+from shim.program.flags import resolve
 from shim.server.process import serve
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import Node, simulate

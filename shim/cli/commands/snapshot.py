@@ -11,10 +11,11 @@ from urllib.parse import quote
 
 from shim.base.errors import FaultError, UsageError
 from shim.base.text import printable
-from shim.cli import output, values, where
+from shim.cli import output, where
 from shim.formats import cluster
 from shim.nodes import stored
 from shim.nodes.reading import Reading
+from shim.program import values
 from shim.snapshots import archive, snapshot_format
 from shim.snapshots.snapshot import KUBELET_CONFIG, LIST, PODS
 

@@ -3,7 +3,7 @@
 import argparse
 
 from shim import __version__
-from shim.cli import flags
+from shim.program import flags
 
 EXAMPLES = ("",)
 

@@ -4,11 +4,12 @@ import argparse
 from typing import get_args
 
 from shim.base.errors import UsageError
-from shim.cli import output, values, where
+from shim.cli import output, where
 from shim.cli.commands.doctor import fleet_view, view
 from shim.core.analysis.checks.finding import Severity
 from shim.core.analysis.doctor import CHECKS, Report, diagnose
 from shim.core.analysis.inspection import Inspection
+from shim.program import values
 
 EXAMPLES = ("NODE", "--all-nodes --fail-on critical")
 

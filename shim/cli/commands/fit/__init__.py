@@ -5,7 +5,7 @@ import asyncio
 from collections import defaultdict
 
 from shim.base.errors import UsageError
-from shim.cli import output, values, where
+from shim.cli import output, where
 from shim.cli.commands.fit import fleet_view, question, view
 from shim.cli.commands.fit.question import Subject
 from shim.cli.commands.fit.status import Status
@@ -18,6 +18,7 @@ from shim.model.constraints import ClusterNode
 from shim.model.pods import Binding, PodKey
 from shim.model.unjudged import Topic
 from shim.model.workloads import Workload
+from shim.program import values
 
 EXAMPLES = ("-f solver.yaml --all-nodes", "deploy/NAME --replicas 50", "NAMESPACE/POD")
 

@@ -5,11 +5,12 @@ import time
 from collections.abc import Iterator
 
 from shim.base.errors import MissingInputError, UsageError
-from shim.cli import output, values, where
+from shim.cli import output, where
 from shim.cli.commands.zones import fleet_view, view
 from shim.core.analysis import room
 from shim.core.analysis.inspection import Inspection
 from shim.core.analysis.zones import Account, account
+from shim.program import values
 
 EXAMPLES = ("NODE", "--all-nodes --summary")
 _REDRAW_SECONDS = 2

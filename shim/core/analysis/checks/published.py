@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from shim.base.errors import MissingInputError
 from shim.base.modes import InformerMode, Mode
-from shim.core.analysis import figures, fingerprint
+from shim.core.analysis import figures
 from shim.core.analysis.checks.finding import Finding, Note
 from shim.core.analysis.inspection import Inspection
+from shim.corrections import fingerprint
 from shim.corrections.decision import Options, decide
 from shim.model.kubelet_config import Policy
 from shim.model.node import PublishedTopology

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from shim.admission.verdict import Verdict
 from shim.base.modes import InformerMode
-from shim.core.analysis import figures, fingerprint, zones
+from shim.core.analysis import figures, zones
 from shim.core.analysis.inspection import Inspection
+from shim.corrections import fingerprint
 from shim.model.kubelet_config import FULL_PCPUS_ONLY, Policy, Scope
 from shim.model.node import PublishedTopology
 from shim.model.pods import Pod, PodSpec, Resources

@@ -27,7 +27,7 @@ from shim.kube.podlist import list_pods
 from shim.kube.watch import Event
 from shim.model.cache import PodCache
 from shim.model.pods import Pod, PodKey
-from shim.sources.arrivals import Arrivals
+from shim.server.arrivals import Arrivals
 
 log = logging.getLogger(__name__)
 

@@ -4,10 +4,8 @@ import argparse
 import asyncio
 import gc
 
-from shim.base import guards
 from shim.base.timing import Timing
-from shim.cli import flags, signals
-from shim.server import logs
+from shim.program import flags, guards, logs, signals
 from shim.server.process import serve
 
 EXAMPLES = ("--node-name NODE --kubeconfig FILE",)

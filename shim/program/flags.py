@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from shim.base import modes
 from shim.base.errors import UsageError
 from shim.base.settings import KUBELET_SOCKET, Settings
-from shim.cli import values
+from shim.program import values
 
 
 class _Flag(NamedTuple):

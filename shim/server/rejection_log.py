@@ -14,7 +14,7 @@ from shim.model.rejections import Holder, Rejection, ZonesSeen, kind_of
 from shim.model.tally import Slot, Tally, describe, tally
 from shim.model.units import first_few, format_requests
 from shim.server.decision_log import DecisionLog
-from shim.sources.podwatch import PodWatch
+from shim.server.podwatch import PodWatch
 
 log = logging.getLogger(__name__)
 

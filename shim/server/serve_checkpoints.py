@@ -2,9 +2,8 @@
 
 import argparse
 
-from shim.base import guards
 from shim.base.errors import FaultError, UsageError
-from shim.cli import flags
+from shim.program import flags, guards
 from shim.snapshots import checkpoint_reader
 
 EXAMPLES = ("--kubelet-dir /var/lib/kubelet --checkpoint-socket /run/reader.sock",)
