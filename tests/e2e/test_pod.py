@@ -173,7 +173,7 @@ async def test_a_workstation_learns_who_was_in_the_way_after_they_have_gone(shim
     await start("holder", container(cpu="6", memory="64Mi"))
     await start("other", container(cpu="6", memory="64Mi"))
     await wait(lambda: names(shim), ["holder", "other"])
-    await settled(lab.pod("late", container(cpu="3", memory="64Mi")), "Failed")
+    await settled(lab.pod("late", container(cpu="4", memory="64Mi")), "Failed")
     await lab.kubectl("delete", "pod", "holder")
     await wait(lambda: names(shim), ["other"])
 
