@@ -37,7 +37,7 @@ build/released.tar: # What the test of upgrades starts from.
 bench: .venv/dev
 	$(BIN)/python -m tests.bench $(ARGS)
 
-# Changes shim/core a little at a time, and lists each change that no test notices.
+# Changes the pure folders a little at a time, and lists each change that no test notices.
 mutants: .venv/dev
 	$(BIN)/pip install --quiet --require-hashes -r requirements/mutants.txt
 	rm -rf mutants && $(BIN)/mutmut run $(ARGS) >/dev/null && $(BIN)/mutmut results

@@ -1,7 +1,7 @@
 """Why a kubelet would not start with a configuration: NewManager of each of the three managers.
 
 The rules are those of 1.31 to 1.36. What the managers then hold their checkpoints against is in
-analysis/checks/checkpoints.py.
+plugin/doctor/checks/consistency.py.
 """
 
 import struct

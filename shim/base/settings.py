@@ -1,4 +1,4 @@
-"""What describes a node and the shim on it. cli/flags.py says where each value comes from."""
+"""What describes a node and the shim on it. program/flags.py says where each value comes from."""
 
 from pathlib import Path
 from typing import NamedTuple

@@ -14,17 +14,23 @@ from shim.base.errors import FaultError, MissingInputError, UsageError
 from shim.base.text import printable
 from shim.cli import process
 
-# Each has a module in commands/, with EXAMPLES, add_arguments and run.
+# Each module has EXAMPLES, add_arguments and run.
 COMMANDS = {
-    "serve": "proxy the kubelet's socket and correct its replies",
-    "serve-checkpoints": "hand the kubelet's checkpoints to a shim beside it",
-    "demo": "run the shim on a simulated node; needs no cluster and no root",
-    "zones": "show what each NUMA zone really has free",
-    "pods": "show what each pod holds, and what the shim does with it",
-    "doctor": "find what is wrong with the node; exits 1 if it needs you",
-    "fit": "say whether the kubelet would admit a pod; exits 1 if not",
-    "snapshot": "save what the other commands read, for a bug report",
-    "version": "print the version",
+    "serve": ("server.serve", "proxy the kubelet's socket and correct its replies"),
+    "serve-checkpoints": (
+        "server.serve_checkpoints",
+        "hand the kubelet's checkpoints to a shim beside it",
+    ),
+    "demo": ("cli.demo", "run the shim on a simulated node; needs no cluster and no root"),
+    "zones": ("plugin.zones.command", "show what each NUMA zone really has free"),
+    "pods": ("plugin.pods.command", "show what each pod holds, and what the shim does with it"),
+    "doctor": (
+        "plugin.doctor.command",
+        "find what is wrong with the node; exits 1 if it needs you",
+    ),
+    "fit": ("plugin.fit.command", "say whether the kubelet would admit a pod; exits 1 if not"),
+    "snapshot": ("plugin.snapshot", "save what the other commands read, for a bug report"),
+    "version": ("cli.version", "print the version"),
 }
 _OUTPUT_FAILURES = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 _TAKE_ANY_NAME = (
@@ -60,12 +66,12 @@ def build_parser(loaded: Collection[str] = COMMANDS) -> _Parser:
     )
     parser.add_argument("--version", action="version", version=f"podresources-shim {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    for name, (path, summary) in COMMANDS.items():
         command = commands.add_parser(
             name, help=summary, description=summary, usage="%(prog)s [FLAGS]", allow_abbrev=False
         )
         if name in loaded:
-            module = importlib.import_module(f"shim.cli.commands.{name.replace('-', '_')}")
+            module = importlib.import_module(f"shim.{path}")
             module.add_arguments(command)
             command.examples = module.EXAMPLES
             command.set_defaults(run=module.run)

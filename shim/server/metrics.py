@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from shim import __version__
-from shim.core.analysis import zones
+from shim.corrections import zones
 from shim.corrections.decision import Options
 from shim.corrections.outcome import Status
 from shim.model.tally import Slot

@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from heapq import nlargest
 from time import monotonic
 
-from shim.core.analysis import zones
+from shim.corrections import zones
 from shim.corrections.decision import Decision
 from shim.model.pods import Pod, PodKey
 from shim.model.rejections import Holder, Rejection, ZonesSeen, kind_of

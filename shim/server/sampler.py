@@ -7,8 +7,8 @@ from time import monotonic
 from typing import NoReturn
 
 from shim.base.timing import Timing
-from shim.core.analysis import zones
-from shim.core.analysis.zones import Balance
+from shim.corrections import zones
+from shim.corrections.zones import Balance
 from shim.server.decision_log import DecisionLog
 from shim.server.service import PodResourcesService
 from shim.snapshots.kubelet import CallError

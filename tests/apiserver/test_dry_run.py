@@ -5,11 +5,11 @@ import secrets
 
 import pytest
 
-from shim.formats import manifests
 from shim.kube.credentials import Credentials
 from shim.model.constraints import ClusterNode
-from shim.nodes.cluster import Cluster
-from shim.nodes.reading import Given
+from shim.plugin.manifests import workload_files
+from shim.plugin.nodes.cluster import Cluster
+from shim.plugin.nodes.reading import Given
 from tests import lab
 from tests.harness import eventually
 
@@ -42,7 +42,9 @@ async def namespace():
 
 def written(namespace, **changes):
     fields = {"kind": "Deployment", "runtime": "null", "image": "w:1", "claims": [], "mounts": []}
-    return manifests.parse(DEPLOYMENT.format(**fields | changes).encode(), namespace).workloads[0]
+    return workload_files.parse(
+        DEPLOYMENT.format(**fields | changes).encode(), namespace
+    ).workloads[0]
 
 
 def cluster(user=None):

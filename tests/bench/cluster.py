@@ -10,11 +10,11 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from shim.api import v1_pb2 as v1
-from shim.core.analysis.fit.answer import ask
-from shim.formats import manifests
 from shim.model.kubelet_config import KubeletConfig, Policy
 from shim.model.units import format_cpus
-from shim.nodes.reading import Given, Reading
+from shim.plugin.fit.answer import ask
+from shim.plugin.manifests import workload_files
+from shim.plugin.nodes.reading import Given, Reading
 from shim.sim.node import NAME
 from shim.snapshots import archive
 from tests.bench import rig
@@ -199,7 +199,10 @@ async def fit_on_big_nodes():
                 wholes.append(seconds)
                 statuses[status] += 1
                 if status != 2:
-                    began, (pod,) = time.perf_counter(), manifests.parse(manifest.read_bytes()).pods
+                    began, (pod,) = (
+                        time.perf_counter(),
+                        workload_files.parse(manifest.read_bytes()).pods,
+                    )
                     given = Given(kubelet_config=KubeletConfig.given_by("a flag", policy=policy))
                     ask(Reading.of(files, given).node, pod, with_changes=False)
                     verdicts.append(time.perf_counter() - began)

@@ -10,9 +10,9 @@ import aiohttp
 import pytest
 
 from shim import api
-from shim.core.analysis.fit.answer import ask
-from shim.core.analysis.inspection import Inspection
-from shim.formats import manifests
+from shim.plugin.fit.answer import ask
+from shim.plugin.inspection import Inspection
+from shim.plugin.manifests import workload_files
 from shim.snapshots import snapshot_format
 from tests import lab
 from tests.e2e.probes import PODS, checkpoint_files, random_pod, remove, verdict_of_kubelet
@@ -103,7 +103,7 @@ async def read_node(kubelet, admin):
 
 def predict(files, manifest):
     """Each outcome, in the form of `verdict_of_kubelet`."""
-    (pod,) = manifests.parse(json.dumps(manifest).encode()).pods
+    (pod,) = workload_files.parse(json.dumps(manifest).encode()).pods
     answer = ask(Inspection(snapshot_format.parse(files)), pod, with_changes=False)
     return answer, [
         (

@@ -17,9 +17,9 @@ from shim.base.kubelet_files import CHECKPOINTS
 from shim.kube.apiserver import Session
 from shim.kube.credentials import Credentials
 from shim.model.pods import PodKey
+from shim.plugin.nodes import portforward
 from shim.sim.node import NAME, simulate
 from shim.snapshots import archive, snapshot_format
-from shim.sources import portforward
 from tests import lab
 from tests.bench.worst import load_with_everything, write_large_checkpoints
 from tests.e2e.steps import IMAGE, install, shim_pods, uninstall, wait

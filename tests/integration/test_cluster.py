@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from shim import __version__
-from shim.nodes.cluster import MAX_PARALLEL
+from shim.plugin.nodes.cluster import MAX_PARALLEL
 from tests.cluster import LABELS, simulate_cluster, tar_of
 from tests.harness import RECORDINGS, ROOT, command, process
 

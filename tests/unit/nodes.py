@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from shim.api import v1_pb2 as v1
 from shim.base.modes import Mode
-from shim.core.analysis.inspection import Inspection
 from shim.corrections.decision import Options, decide
+from shim.plugin.inspection import Inspection
 from shim.sim import render
 from shim.sim.managers import MI, AdmissionError, Container, Managers, Pod
 from shim.snapshots import snapshot_format

@@ -5,12 +5,12 @@ from decimal import Decimal
 
 import pytest
 
-from shim.core.analysis.fit.answer import add_changes, fit
-from shim.core.analysis.fit.question import Question
-from shim.core.analysis.inspection import Inspection
 from shim.model.holdings import Block
 from shim.model.kubelet_config import KubeletConfig, Policy
 from shim.model.pods import CRITICAL_PRIORITY, Pod, PodKey
+from shim.plugin.fit.answer import add_changes, fit
+from shim.plugin.fit.question import Question
+from shim.plugin.inspection import Inspection
 from shim.snapshots import archive, snapshot_format
 from tests.harness import RECORDINGS
 from tests.unit.machines import GI, GPU, app, gpu, holder, init, machine, pod_of

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from shim.base.errors import FormatError
-from shim.formats import manifests
 from shim.kube.constraints import selector_text
 from shim.model.constraints import CORDON, ClusterNode, Taint
+from shim.plugin.manifests import workload_files
 
 NODE = ClusterNode("n1", {"pool": "gpu", "gpus": "8"}, ())
 GPU = Taint("gpu", "yes", "NoSchedule")
@@ -20,7 +20,7 @@ def workload(kind="Deployment", owner=None, **spec):
         "metadata": {"name": "w"},
         "spec": {"template": template, **(owner or {})},
     }
-    return manifests.parse(json.dumps(document).encode()).workloads[0]
+    return workload_files.parse(json.dumps(document).encode()).workloads[0]
 
 
 def term(*expressions, field="matchExpressions"):
@@ -99,5 +99,5 @@ def test_what_the_api_server_would_refuse_is_refused(fields):
 def test_a_job_set_wants_each_of_its_jobs_pods_and_that_is_a_guess():
     job = {"spec": {"parallelism": 2, "template": {"spec": {"containers": [{"name": "app"}]}}}}
     document = {"kind": "JobSet", "spec": {"replicatedJobs": [{"replicas": 8, "template": job}]}}
-    (found,) = manifests.parse(json.dumps(document).encode()).workloads
+    (found,) = workload_files.parse(json.dumps(document).encode()).workloads
     assert (found.replicas, found.is_count_known) == (16, False)

@@ -4,9 +4,9 @@ import re
 import pytest
 
 from shim.api import v1_pb2 as v1
-from shim.core.analysis import doctor
-from shim.core.analysis.doctor import CHECKS
-from shim.core.analysis.inspection import Inspection
+from shim.plugin.doctor import examination
+from shim.plugin.doctor.examination import CHECKS
+from shim.plugin.inspection import Inspection
 from shim.snapshots import archive, snapshot_format
 from shim.snapshots.cgroupfs import read_cgroups
 from tests.harness import RECORDINGS
@@ -20,7 +20,7 @@ POD_CHECKS = (
 
 
 def diagnose(files):
-    return doctor.diagnose(Inspection(snapshot_format.parse(files)))
+    return examination.diagnose(Inspection(snapshot_format.parse(files)))
 
 
 @pytest.fixture
@@ -145,7 +145,7 @@ def test_nothing_passes_on_lists_that_tell_of_different_pods(files, name, change
     files["list.json"] = (RECORDINGS / "1.31.4/finished-job/list.json").read_bytes()
     edit(files, name, change)
     node = Inspection(snapshot_format.parse(files))
-    report = doctor.diagnose(node)
+    report = examination.diagnose(node)
     assert report.passed == [
         "kubepods-memory-limit",
         "unaligned-resources",

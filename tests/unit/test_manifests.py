@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from shim.base.errors import FormatError
-from shim.formats import manifests
 from shim.model.pods import Container
+from shim.plugin.manifests import workload_files
 
 SPEC = {"containers": [{"name": "app", "resources": {"limits": {"cpu": 2, "memory": "1Gi"}}}]}
 AMOUNTS = {"cpu": 2, "memory": 2**30}
@@ -49,7 +49,7 @@ SAME = {
 
 @pytest.mark.parametrize("form", SAME)
 def test_every_form_gives_the_same_pod(form):
-    (pod,) = manifests.parse(SAME[form]).pods
+    (pod,) = workload_files.parse(SAME[form]).pods
     assert (str(pod.key), pod.spec.guaranteed) == ("default/p", True)
     assert pod.spec.containers == (Container("app", "app", AMOUNTS, AMOUNTS),)
 
@@ -57,7 +57,9 @@ def test_every_form_gives_the_same_pod(form):
 def test_roles_and_requests():
     inits = [{"name": "i"}, {"name": "s", "restartPolicy": "Always"}]
     app = {"name": 7, "resources": {"limits": {"cpu": 1}, "requests": {"cpu": "500m"}}}
-    (pod,) = manifests.parse(workload("Pod", {"containers": [app], "initContainers": inits})).pods
+    (pod,) = workload_files.parse(
+        workload("Pod", {"containers": [app], "initContainers": inits})
+    ).pods
     assert [each[:2] for each in pod.spec.containers] == [
         ("i", "init"),
         ("s", "sidecar"),
@@ -72,7 +74,7 @@ def test_roles_and_requests():
 def test_a_pod_level_limit_is_the_request_only_where_no_container_has_one():
     app = {"name": "app", "resources": {"requests": {"cpu": "1500m"}}}
     spec = {"containers": [app], "resources": {"limits": {"cpu": 64, "memory": 7}}}
-    assert manifests.parse(workload("Pod", spec)).pods[0].spec.pod_requests == {
+    assert workload_files.parse(workload("Pod", spec)).pods[0].spec.pod_requests == {
         "cpu": 1.5,
         "memory": 7,
     }
@@ -83,7 +85,7 @@ def test_each_template_of_a_workload_has_a_name_of_its_own():
         "PyTorchJob", {"pytorchReplicaSpecs": {"Master": TEMPLATE, "Worker": TEMPLATE}}
     )
     by_item = workload("Job", {"tasks": [{"name": "ps", **TEMPLATE}, TEMPLATE]})
-    pods = manifests.parse(by_key + b"---\n" + by_item).pods
+    pods = workload_files.parse(by_key + b"---\n" + by_item).pods
     assert [pod.key.name for pod in pods] == ["p[Master]", "p[Worker]", "p[ps]", "p[1]"]
 
 
@@ -96,7 +98,7 @@ def test_only_another_projects_object_without_a_template_is_named():
             ("kubevirt.io/v1", "VMI"),
         )
     )
-    assert manifests.parse((POD + others).encode()).unjudged == ["VMI x"]
+    assert workload_files.parse((POD + others).encode()).unjudged == ["VMI x"]
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
@@ -149,6 +151,6 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
 )
 def test_a_mistake_gets_its_path_and_its_fix(text, cause, fix):
     with pytest.raises(FormatError) as caught:
-        manifests.parse(text.encode())
+        workload_files.parse(text.encode())
     assert cause in str(caught.value)
     assert fix in caught.value.fix

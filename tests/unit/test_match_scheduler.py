@@ -7,12 +7,12 @@ import pytest
 
 from shim.api import v1_pb2 as v1
 from shim.base.modes import InformerMode, Mode
-from shim.core.analysis.inspection import Inspection
 from shim.corrections import fingerprint
 from shim.corrections.decision import Options, decide
 from shim.corrections.scheduler import is_counted
 from shim.model.pods import Pod, PodKey
 from shim.model.state import NodeState
+from shim.plugin.inspection import Inspection
 from shim.snapshots import archive, snapshot_format
 from shim.snapshots.replies import parse_reply
 from tests import exporter

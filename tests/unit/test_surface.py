@@ -7,7 +7,7 @@ import yaml
 
 from shim import __version__
 from shim.cli.main import build_parser, main
-from shim.core.analysis.doctor import CHECKS
+from shim.plugin.doctor.examination import CHECKS
 from shim.program import flags
 from shim.sim.managers import Container, Pod
 from shim.sim.node import simulate

@@ -1,1 +1,0 @@
-"""The corrections and diagnoses, as pure functions: no I/O, no clock."""

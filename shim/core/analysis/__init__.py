@@ -1,1 +1,0 @@
-"""What the commands conclude from a snapshot: free room, faults and admission."""

@@ -1,1 +1,0 @@
-"""Files and API objects, to and from the model. No I/O."""

@@ -1,0 +1,134 @@
+"""`doctor --all-nodes`: the findings of each check, with their nodes."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from rich.console import RenderableType
+from rich.table import Column
+from rich.text import Text
+
+from shim.kube.documents import Document
+from shim.model.units import count, first_few
+from shim.plugin import output
+from shim.plugin.doctor import view
+from shim.plugin.doctor.checks.finding import Finding
+from shim.plugin.doctor.examination import CHECKS, Report
+from shim.plugin.nodes.fleet import Fleet
+
+_MAX_LINES = 10
+
+
+class _Kind(NamedTuple):
+    """Findings are grouped by this, and shown in its order."""
+
+    corrected: bool
+    severity: str
+    rank: int
+    check: str
+
+
+class _Skip(NamedTuple):
+    check: str
+    reason: str
+    fails: bool
+
+
+def shortened(report: Report) -> Report:
+    findings = [
+        (check, replace(each, evidence=each.evidence[:_MAX_LINES], pods=each.pods[:_MAX_LINES]))
+        for check, each in report.findings
+    ]
+    return replace(report, findings=findings)
+
+
+def show(fleet: Fleet[Report], form: output.Form) -> None:
+    if form.is_document:
+        form.dump(_document(fleet))
+    else:
+        output.show(*_parts(fleet))
+
+
+def _findings(fleet: Fleet[Report]) -> list[tuple[_Kind, list[tuple[str, Finding]]]]:
+    groups = defaultdict(list)
+    for name, report in fleet.done.items():
+        for check, finding in report.findings:
+            kind = _Kind(finding.corrected, finding.severity, list(CHECKS).index(check), check)
+            groups[kind].append((name, finding))
+    return [(kind, groups[kind]) for kind in sorted(groups)]
+
+
+def _skips(fleet: Fleet[Report]) -> dict[_Skip, list[str]]:
+    nodes = defaultdict(list)
+    for name, report in fleet.done.items():
+        for check, reason in report.skipped.items():
+            nodes[_Skip(check, reason, check in report.blind)].append(name)
+    return nodes
+
+
+def _notes(fleet: Fleet[Report]) -> dict[tuple[str, str], list[str]]:
+    """The nodes of each check and text."""
+    nodes = defaultdict(list)
+    for name, report in fleet.done.items():
+        for note in report.notes:
+            nodes[note].append(name)
+    return nodes
+
+
+def _document(fleet: Fleet[Report]) -> Document:
+    findings = [
+        {
+            "check": kind.check,
+            "severity": kind.severity,
+            "corrected": kind.corrected,
+            "nodes": [{"node": name, **view.finding_document(each)} for name, each in found],
+        }
+        for kind, found in _findings(fleet)
+    ]
+    return {
+        "nodes": list(fleet.done),
+        "findings": findings,
+        "notes": [
+            {"check": check, "text": text, "nodes": nodes}
+            for (check, text), nodes in _notes(fleet).items()
+        ],
+        "skipped": [{**skip._asdict(), "nodes": nodes} for skip, nodes in _skips(fleet).items()],
+        **output.unread(fleet),
+    }
+
+
+def _parts(fleet: Fleet[Report]) -> Iterator[RenderableType]:
+    for kind, found in _findings(fleet):
+        nodes = count(len({name for name, _ in found}), "node")
+        yield Text.assemble(view.heading(kind.check, found[0][1]), f" on {nodes}")
+        yield _details(kind.check, found)
+        yield Text()
+    notes = sorted(_notes(fleet).items(), key=lambda pair: -len(pair[1]))
+    lines = [f"Note on {first_few(names, 3)}: {text}" for (_, text), names in notes]
+    yield from map(output.plain, output.at_most(lines, _MAX_LINES))
+    skips = _skips(fleet)
+    for skip, names in skips.items():
+        yield output.plain(f"Skipped {skip.check} on {first_few(names, 3)}: {skip.reason}")
+    if blind := {skip.check for skip in skips if skip.fails}:
+        yield view.blind_line(sorted(blind))
+    yield from output.failure_lines(fleet)
+    clean = sum(not report.findings for report in fleet.done.values())
+    yield output.plain(f"{output.how_many_read(fleet)}; no findings on {clean}.")
+
+
+def _details(check: str, found: list[tuple[str, Finding]]) -> RenderableType:
+    table = output.table(Column(width=8, style="dim"), Column(), header=False)
+    label, lines = "Nodes", [f"{name}: {finding.summary}" for name, finding in found]
+    if check == "restart-safety":
+        label = "Drain"
+        lines = [f"{name}, for {_pods(each)}" for name, each in found]
+    remedies = list(dict.fromkeys(finding.remedy for _, finding in found))
+    table.add_row(label, output.lines(output.at_most(lines, _MAX_LINES)))
+    table.add_row("Remedy", output.lines(output.at_most(remedies, 3)))
+    return table
+
+
+def _pods(finding: Finding) -> str:
+    more = ", and perhaps more" if len(finding.pods) == _MAX_LINES else ""
+    return ", ".join(map(str, finding.pods)) + more

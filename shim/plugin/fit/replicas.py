@@ -1,0 +1,154 @@
+"""How many replicas a node has room for, and if none, how near it comes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from shim.admission import totals
+from shim.admission.admit import admit
+from shim.admission.hints import Budget, SearchLimitError
+from shim.admission.state import KubeletState
+from shim.admission.verdict import Verdicts
+from shim.model.constraints import ClusterNode
+from shim.model.kubelet_config import KubeletConfig, Policy
+from shim.model.units import format_amount
+from shim.model.unjudged import Topic, Unjudged
+from shim.model.workloads import Workload
+from shim.plugin.fit import caveats, unknown_settings
+from shim.plugin.fit.answer import Answer
+from shim.plugin.fit.question import Question
+from shim.plugin.fit.shortfalls import ZoneReport
+
+
+class Miss(NamedTuple):
+    distance: float  # The largest share of a request that is lacking.
+    cause: str
+    detail: str = ""
+
+
+class Room(NamedTuple):
+    answer: Answer  # For the first replica.
+    node: ClusterNode | None  # As its snapshot has it.
+    replicas: int = 0  # Once the workload's older pods have gone.
+    beside_older: int = 0  # While they are still there.
+    sure: int = 0  # Of the replicas, those that fit whatever was not judged.
+    certain: bool = True
+    not_judged: Sequence[Unjudged] = ()
+    miss: Miss | None = None
+
+
+class _Count(NamedTuple):
+    replicas: int
+    sure: int  # The rest depend on what the kubelet picks by chance.
+    certain: bool
+
+
+def room(question: Question, answer: Answer, workload: Workload) -> Room:
+    """Only a conclusion is kept, without each zone's holders."""
+    saved = question.node.snapshot.node
+    empty = Room(replace(answer, zones=[]), saved and saved.for_scheduling, certain=answer.certain)
+    if not answer.verdict.admitted:
+        return empty._replace(miss=_miss(question, answer))
+    limit = _limit(question, workload, least=1)  # A critical pod is admitted beyond the totals.
+    if not limit:
+        return empty._replace(miss=Miss(1, "too few healthy devices by the scheduler's count"))
+    found = _count(question, question.state, question.config, limit)
+    sure, doubts = _what_is_sure(question, answer, found)
+    beside_older = found.replicas
+    if question.without:
+        now = replace(question, without=frozenset())
+        limit = 0 if workload.keeps_apart else _limit(now, workload, least=0)
+        beside_older = _count(now, now.state, now.config, limit).replicas
+    together = _at_a_restart(question, min(found.replicas, workload.replicas or 1))
+    return empty._replace(
+        answer=replace(empty.answer, caveats=[*answer.caveats, *together]),
+        replicas=found.replicas,
+        beside_older=beside_older,
+        sure=sure,
+        certain=answer.certain and found.certain and not doubts,
+        not_judged=doubts,
+    )
+
+
+def _limit(question: Question, workload: Workload, *, least: int) -> int:
+    limits = [max(least, int(totals.room_for(question.state, question.spec)))]
+    if not workload.constraints.node_name:  # Else no scheduler is asked.
+        limits += totals.room_for_devices(question.state, question.spec).values()
+    if workload.is_daemon_set or workload.keeps_apart:
+        limits.append(1)
+    return min(limits)
+
+
+def _what_is_sure(question: Question, answer: Answer, found: _Count) -> tuple[int, list[Unjudged]]:
+    """An unknown setting can matter to a later replica, and not to the first."""
+    if answer.not_judged:
+        return 0, answer.not_judged
+    sure, doubts, settings = found.sure, [], []
+    if sure < found.replicas:
+        doubts.append(Unjudged(Topic.NODE_STATE, "what the kubelet picks by chance"))
+    for setting, state, config in unknown_settings.possibilities(question):
+        if (fewer := _count(question, state, config, found.replicas).replicas) < found.replicas:
+            sure = min(sure, fewer)
+            settings.append(setting)
+    if settings:
+        text = unknown_settings.describe(dict.fromkeys(settings), question.node)
+        doubts.append(Unjudged(Topic.KUBELET_SETTINGS, text))
+    return sure, doubts
+
+
+def _count(question: Question, state: KubeletState, config: KubeletConfig, limit: int) -> _Count:
+    """As if they came at once, so that no init container has given its memory back."""
+    if not question.takes_from_zones:
+        return _Count(limit, limit, certain=True)
+    state, sure, certain = replace(state, totals=None), 0, True
+    for number in range(limit):
+        try:
+            verdicts = admit(state, question.spec, config, Budget())
+        except SearchLimitError:
+            return _Count(number, sure, certain=False)
+        if not verdicts.worst.admitted:
+            return _Count(number, sure, certain and _has_one_outcome(verdicts, config.policy))
+        sure += certain
+        certain &= number + 1 == limit or _has_one_outcome(verdicts, config.policy)
+        state = verdicts.next_state()
+    return _Count(limit, sure, certain)
+
+
+def _at_a_restart(question: Question, replicas: int) -> Iterator[str]:
+    """Replicas can take what a restart would ask for again. The answer speaks for a lone one."""
+    has_init = any(each.role == "init" for each in question.spec.containers)
+    if not question.takes_from_zones or not (question.config.full_pcpus_only or has_init):
+        return
+    state = replace(question.state, totals=None)
+    for number in range(1, replicas + 1):
+        verdicts = admit(state, question.spec, question.config, Budget())
+        if cause := caveats.why_a_restart_rejects(question, state, verdicts):
+            if number > 1:
+                yield f"With {number} on a node, a restart of the kubelet may reject them: {cause}."
+            return
+        state = verdicts.next_state()
+
+
+def _has_one_outcome(verdicts: Verdicts, policy: Policy) -> bool:
+    """Devices from several zones are picked by chance, which decides what the next pod finds."""
+    is_spread = any(len(each.device_zones) > 1 for each in verdicts.worst.containers)
+    is_left_to_chance = is_spread and policy in (Policy.RESTRICTED, Policy.BEST_EFFORT)
+    return verdicts.complete and len(verdicts.possible) == 1 and not is_left_to_chance
+
+
+def _miss(question: Question, answer: Answer) -> Miss:
+    reason = answer.verdict.reason
+    if reason.startswith("OutOf"):
+        return Miss(1 - totals.room_for(question.state, question.spec), reason)
+    if not answer.zones or not all(zone.shortfalls for zone in answer.zones):
+        return Miss(1, reason)
+    nearest = min(answer.zones, key=_distance)
+    names = " and ".join(each.resource for each in nearest.shortfalls)
+    amounts = " and ".join(
+        f"{format_amount(each.resource, each.short)} {each.resource}" for each in nearest.shortfalls
+    )
+    return Miss(_distance(nearest), f"{reason} for {names}", f"zone {nearest.zone} lacks {amounts}")
+
+
+def _distance(zone: ZoneReport) -> float:
+    return max(each.short / each.wanted for each in zone.shortfalls)

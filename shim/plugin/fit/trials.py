@@ -1,0 +1,55 @@
+"""Tries changes on the model of admission, within one budget for them all."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from shim.admission.admit import admit
+from shim.admission.hints import Budget, SearchLimitError
+from shim.model.pods import PodKey, PodSpec
+from shim.plugin.fit.question import Question
+
+_STEPS_FOR_EACH = 5_000
+
+
+class Change(NamedTuple):
+    text: str  # Completes "It would fit if you ...".
+    limits: Mapping[str, int] = {}  # The most that any container may then ask for.
+    remove: Sequence[PodKey] = ()
+    containers: Mapping[str, Mapping[str, str]] = {}  # New quantities, by container and resource.
+
+
+class Trials:
+    def __init__(self, question: Question, *, steps: int) -> None:
+        self.question = question
+        self.cut_short = False
+        self._steps = steps
+
+    def fits(self, spec: PodSpec, without: Collection[PodKey] = ()) -> bool:
+        """True only if it is admitted whichever way the kubelet goes."""
+        state, gone = self.question.state, set(without)
+        if gone:
+            staying = tuple(each for each in state.active_pods if each.key not in gone)
+            state = replace(state, active_pods=staying)
+        allowance = min(self._steps, _STEPS_FOR_EACH)
+        budget = Budget(allowance)
+        try:
+            verdicts = admit(state, spec, self.question.config, budget)
+        except SearchLimitError:
+            self.cut_short = True
+            return False
+        finally:
+            self._steps -= allowance - budget.left
+        self.cut_short |= not verdicts.complete
+        return verdicts.complete and verdicts.worst.admitted
+
+
+def last(low: int, high: int, holds: Callable[[int], bool]) -> int:
+    """The highest number for which it holds, by bisection from a `low` for which it does."""
+    while low < high:
+        middle = (low + high + 1) // 2
+        if holds(middle):
+            low = middle
+        else:
+            high = middle - 1
+    return low

@@ -1,0 +1,1 @@
+"""Workloads as people write them, and as the API server gives them back."""

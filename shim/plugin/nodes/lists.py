@@ -1,0 +1,182 @@
+"""Pages of the cluster's lists: its nodes, the shim's pods and a workload's."""
+
+import re
+from pathlib import PurePosixPath
+from typing import NamedTuple, TypeVar
+
+from msgspec import Raw
+
+from shim.base.limits import POD_LIST_PAGE_BYTES
+from shim.kube import constraints
+from shim.kube.documents import EMPTY, Camel, Document, Source, as_utf8, decode, encode
+from shim.kube.pods import ListMetadata, parse_binding
+from shim.model.constraints import ClusterNode, Constraints
+from shim.model.pods import Binding, PodKey
+from shim.model.workloads import Workload
+from shim.plugin.manifests import templates
+
+T = TypeVar("T")
+Page = tuple[list[T], str]  # With the token for the next one, or "".
+
+
+class ShimPod(NamedTuple):
+    key: PodKey
+    node: str
+    version: str
+    snapshot_port: int | None
+    running: bool
+    ready: bool
+    mounts_podresources: bool  # Anyone can copy a label. This takes the right to mount the host.
+    daemon_set: PodKey | None
+    constraints: Constraints  # A DaemonSet puts the node's name in place of its own affinity.
+
+
+class _Labels(
+    Camel,
+    rename={"container": "podresources-shim/container", "version": "app.kubernetes.io/version"},
+):
+    container: str = "shim"
+    version: str = ""
+
+
+class _Annotations(Camel, rename={"port": "podresources-shim/snapshot-port"}):
+    port: str = ""
+
+
+class _Owner(Camel):
+    kind: str
+    name: str
+
+
+class _Metadata(Camel):
+    name: str
+    namespace: str = ""
+    labels: _Labels | None = None
+    annotations: _Annotations | None = None
+    deletion_timestamp: str | None = None
+    owner_references: list[_Owner] | None = None
+
+
+class _HostPath(Camel):
+    path: str
+
+
+class _Volume(Camel):
+    host_path: _HostPath | None = None
+
+
+class _Container(Camel):
+    name: str
+    image: str = ""
+
+
+class _Spec(Camel):
+    node_name: str = ""
+    containers: list[_Container] | None = None
+    init_containers: list[_Container] | None = None
+    volumes: list[_Volume] | None = None
+
+
+class _Condition(Camel):
+    type: str
+    status: str
+
+
+class _Status(Camel):
+    phase: str = ""
+    conditions: list[_Condition] | None = None
+
+
+class _Item(Camel):
+    metadata: _Metadata
+    spec: Raw = EMPTY
+    status: _Status | None = None
+
+
+class _List(Camel):
+    items: list[_Item] | None
+    metadata: ListMetadata
+
+
+class _Pods(Camel):
+    items: list[Raw] | None
+    metadata: ListMetadata
+
+
+class _Nodes(Camel):
+    items: list[constraints.NodeObject] | None
+    metadata: ListMetadata | None = None
+    failed: dict[str, str] | None = None
+    without_shim: list[str] | None = None
+
+
+class SavedNodes(NamedTuple):
+    nodes: list[ClusterNode]
+    failed: dict[str, str]
+    without_shim: list[str]
+
+
+def parse_nodes(data: Source) -> Page[ClusterNode]:
+    found = decode(data, _Nodes, max_values=POD_LIST_PAGE_BYTES)
+    token = found.metadata.token if found.metadata else None
+    return [*map(constraints.of_node, found.items or ())], token or ""
+
+
+def parse_saved_nodes(data: bytes) -> SavedNodes:
+    found = decode(as_utf8(data), _Nodes, max_values=len(data))
+    nodes = [*map(constraints.of_node, found.items or ())]
+    return SavedNodes(nodes, found.failed or {}, found.without_shim or [])
+
+
+def encode_saved_nodes(saved: SavedNodes) -> bytes:
+    items = [*map(constraints.as_object, saved.nodes)]
+    return encode(_Nodes(items, None, saved.failed, saved.without_shim))
+
+
+def parse_placed_pods(workload: Workload, data: Source) -> Page[Binding]:
+    """Those that have a node, and have neither failed nor are on their way out."""
+    found, placed = decode(data, _Pods, max_values=POD_LIST_PAGE_BYTES), []
+    for item in found.items or ():
+        binding = parse_binding(item)
+        if binding.node and binding.pod.phase != "Failed" and not binding.pod.deleting:
+            is_current = templates.is_made_from(decode(item, Document), workload)
+            placed.append(binding._replace(is_outdated=not is_current))
+    return placed, found.metadata.token or ""
+
+
+def parse_shim_pods(data: Source) -> Page[ShimPod]:
+    items, token = _page(data)
+    return list(map(_shim_pod, items)), token
+
+
+def _page(data: Source) -> Page[_Item]:
+    found = decode(data, _List, max_values=POD_LIST_PAGE_BYTES)
+    return found.items or [], found.metadata.token or ""
+
+
+def _shim_pod(item: _Item) -> ShimPod:
+    metadata, status = item.metadata, item.status or _Status()
+    spec = decode(item.spec, _Spec)
+    paths = [volume.host_path.path for volume in spec.volumes or () if volume.host_path]
+    owners = [each.name for each in metadata.owner_references or () if each.kind == "DaemonSet"]
+    port = (metadata.annotations or _Annotations()).port
+    return ShimPod(
+        PodKey(metadata.namespace, metadata.name),
+        spec.node_name,
+        _version(metadata.labels or _Labels(), spec),
+        snapshot_port=int(port) if re.fullmatch("[0-9]{1,5}", port) else None,
+        running=status.phase == "Running",
+        ready=_Condition("Ready", "True") in (status.conditions or ())
+        and not metadata.deletion_timestamp,
+        mounts_podresources=any(PurePosixPath(path).name == "pod-resources" for path in paths),
+        daemon_set=PodKey(metadata.namespace, owners[0]) if owners else None,
+        constraints=constraints.of_spec(decode(item.spec, constraints.Spec))._replace(terms=None),
+    )
+
+
+def _version(labels: _Labels, spec: _Spec) -> str:
+    """As a sidecar, the shim is in a pod with another program's labels."""
+    containers = [*(spec.containers or ()), *(spec.init_containers or ())]
+    images = [each.image for each in containers if each.name == labels.container]
+    tags = [image.partition("@")[0].rpartition("/")[2].partition(":")[2] for image in images]
+    return next(filter(None, [*tags, labels.version]), "unknown")

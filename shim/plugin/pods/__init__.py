@@ -1,0 +1,1 @@
+"""`pods`: what each pod holds, and what the shim does with it."""
