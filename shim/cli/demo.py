@@ -13,7 +13,7 @@ from rich.text import Text
 from shim import api
 from shim.base.settings import Settings
 from shim.base.timing import Timing
-from shim.corrections.zones import account
+from shim.corrections.balances import account
 from shim.model.kubelet_config import KubeletConfig, Policy
 from shim.model.pods import PodKey
 from shim.model.reply import Entry, Reply

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from shim.corrections import zones
+from shim.corrections import balances
 from shim.corrections.decision import Options, decide
 from shim.model.holdings import Holdings
 from shim.model.node import PublishedTopology
@@ -45,8 +45,8 @@ def compare(node: Inspection, published: PublishedTopology) -> Discrepancy | Non
                 )
         return lines
 
-    rows = zones.balances(allocatable, node.decision, topology)
-    unsplit = zones.balances(allocatable, decide(node.state, Options()), topology)
+    rows = balances.balances(allocatable, node.decision, topology)
+    unsplit = balances.balances(allocatable, decide(node.state, Options()), topology)
     wrong = differences({(row.zone, row.resource): row.free for row in rows})
     if not wrong or not differences({(row.zone, row.resource): row.free for row in unsplit}):
         return None

@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from shim import __version__
-from shim.corrections import zones
+from shim.corrections import balances
 from shim.corrections.decision import Options
 from shim.corrections.outcome import Status
 from shim.model.tally import Slot
@@ -126,8 +126,8 @@ class State(Collector):
         dropped = len(latest.listed_as(Status.TERMINATED)) if latest else 0
         yield _gauge("dropped_pods", "Pods dropped from the latest List.", dropped)
         if latest:
-            freed = zones.given_back(latest, latest.state.topology)
-            added = zones.added(latest, latest.state.topology)
+            freed = balances.given_back(latest, latest.state.topology)
+            added = balances.added(latest, latest.state.topology)
             yield from _by_zone("freed", "given back by dropping pods from the latest List", freed)
             yield from _by_zone("added", "added to the latest List, which hid them", added)
 

@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from heapq import nlargest
 from time import monotonic
 
-from shim.corrections import zones
+from shim.corrections import balances
 from shim.corrections.decision import Decision
 from shim.model.pods import Pod, PodKey
 from shim.model.rejections import Holder, Rejection, ZonesSeen, kind_of
@@ -87,7 +87,7 @@ def _count(decision: Decision) -> ZonesSeen | None:
     allocatable, topology = decision.state.allocatable, decision.state.topology
     if allocatable is None:
         return None
-    rows = zones.balances(allocatable, decision, topology)
+    rows = balances.balances(allocatable, decision, topology)
     free = Tally({(row.zone, row.resource): row.free for row in rows if row.zone is not None})
     by_slot = defaultdict[Slot, list[Holder]](list)
     for outcome in decision.holders:

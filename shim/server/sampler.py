@@ -7,8 +7,8 @@ from time import monotonic
 from typing import NoReturn
 
 from shim.base.timing import Timing
-from shim.corrections import zones
-from shim.corrections.zones import Balance
+from shim.corrections import balances
+from shim.corrections.balances import Balance
 from shim.server.decision_log import DecisionLog
 from shim.server.service import PodResourcesService
 from shim.snapshots.kubelet import CallError
@@ -33,7 +33,7 @@ class ZoneSampler:
         if state.pods is None or state.pods_expired or state.allocatable is None:
             return []
         if monotonic() >= self._counted_at + self._timing.sample / 10:  # Anyone may scrape.
-            self._balances = zones.balances(state.allocatable, decision, state.topology)
+            self._balances = balances.balances(state.allocatable, decision, state.topology)
             self._counted_at = monotonic()
         return self._balances
 

@@ -21,7 +21,7 @@ from shim.sim.node import NAME, simulate
 from shim.snapshots import archive
 from tests.bench import rig
 from tests.harness import COMMAND, eventually, free_port, never_reading, pod, polling
-from tests.unit.nodes import listing
+from tests.nodes import listing
 
 
 def peak(shim):

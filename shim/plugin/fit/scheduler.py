@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from shim.admission.verdict import Verdict
 from shim.base.modes import InformerMode
-from shim.corrections import fingerprint, zones
+from shim.corrections import balances, fingerprint
 from shim.model.kubelet_config import FULL_PCPUS_ONLY, Policy, Scope
 from shim.model.node import PublishedTopology
 from shim.model.pods import Pod, PodSpec, Resources
@@ -58,7 +58,7 @@ def _why_they_differ(
 ) -> str:
     if published.kubelet_config.policy is not Policy.SINGLE_NUMA_NODE:
         return "The plugin filters only where the published policy is single-numa-node."
-    rows = zones.balances(node.need_allocatable(), node.decision, node.topology)
+    rows = balances.balances(node.need_allocatable(), node.decision, node.topology)
     true = {(row.zone, row.resource): row.free for row in rows if row.zone is not None}
     found = figures.compare(node, published)
     if found and _filter(pod.spec, published, {**published.available, **true}) == admitted:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 
 from shim.base.errors import MissingInputError, UsageError
-from shim.corrections.zones import Account, account
+from shim.corrections.balances import Account, account
 from shim.plugin import output, where
 from shim.plugin.inspection import Inspection
 from shim.plugin.zones import fleet_view, room, view

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from itertools import groupby
 from typing import NamedTuple
 
-from shim.corrections.zones import CLAIMS, Account, Balance
+from shim.corrections.balances import CLAIMS, Account, Balance
 from shim.kube.documents import Document
 from shim.model.constraints import CORDON
 from shim.model.tally import in_order

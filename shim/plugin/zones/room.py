@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from shim.admission import totals
+from shim.corrections.balances import Account
 from shim.corrections.kubelet_state import as_it_is
-from shim.corrections.zones import Account
 from shim.model.tally import in_order
 from shim.model.units import is_extended, is_memory
 from shim.plugin.inspection import Inspection

@@ -8,7 +8,7 @@ from rich.live import Live
 from rich.table import Column
 from rich.text import Text
 
-from shim.corrections.zones import Account, Balance
+from shim.corrections.balances import Account, Balance
 from shim.model.units import format_amount
 from shim.plugin import output
 

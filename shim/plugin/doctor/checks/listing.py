@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from shim.corrections import zones
+from shim.corrections import balances
 from shim.corrections.outcome import Outcome, Status
 from shim.model.holdings import Holdings
 from shim.model.reply import Reply
@@ -66,7 +66,7 @@ def hidden_resources(node: Inspection) -> Iterator[Finding]:
             "zones that reject them.",
             remedy=remedy,
             pods=[outcome.entry.key for outcome in hiding],
-            amounts=zones.added(node.decision, node.topology),
+            amounts=balances.added(node.decision, node.topology),
             corrected=corrected,
         )
 

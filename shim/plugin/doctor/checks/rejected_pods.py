@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from shim.admission.hints import SearchLimitError
 from shim.base.errors import MissingInputError
-from shim.corrections import zones
+from shim.corrections import balances
 from shim.model.kubelet_config import KubeletConfig, Policy, Scope
 from shim.model.pods import Pod
 from shim.model.rejections import kind_of
@@ -180,7 +180,7 @@ def _remedy(question: Question, answer: Answer) -> str:
 
 def _memory_groups(node: Inspection) -> tuple[str, ...]:
     lines = []
-    for group, holders in zones.memory_groups(node.decision).items():
+    for group, holders in balances.memory_groups(node.decision).items():
         who = first_few(sorted(each.key for each in holders), 3)
         has = "has a block" if len(holders) == 1 else "have blocks"
         alone = " alone" if len(group) == 1 else ""

@@ -15,7 +15,7 @@ from shim.model.holdings import Block, Device, Holdings
 from shim.sim import render
 from shim.snapshots.checkpoint_format import Parser, parse
 from tests.harness import RECORDINGS
-from tests.unit.nodes import corrected, listing, managers
+from tests.nodes import corrected, listing, managers
 
 REAL = RECORDINGS / "1.31.4/init-leftovers/kubelet"
 OPENSHIFT = (

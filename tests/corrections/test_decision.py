@@ -14,7 +14,7 @@ from shim.model.holdings import Block, Device, Holdings
 from shim.model.pods import Container, ContainerStatus, Pod, PodKey, PodSpec
 from shim.model.state import Lookup, NodeState
 from shim.snapshots.replies import parse_reply
-from tests.unit.nodes import corrected, listing
+from tests.nodes import corrected, listing
 
 KEY = PodKey("x", "a")
 DEAD = Pod(KEY, "old", "Succeeded")

@@ -17,7 +17,7 @@ from shim.sim.node import NAME
 from tests import exporter
 from tests.cluster import Live, simulate_cluster
 from tests.harness import arguments, command, download, eventually, free_port, pod, quick, running
-from tests.unit.nodes import listing
+from tests.nodes import listing
 
 MANIFEST = b"spec: {containers: [{name: app, resources: {limits: {cpu: 1, memory: 1Mi}}}]}"
 

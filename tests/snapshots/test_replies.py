@@ -14,7 +14,7 @@ from shim.model.checkpoints import Checkpoints
 from shim.model.state import NodeState
 from shim.sim import render
 from shim.snapshots.replies import ReplyReader, parse_reply
-from tests.unit.nodes import inspect, listing, managers
+from tests.nodes import inspect, listing, managers
 
 UNKNOWN_FIELD = b"\xfa\x06\x03new"
 

@@ -12,7 +12,7 @@ from shim.sim.apiserver import refusal
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME
 from tests.harness import eventually, pod, quick, running
-from tests.unit.nodes import listing
+from tests.nodes import listing
 
 
 def reuse_unseen(node, successor):

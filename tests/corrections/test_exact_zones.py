@@ -14,7 +14,7 @@ from shim.model import holdings
 from shim.sim import render
 from shim.sim.managers import MI, ZONES, Container, Managers, Pod
 from tests import exporter
-from tests.unit.nodes import corrected, inspect, listing, managers, served
+from tests.nodes import corrected, inspect, listing, managers, served
 
 ANY_ZONES = ((0,), (1,), (0, 1), (0, 1))
 

@@ -22,7 +22,7 @@ from tests.harness import (
     quick,
     running,
 )
-from tests.unit.nodes import listing
+from tests.nodes import listing
 
 
 async def free(shim, allocatable=None):

@@ -17,7 +17,7 @@ from shim.snapshots import archive, snapshot_format
 from shim.snapshots.replies import parse_reply
 from tests import exporter
 from tests.harness import RECORDINGS, SITUATIONS, truth
-from tests.unit.nodes import corrected, listing
+from tests.nodes import corrected, listing
 
 METHODS = ("all", "with-exclusive-resources")
 

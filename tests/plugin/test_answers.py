@@ -13,7 +13,7 @@ from shim.plugin.fit.question import Question
 from shim.plugin.inspection import Inspection
 from shim.snapshots import archive, snapshot_format
 from tests.harness import RECORDINGS
-from tests.unit.machines import GI, GPU, app, gpu, holder, init, machine, pod_of
+from tests.machines import GI, GPU, app, gpu, holder, init, machine, pod_of
 
 ALL_READ = Inspection(
     snapshot_format.parse(archive.read_directory(RECORDINGS / "1.31.4/init-leftovers"))
