@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
 
 from shim.admission import totals
 from shim.admission.bitmask import zones_of
@@ -11,21 +10,13 @@ from shim.admission.cpu_manager import CpuManager
 from shim.admission.device_manager import DeviceManager
 from shim.admission.hints import Budget, ResourceHints, SearchLimitError, TopologyHint
 from shim.admission.memory_manager import GroupError, MemoryManager
-from shim.admission.provider import (
-    Amounts,
-    Attempt,
-    HintProvider,
-    MemoryState,
-    RejectedError,
-    Restored,
-)
-from shim.admission.state import ActivePod, KubeletState
+from shim.admission.provider import Amounts, Attempt, HintProvider, RejectedError, Restored
+from shim.admission.state import KubeletState
 from shim.admission.topology_manager import HintMerger
-from shim.admission.verdict import Failure, Placement, Verdict, Verdicts
-from shim.model import holdings
-from shim.model.holdings import NOTHING, Holdings
+from shim.admission.verdict import Allocation, Failure, Placement, Verdict, Verdicts
+from shim.model.holdings import Holdings
 from shim.model.kubelet_config import PREFER_CLOSEST, KubeletConfig, Policy, Scope
-from shim.model.pods import Container, PodKey, PodSpec
+from shim.model.pods import Container, PodSpec
 from shim.model.units import count
 
 _Requests = dict[HintProvider, Amounts]
@@ -41,7 +32,7 @@ def admit(
     """Raises SearchLimitError if the budget does not last for even one run."""
     verdicts: dict[tuple[object, ...], Verdict] = {}
     causes: set[str] = set()
-    runs: list[_Admission] = []
+    hints: list[list[ResourceHints]] = []
     pending = deque[tuple[Fork, Verdict | None]]([(Fork(), None)])
     while pending:
         fork, parent = pending[0]
@@ -54,24 +45,13 @@ def admit(
                 raise
             break
         if not parent:
-            runs.append(admission)
+            hints = admission.merged
         elif verdict.result != parent.result:
             causes.add(fork.cause)
-        same = verdicts.get(verdict.result, verdict)
-        containers = tuple(map(Placement.joined, same.containers, verdict.containers))
-        verdicts[verdict.result] = replace(same, containers=containers)
+        verdicts[verdict.result] = verdicts.get(verdict.result, verdict).joined(verdict)
         pending.popleft()
         pending += [(each, verdict) for each in branches.not_followed]
-    first = runs[0]
-    return Verdicts(
-        list(verdicts.values()),
-        sorted(causes),
-        complete=not pending,
-        hints=first.merged,
-        granted=first.granted(),
-        memory=first.memory_state(),
-        next_state=first.next_state,
-    )
+    return Verdicts(list(verdicts.values()), sorted(causes), complete=not pending, hints=hints)
 
 
 class _Admission:
@@ -104,27 +84,20 @@ class _Admission:
                 failure = failure._replace(breaks_a_group=True)
             return Verdict(error.reason, (), str(error), failure)
         evicts = f"it is critical, so the kubelet evicts other pods to free {' and '.join(lacking)}"
-        return Verdict(containers=placements, message=evicts if lacking else "")
+        return Verdict("", placements, evicts if lacking else "", allocations=(self._allocation(),))
 
-    def granted(self) -> dict[str, Holdings]:
-        cpus, memory = self._cpus.granted, self._memory.granted
-        names = (each.name for each in self._spec.containers)
-        return {name: Holdings(cpus.get(name, ()), memory=memory.get(name, ())) for name in names}
-
-    def memory_state(self) -> MemoryState:
-        return MemoryState(self._memory.free, self._memory.groups)
-
-    def next_state(self) -> KubeletState:
-        """With this pod's holdings. Whose each holding is gets lost, and so do the totals."""
-        state, groups = self._state, self._memory.groups
-        taken = Holdings(self._cpus.taken(), self._devices.taken(), self._memory.taken())
-        held = holdings.combine([state.taken, taken])
-        everyone = ActivePod(
-            PodKey("", ""), None, held, memory_affinities=frozenset(groups.values())
-        )
-        cells = {zone: zones_of(group) for zone, group in groups.items()}
-        return replace(
-            state, active_pods=(everyone,), unowned=NOTHING, saved_cells=cells, totals=None
+    def _allocation(self) -> Allocation:
+        cpus, memory, devices = self._cpus, self._memory, self._devices
+        containers = {
+            name: Holdings(cpus.granted.get(name, ()), memory=memory.granted.get(name, ()))
+            for name, *_ in self._spec.containers
+        }
+        zones = {z for blocks in memory.granted.values() for block in blocks for z in block.zones}
+        return Allocation(
+            containers,
+            held=Holdings(cpus.taken(), devices.taken(), memory.taken()),
+            groups={zone: memory.groups[zone] for zone in zones},
+            by_chance=devices.by_chance and self._config.policy is not Policy.NONE,
         )
 
     def _place_containers(self) -> tuple[Placement, ...]:

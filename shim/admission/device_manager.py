@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import or_
 
-from shim.admission.bitmask import mask_of, single_bits, zones_of
+from shim.admission.bitmask import single_bits, zones_of
 from shim.admission.branches import Behaviour
 from shim.admission.hints import (
     Affinities,
@@ -28,7 +28,10 @@ class DeviceManager:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self._state = state = attempt.state
-        self._free = {name: Counter(state.free_devices.get(name)) for name in state.all_devices}
+        self.by_chance = False  # Whether it has picked among zones without trying each.
+        self._free = {name: Counter[int]() for name in state.all_devices}
+        for (resource, attached), devices in state.free_devices.items():
+            self._free[resource][attached] = len(devices)
         self._reusable: defaultdict[str, Counter[int]] = defaultdict(Counter)
 
     def requested(self, container: Container) -> Amounts:
@@ -64,15 +67,12 @@ class DeviceManager:
         return {z: anywhere + usable.supply(1 << z) for z in zones_of(self._state.all_zones)}
 
     def taken(self) -> tuple[Device, ...]:
-        """Any of those that are attached alike will do."""
-        state, devices = self._state, list[Device]()
-        left = {name: Counter(state.free_devices.get(name)) - n for name, n in self._free.items()}
-        held = state.taken.ids()
-        for (resource, id_), zones in state.allocatable.device_zones().items():
-            if left[resource][mask_of(zones)] and (resource, id_) not in held:
-                left[resource][mask_of(zones)] -= 1
-                devices.append(Device(resource, id_, tuple(sorted(zones))))
-        return tuple(devices)
+        """The devices that the pod got. Any of those that are attached alike will do."""
+        return tuple(
+            device
+            for (resource, attached), devices in self._state.free_devices.items()
+            for device in devices[self._free[resource][attached] :]
+        )
 
     def _has_zones(self, resource: str) -> bool:
         """deviceHasTopologyAlignment"""
@@ -132,6 +132,8 @@ class DeviceManager:
             lacking = number - granted.total()
             picked = self._pick(pool, lacking, matters=matters)
             granted += picked
+            is_a_choice = len(+pool) > 1 and 0 < lacking < pool.total()
+            self.by_chance |= is_a_choice and not matters and number > reusable.total()
             possible.update(pool if lacking and not matters else picked)
         fresh = granted - reusable if number > reusable.total() else Counter[int]()
         free -= fresh

@@ -42,9 +42,7 @@ class MemoryManager:
         self._state = state = attempt.state
         self._pinned = attempt.spec.pinned and bool(state.allocatable.memory)
         self._zones = zones_of(state.all_zones)
-        restored = attempt.restored
-        free, groups = restored.memory if restored else (state.free_memory, state.memory_groups)
-        self.free, self.groups = free.copy(), dict(groups)
+        self.free, self.groups = state.free_memory.copy(), dict(state.memory_groups)
         self.granted: dict[str, tuple[Block, ...]] = {}
         self._reusable: Counter[tuple[int, str]] = Counter()  # By affinity and resource.
 

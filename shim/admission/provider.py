@@ -9,16 +9,10 @@ from shim.admission.state import KubeletState
 from shim.model.holdings import NOTHING, Holdings
 from shim.model.kubelet_config import KubeletConfig
 from shim.model.pods import Container, PodSpec
-from shim.model.tally import Tally
 
 UNEXPECTED = "UnexpectedAdmissionError"
 
 Amounts = Mapping[str, int]
-
-
-class MemoryState(NamedTuple):
-    free: Tally
-    groups: Mapping[int, int]  # From zone to group.
 
 
 class Restored(NamedTuple):
@@ -27,7 +21,6 @@ class Restored(NamedTuple):
     containers: Mapping[str, Holdings]
     with_memory: frozenset[str]  # The containers that the memory checkpoint has, of any size.
     running: frozenset[str]
-    memory: MemoryState  # Of the node, after the pods that were admitted again before this one.
 
     def of(self, container: Container) -> Holdings:
         return self.containers.get(container.name, NOTHING)
@@ -70,7 +63,7 @@ class HintProvider(Protocol):
         """What of the container's request is this provider's to grant."""
 
     def requested_by_pod(self) -> Amounts:
-        """The same under the pod scope."""
+        """What of the whole pod's request is this provider's to grant, under the pod scope."""
 
     def topology_hints(
         self, requested: Amounts, containers: Sequence[Container]

@@ -1,14 +1,14 @@
 """What the kubelet knows when the next pod comes, once it has released what dead pods held."""
 
 from collections import Counter
-from collections.abc import Mapping, Set
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from shim.admission.bitmask import mask_of, zones_of
 from shim.model import holdings
-from shim.model.holdings import NOTHING, ExclusiveId, Holdings, Zones
+from shim.model.holdings import NOTHING, Device, Holdings, Zones
 from shim.model.pods import Pod, PodKey, Resources
 from shim.model.tally import Tally, tally
 from shim.model.topology import CpuLayout, Distances, Topology, cpus_of_zones
@@ -20,6 +20,12 @@ class ActivePod(NamedTuple):
     held: Holdings  # With memory split by zone.
     hidden: Holdings = NOTHING  # The part of it that the kubelet does not list.
     memory_affinities: frozenset[int] = frozenset()  # Of its blocks, as they were granted.
+    groups: Mapping[int, int] = {}  # The cells that it has set, if it came after `saved_cells`.
+
+
+def free(capacity: Tally, taken: Tally, booked_elsewhere: Tally) -> Tally:
+    """Kubelets before 1.32 can book a block in another zone than its own, and go by their books."""
+    return capacity - (taken - booked_elsewhere)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,18 +36,23 @@ class KubeletState:
     distances: Distances | None = None
     active_pods: tuple[ActivePod, ...] = ()
     unowned: Holdings = NOTHING  # What the checkpoints keep for no pod.
-    # Kubelets before 1.32 can book a block in another zone than its own, and go by their books.
-    unbooked: Tally = field(default_factory=Tally)
+    booked_elsewhere: Tally = field(default_factory=Tally)
     registered_resources: frozenset[str] = frozenset()
     saved_cells: Mapping[int, Zones] = field(default_factory=dict)
     totals: Resources | None = None  # The Node's allocatable.
     capacity: Resources | None = None  # The Node's, which has unhealthy devices too.
 
+    def with_pod(self, pod: ActivePod) -> "KubeletState":
+        return replace(self, active_pods=(*self.active_pods, pod))
+
+    def without(self, keys: Collection[PodKey]) -> "KubeletState":
+        staying = tuple(each for each in self.active_pods if each.key not in keys)
+        return replace(self, active_pods=staying) if keys else self
+
     @cached_property
     def all_zones(self) -> int:
-        return (
-            mask_of([*self.topology.values(), *self.allocatable.zones({}), *self.saved_cells]) or 1
-        )
+        zones = [*self.topology.values(), *self.allocatable.zones({}), *self.saved_cells]
+        return mask_of(zones) or 1
 
     @cached_property
     def cpus_of_zones(self) -> tuple[frozenset[int], ...]:
@@ -49,7 +60,7 @@ class KubeletState:
 
     @cached_property
     def cpus_in_each_zone(self) -> Counter[int]:
-        """By the zone's bit."""
+        """The number of CPUs, by the zone's bit."""
         return Counter(1 << zone for zone in self.topology.values())
 
     @cached_property
@@ -59,10 +70,8 @@ class KubeletState:
 
     @cached_property
     def cpus_of_unreserved_cores(self) -> frozenset[int]:
-        assignable, cores = (
-            set(self.allocatable.cpus),
-            self.cpu_layout.cores if self.cpu_layout else (),
-        )
+        assignable = set(self.allocatable.cpus)
+        cores = self.cpu_layout.cores if self.cpu_layout else ()
         return frozenset().union(*(core for core in cores if core <= assignable))
 
     @cached_property
@@ -71,9 +80,7 @@ class KubeletState:
 
     @cached_property
     def free_cpus(self) -> frozenset[int]:
-        return (
-            frozenset(self.allocatable.cpus).difference(self.taken.cpus).intersection(self.topology)
-        )
+        return frozenset(self.topology.keys() & self.allocatable.cpus).difference(self.taken.cpus)
 
     @cached_property
     def memory_capacity(self) -> Tally:
@@ -81,8 +88,8 @@ class KubeletState:
 
     @cached_property
     def free_memory(self) -> Tally:
-        booked = tally([Holdings(memory=self.taken.memory)], {}) - self.unbooked
-        return self.memory_capacity - booked
+        taken = tally([Holdings(memory=self.taken.memory)], {})
+        return free(self.memory_capacity, taken, self.booked_elsewhere)
 
     @cached_property
     def memory_groups(self) -> Mapping[int, int]:
@@ -92,33 +99,38 @@ class KubeletState:
         for affinity in sorted(affinities, key=int.bit_count):
             for zone in zones_of(affinity):
                 groups[zone] = mask_of(self.saved_cells.get(zone, ())) or affinity
+        for each in self.active_pods:
+            groups |= each.groups
         return groups
+
+    def pods_in_group(self, group: int) -> list[PodKey]:
+        pods = (p for p in self.active_pods if any(group & each for each in p.memory_affinities))
+        return sorted(each.key for each in pods)
 
     @cached_property
     def all_devices(self) -> Mapping[str, Counter[int]]:
         """By resource, how many are attached to each set of zones. Unhealthy ones count if held."""
+        counts = {resource: Counter[int]() for resource in self.registered_resources}
         both = Holdings(devices=self.allocatable.devices + self.taken.devices)
-        return self._count_devices(both, excluding=frozenset())
+        for (resource, _), zones in both.device_zones().items():
+            counts.setdefault(resource, Counter())[mask_of(zones)] += 1
+        return counts
 
     @cached_property
-    def free_devices(self) -> Mapping[str, Counter[int]]:
-        return self._count_devices(self.allocatable, excluding=self.taken.ids())
+    def free_devices(self) -> Mapping[tuple[str, int], list[Device]]:
+        """The free devices, by resource and by the set of zones that they are attached to."""
+        taken, found = self.taken.ids(), dict[tuple[str, int], list[Device]]()
+        for (resource, id_), zones in self.allocatable.device_zones().items():
+            if (resource, id_) not in taken:
+                found.setdefault((resource, mask_of(zones)), []).append(
+                    Device(resource, id_, zones)
+                )
+        return found
 
     def unseen_devices(self, resource: str) -> int:
-        """Those that are unhealthy and held by nobody, so that no input tells their zones."""
-        return max(
-            0, int((self.capacity or {}).get(resource, 0)) - self.all_devices[resource].total()
-        )
+        """How many devices are unhealthy and held by nobody, so that no input tells their zones."""
+        capacity = int((self.capacity or {}).get(resource, 0))
+        return max(0, capacity - self.all_devices[resource].total())
 
     def has_healthy(self, resource: str) -> bool:
         return any(device.resource == resource for device in self.allocatable.devices)
-
-    def _count_devices(
-        self, held: Holdings, *, excluding: Set[ExclusiveId]
-    ) -> dict[str, Counter[int]]:
-        counts = {resource: Counter[int]() for resource in self.registered_resources}
-        for (resource, id_), zones in held.device_zones().items():
-            by_zones = counts.setdefault(resource, Counter())
-            if (resource, id_) not in excluding:
-                by_zones[mask_of(zones)] += 1
-        return counts

@@ -1,13 +1,27 @@
 """What an admission comes to."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from shim.admission.hints import ResourceHints
-from shim.admission.provider import Amounts, MemoryState
-from shim.admission.state import KubeletState
+from shim.admission.provider import Amounts
+from shim.admission.state import ActivePod
 from shim.model.holdings import Holdings, Zones
+from shim.model.pods import Pod
+
+
+class Allocation(NamedTuple):
+    """What a pod holds once it is admitted."""
+
+    containers: Mapping[str, Holdings]  # The CPUs and memory blocks of each, as they are granted.
+    held: Holdings  # All that it takes, with memory split by zone.
+    groups: Mapping[int, int]  # From each zone of its memory to that zone's group.
+    by_chance: bool  # Its devices may as well come from other zones.
+
+    def held_by(self, pod: Pod) -> ActivePod:
+        affinities = frozenset(self.groups.values())
+        return ActivePod(pod.key, pod, self.held, memory_affinities=affinities, groups=self.groups)
 
 
 class Placement(NamedTuple):
@@ -40,6 +54,7 @@ class Verdict:
     containers: tuple[Placement, ...] = ()
     message: str = ""
     failure: Failure | None = None
+    allocations: tuple[Allocation, ...] = ()  # Each that leads to it. A rejected pod has none.
 
     @property
     def admitted(self) -> bool:
@@ -50,15 +65,18 @@ class Verdict:
         """Verdicts that agree in this count as one."""
         return self.reason, *(container.zones for container in self.containers)
 
+    def joined(self, other: "Verdict") -> "Verdict":
+        """One verdict for two runs with the same result."""
+        containers = tuple(map(Placement.joined, self.containers, other.containers))
+        more = (each for each in other.allocations if each not in self.allocations)
+        return replace(self, containers=containers, allocations=(*self.allocations, *more))
+
 
 class Verdicts(NamedTuple):
     possible: list[Verdict]
     depends_on: list[str]  # What makes for more than one.
     complete: bool  # False if there were too many branches to follow them all.
     hints: Sequence[Sequence[ResourceHints]]  # Of each merge in the first run.
-    granted: Mapping[str, Holdings]  # Each container's CPUs and memory in that run.
-    memory: MemoryState  # This and the next are after that run.
-    next_state: Callable[[], KubeletState]
 
     @property
     def worst(self) -> Verdict:

@@ -13,7 +13,6 @@ from rich.text import Text
 from shim import api
 from shim.base.settings import Settings
 from shim.base.timing import Timing
-from shim.corrections.balances import account
 from shim.model.kubelet_config import KubeletConfig, Policy
 from shim.model.pods import PodKey
 from shim.model.reply import Entry, Reply
@@ -25,6 +24,7 @@ from shim.plugin.fit.answer import ask
 from shim.plugin.nodes import local
 from shim.plugin.nodes.reading import Given
 from shim.plugin.zones import view as zones
+from shim.plugin.zones.account import account
 from shim.program import logs, signals
 from shim.program.flags import resolve
 from shim.server.process import serve

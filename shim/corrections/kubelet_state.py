@@ -1,40 +1,33 @@
-"""From what was read of a node to the state that its kubelet would admit the next pod in."""
+"""From a decision to the state in which the node's kubelet would admit the next pod."""
 
 from shim.admission.bitmask import mask_of
 from shim.admission.state import ActivePod, KubeletState
-from shim.corrections import withheld
+from shim.corrections import balances, withheld
+from shim.corrections.decision import Decision
 from shim.corrections.outcome import Outcome
 from shim.model.checkpoints import Checkpoints
-from shim.model.holdings import Holdings
-from shim.model.tally import Tally, tally
-from shim.plugin.inspection import Inspection
+from shim.model.holdings import NOTHING
+from shim.model.tally import tally
+from shim.model.topology import CpuLayout, Distances
 
 
-def as_it_is(node: Inspection) -> KubeletState:
-    allocatable, snapshot = node.need_allocatable(), node.snapshot
-    saved = node.checkpoints or Checkpoints()
-    zones = {*node.topology.values(), *allocatable.zones({}), *saved.groups}
-    pods = tuple(map(_active_pod, node.decision.holders))
+def of(decision: Decision, layout: CpuLayout | None, distances: Distances | None) -> KubeletState:
+    """The state has no totals, which only the Node tells."""
+    allocatable, topology = decision.state.allocatable or NOTHING, decision.state.topology
+    saved = decision.state.checkpoints or Checkpoints()
+    zones = {*topology.values(), *allocatable.zones({}), *saved.groups}
+    pods = tuple(map(_active_pod, decision.holders))
     return KubeletState(
-        topology=node.need_topology() if allocatable.cpus else node.topology,
+        topology=topology,
         allocatable=allocatable,
-        cpu_layout=snapshot.cpu_layout,
-        distances=snapshot.distances if zones <= (snapshot.distances or {}).keys() else None,
+        cpu_layout=layout,
+        distances=distances if zones <= (distances or {}).keys() else None,
         active_pods=pods,
-        unbooked=_unbooked(pods, saved),
+        booked_elsewhere=balances.booked_elsewhere(tally((p.held for p in pods), {}), decision),
         unowned=withheld.unowned(saved, allocatable.cpus),
         registered_resources=saved.registered_resources,
         saved_cells=saved.groups,
-        totals=snapshot.node.allocatable if snapshot.node else None,
-        capacity=snapshot.node.capacity if snapshot.node else None,
     )
-
-
-def _unbooked(pods: tuple[ActivePod, ...], saved: Checkpoints) -> Tally:
-    if saved.stale:
-        return Tally()
-    held = tally((Holdings(memory=each.held.memory) for each in pods), {})
-    return +Tally({slot: held[slot] - booked for slot, booked in saved.reserved.items()})
 
 
 def _active_pod(outcome: Outcome) -> ActivePod:

@@ -318,5 +318,8 @@ def _as_document(pod: Pod) -> Document:
             each["allocatedResources"] = documents.quantities(allocated)
         field = "initContainerStatuses" if name in inits else "containerStatuses"
         status.setdefault(field, []).append(each)
+    if pod.finished_at and pod.terminated:
+        ended = _State(terminated=_Terminated(datetime.fromtimestamp(pod.finished_at, UTC)))
+        status["containerStatuses"] = [{"state": ended}]
     spec = specs.as_document(pod.spec) | ({"schedulerName": pod.scheduler} if pod.scheduler else {})
     return {"metadata": metadata, "spec": spec, "status": status}

@@ -1,6 +1,6 @@
 """The kubelet's settings that admission depends on. No reply of the kubelet tells them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from enum import StrEnum
@@ -12,6 +12,9 @@ ALIGN_BY_SOCKET = "align-by-socket"
 STRICT_RESERVATION = "strict-cpu-reservation"
 PREFER_CLOSEST = "prefer-closest-numa-nodes"
 MAX_ZONES = "max-allowable-numa-nodes"
+POD_LEVEL_GATE = "PodLevelResourceManagers"
+_MODELLED_OPTIONS = {ALIGN_BY_SOCKET, DISTRIBUTE_CPUS, STRICT_RESERVATION, PREFER_CLOSEST}
+_GATES_THAT_SHOW = {"CPUManager", "MemoryManager", "TopologyManager", POD_LEVEL_GATE}
 USERS_FILE = "--kubelet-config"  # The one source that may not be what the kubelet runs with.
 PUBLISHED_SOURCE = "the NodeResourceTopology"
 SHIMS_SOURCES = CONFIGZ, KUBELETS_FILE, SHIMS_SETTINGS = (
@@ -89,9 +92,18 @@ class KubeletConfig:
         sources = {name: source for name, source in self.sources.items() if name not in names}
         return replace(self, sources=sources).over(KubeletConfig())
 
+    def unmodelled(self, *, with_cpus: bool) -> Iterator[str]:
+        """The settings that are on, could change an admission, and are not part of its model."""
+        options = self.topology_options | self.cpu_options if with_cpus else self.topology_options
+        yield from (f"the policy option {each}" for each in sorted(options - _MODELLED_OPTIONS))
+        for gate, is_on in sorted(self.gates.items()):
+            only_allows_options = gate.endswith("Options")
+            if is_on and gate not in _GATES_THAT_SHOW and not only_allows_options:
+                yield f"the gate {gate}"
+
     @property
     def options(self) -> list[str]:
-        """Each that is on."""
+        """The policy options that are on."""
         options = self.cpu_options | self.topology_options
         return sorted(options | {FULL_PCPUS_ONLY} if self.full_pcpus_only else options)
 

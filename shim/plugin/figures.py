@@ -45,9 +45,10 @@ def compare(node: Inspection, published: PublishedTopology) -> Discrepancy | Non
                 )
         return lines
 
-    rows = balances.balances(allocatable, node.decision, topology)
-    unsplit = balances.balances(allocatable, decide(node.state, Options()), topology)
-    wrong = differences({(row.zone, row.resource): row.free for row in rows})
+    rows = balances.of(allocatable, node.decision, topology)
+    unsplit = balances.of(allocatable, decide(node.state, Options()), topology)
+    as_listed = Tally({(row.zone, row.resource): row.free for row in rows})
+    wrong = differences(as_listed - node.kubelet_state.booked_elsewhere)
     if not wrong or not differences({(row.zone, row.resource): row.free for row in unsplit}):
         return None
     by_kubelet = Tally({(row.zone, row.resource): row.kubelet_free for row in rows})

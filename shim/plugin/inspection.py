@@ -1,21 +1,22 @@
 """A snapshot with the decision for it, and what it lacks for a firm answer."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
+from shim.admission.state import KubeletState
 from shim.base.errors import MissingInputError, UnreadInputError
 from shim.base.kubelet_files import CHECKPOINTS
-from shim.corrections import startup
+from shim.corrections import kubelet_state, startup
 from shim.corrections.decision import Decision, Options, decide
 from shim.model import holdings
 from shim.model.cgroups import Cgroups
-from shim.model.checkpoints import Checkpoints, merge
+from shim.model.checkpoints import Checkpoints
 from shim.model.holdings import Holdings
 from shim.model.kubelet_config import KubeletConfig
-from shim.model.pods import PodKey, Pods
+from shim.model.pods import Pod, Pods
 from shim.model.reply import Reply
-from shim.model.state import Lookup, NodeState
+from shim.model.state import NodeState
 from shim.model.topology import Topology
 from shim.model.units import first_few, format_cpus
 from shim.snapshots.snapshot import (
@@ -57,39 +58,40 @@ class Inspection:
 
     @cached_property
     def state(self) -> NodeState:
-        snapshot, reply = self.snapshot, self.need_reply()
-        return NodeState(
-            reply,
-            snapshot.pods,
-            self.checkpoints,
-            self._lookups(reply),
-            just_bound=snapshot.just_bound,
-            allocatable=snapshot.allocatable,
-            health_unknown=snapshot.allocatable is None and bool(snapshot.known_devices),
-            known_devices=snapshot.known_devices,
-            topology=self.topology,
-            fingerprint_method=snapshot.published.fingerprint_method if snapshot.published else "",
-        )
+        return self.snapshot.node_state(self.need_reply())
 
-    @cached_property
+    @property
     def checkpoints(self) -> Checkpoints | None:
-        parts = self.snapshot.checkpoints.values()
-        return merge(parts) if parts else None
-
-    def _lookups(self, reply: Reply) -> dict[PodKey, Lookup]:
-        """A snapshot's pods are what the GETs found, but for those that it calls unconfirmed."""
-        pods, lookups = self.snapshot.pods or {}, {}
-        for key, entry in reply.by_key.items():
-            pod = pods.get(key)
-            was_asked = not pod or pod.terminated
-            if was_asked and str(key) not in self.snapshot.unconfirmed:
-                lookups[key] = Lookup.of(entry, pod, pod)
-        return lookups
+        return self.snapshot.merged_checkpoints
 
     @cached_property
     def decision(self) -> Decision:
         """What is true of the node, whatever the shim is set to."""
         return decide(self.state, EVERY_CORRECTION)
+
+    @cached_property
+    def kubelet_state(self) -> KubeletState:
+        snapshot, node = self.snapshot, self.snapshot.node
+        state = kubelet_state.of(self.decision, snapshot.cpu_layout, snapshot.distances)
+        return replace(state, totals=node.allocatable, capacity=node.capacity) if node else state
+
+    @cached_property
+    def may_want_whole_cores(self) -> bool:
+        """A container with an odd number of CPUs shows that full-pcpus-only changes nothing."""
+        if "full_pcpus_only" in self.kubelet_config.sources:
+            return False
+        held = (held for each in self.decision.surely_live for _, held in each.entry.containers)
+        return not any(len(each.cpus) % 2 for each in held)
+
+    def has_pending(self, pod: Pod) -> bool:
+        """Whether the pod is bound to this node, and does not run yet."""
+        present = (self.snapshot.pods or {}).get(pod.key)
+        return present is not None and (present.uid, present.phase) == (pod.uid, "Pending")
+
+    def need_kubelet_state(self) -> KubeletState:
+        if self.need_allocatable().cpus:
+            self.need_topology()
+        return self.kubelet_state
 
     @property
     def topology(self) -> Topology:

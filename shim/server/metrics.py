@@ -132,13 +132,13 @@ class State(Collector):
             yield from _by_zone("added", "added to the latest List, which hid them", added)
 
     def _zones(self) -> Iterator[Metric]:
-        balances = self.sampler.balances()
+        rows = self.sampler.balances()
         for field, meaning in (
             ("allocatable", "that the kubelet can hand out"),
             ("free", "really free"),
             ("kubelet_free", "free by the kubelet's word"),
         ):
-            amounts = {(row.zone, row.resource): getattr(row, field) for row in balances}
+            amounts = {(row.zone, row.resource): getattr(row, field) for row in rows}
             yield from _by_zone(field, meaning, amounts)
 
 

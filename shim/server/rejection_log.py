@@ -87,7 +87,7 @@ def _count(decision: Decision) -> ZonesSeen | None:
     allocatable, topology = decision.state.allocatable, decision.state.topology
     if allocatable is None:
         return None
-    rows = balances.balances(allocatable, decision, topology)
+    rows = balances.of(allocatable, decision, topology)
     free = Tally({(row.zone, row.resource): row.free for row in rows if row.zone is not None})
     by_slot = defaultdict[Slot, list[Holder]](list)
     for outcome in decision.holders:

@@ -33,7 +33,7 @@ class ZoneSampler:
         if state.pods is None or state.pods_expired or state.allocatable is None:
             return []
         if monotonic() >= self._counted_at + self._timing.sample / 10:  # Anyone may scrape.
-            self._balances = balances.balances(state.allocatable, decision, state.topology)
+            self._balances = balances.of(state.allocatable, decision, state.topology)
             self._counted_at = monotonic()
         return self._balances
 

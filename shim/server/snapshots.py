@@ -163,12 +163,7 @@ class Snapshots:
             found.missing[PODS] = f"the shim has not listed the pods yet: {watch.failure}"
             return facts
         outdated = f"the shim's pod watch has been down for {watch.age:.0f} s"
-        return replace(
-            facts,
-            pods=known,
-            just_bound=decision is not None and decision.state.just_bound,
-            pods_outdated="" if watch.fresh else outdated,
-        )
+        return replace(facts, pods=known, pods_outdated="" if watch.fresh else outdated)
 
 
 def _as_decided(decision: Decision) -> Pods | None:

@@ -5,7 +5,7 @@ What cannot be read is noted with the mount or permission that it needs, and the
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from shim.base.errors import FormatError, MissingInputError, own_words
 from shim.base.kubelet_files import CHECKPOINTS, CPU, DEVICES, CheckpointFile
 from shim.base.settings import Settings
 from shim.corrections.decision import Decision
+from shim.corrections.outcome import Status
 from shim.kube import documents, node
 from shim.kube.apiserver import AbsentError, ApiError
 from shim.kube.node_api import ApiServer
@@ -66,12 +67,19 @@ class Collection:
 
     def facts(self, decision: Decision | None) -> Snapshot:
         """What goes into the manifest."""
-        return Snapshot(
-            name=self.settings.node_name or "",
-            settings={name: getattr(self.settings, name) for name in modes.CHOICES},
-            missing=self.missing,
-            unconfirmed=frozenset(map(str, decision.unconfirmed if decision else ())),
-            problems=self.problems,
+        modes_in_use = {name: getattr(self.settings, name) for name in modes.CHOICES}
+        name, missing, problems = self.settings.node_name or "", self.missing, self.problems
+        facts = Snapshot(name=name, settings=modes_in_use, missing=missing, problems=problems)
+        if not decision:
+            return facts
+        again = decision.listed_as(Status.STATIC_POD_RUNS_AGAIN)
+        return replace(
+            facts,
+            unconfirmed=frozenset(map(str, decision.unconfirmed)),
+            running_again=frozenset(str(each.key) for each in again),
+            just_bound=decision.state.just_bound,
+            pods_expired=decision.state.pods_expired,
+            kubelet_started=decision.state.kubelet_started,
         )
 
     def add_checkpoints(self, readings: Readings, reply: Reply | None) -> None:

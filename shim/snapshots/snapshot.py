@@ -5,17 +5,19 @@ Any input may be absent. Then `missing` says why, and what would bring it.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from shim.base.kubelet_files import CheckpointFile
 from shim.model.cgroups import Cgroups
-from shim.model.checkpoints import Checkpoints
+from shim.model.checkpoints import Checkpoints, merge
 from shim.model.holdings import Device, Holdings
 from shim.model.kubelet_config import KubeletConfig
 from shim.model.node import Node, PublishedTopology
-from shim.model.pods import Pods
+from shim.model.pods import PodKey, Pods
 from shim.model.rejections import Rejection
 from shim.model.reply import Reply
+from shim.model.state import Lookup, NodeState
 from shim.model.topology import CpuLayout, Distances, Topology
 
 # Inputs go by the names of their files in a snapshot.
@@ -48,8 +50,10 @@ class Snapshot:
     reply: Reply | None = None
     allocatable: Holdings | None = None
     served: Reply | None = None  # What a running shim answered.
-    known_devices: tuple[Device, ...] = ()  # This and the next are as in that shim's NodeState.
+    known_devices: tuple[Device, ...] = ()  # These four are as in that shim's NodeState.
     just_bound: bool = False
+    pods_expired: bool = False
+    kubelet_started: float = 0.0
     pods: Pods | None = None
     pods_outdated: str = ""  # Why they may be older than the reply.
     node: Node | None = None
@@ -63,9 +67,42 @@ class Snapshot:
     cgroups: Cgroups | None = None
     checkpoints: Mapping[CheckpointFile, Checkpoints] = field(default_factory=dict)
     unconfirmed: frozenset[str] = frozenset()  # Terminated pods for which no GET vouched.
+    running_again: frozenset[str] = frozenset()  # Static pods that have grown since their GET.
     problems: list[Problem] | None = None  # None if nobody looked.
     settings: Mapping[str, str] = field(default_factory=dict)  # The shim's, where they matter.
     missing: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def merged_checkpoints(self) -> Checkpoints | None:
+        return merge(self.checkpoints.values()) if self.checkpoints else None
+
+    def node_state(self, reply: Reply) -> NodeState:
+        """The state that the shim decided by. `Collection.facts` saves what no file tells of it."""
+        return NodeState(
+            reply,
+            self.pods,
+            self.merged_checkpoints,
+            self._lookups(reply),
+            pods_expired=self.pods_expired,
+            kubelet_started=self.kubelet_started,
+            just_bound=self.just_bound,
+            allocatable=self.allocatable,
+            health_unknown=self.allocatable is None and bool(self.known_devices),
+            known_devices=self.known_devices,
+            topology=self.topology or {},
+            fingerprint_method=self.published.fingerprint_method if self.published else "",
+        )
+
+    def _lookups(self, reply: Reply) -> dict[PodKey, Lookup]:
+        """A snapshot's pods are what the GETs found, but for those that it calls unconfirmed."""
+        lookups = {}
+        for key, entry in reply.by_key.items():
+            pod = (self.pods or {}).get(key)
+            if str(key) in self.running_again:
+                lookups[key] = Lookup.of(entry.emptied, pod, pod)
+            elif (not pod or pod.terminated) and str(key) not in self.unconfirmed:
+                lookups[key] = Lookup.of(entry, pod, pod)
+        return lookups
 
     def should_have(self, name: str) -> bool:
         """A snapshot that was put together by hand may do without three of the files."""

@@ -90,6 +90,9 @@ class _Manifest(_Version):
     deleted: list[str] | None = None
     pods_outdated: str | None = None
     just_bound: bool = False
+    pods_expired: bool = False
+    kubelet_started: float = 0.0
+    running_again: list[str] | None = None
     problems: list[_Problem] | None = None
     settings: dict[str, str] | None = None
     sha256: dict[str, str] | None = None
@@ -119,6 +122,9 @@ def parse(files: Files) -> Snapshot:
         allocatable=_read(files, ALLOCATABLE, parse_allocatable_holdings),
         known_devices=_read(files, KNOWN_DEVICES, parse_devices) or (),
         just_bound=manifest.just_bound,
+        pods_expired=manifest.pods_expired,
+        kubelet_started=manifest.kubelet_started,
+        running_again=frozenset(manifest.running_again or ()),
         served=_read(files, SERVED, parse_reply),
         pods=_read(files, PODS, lambda data: _parse_pods(data, name, deleted)),
         pods_outdated=manifest.pods_outdated or "",
@@ -167,22 +173,23 @@ def parse_allocatable_holdings(data: bytes) -> Holdings:
 
 def encode_manifest(snapshot: Snapshot, files: Files) -> bytes:
     known = snapshot.pods or {}
-    return documents.encode(
-        {
-            "format_version": FORMAT_VERSION,
-            "node": snapshot.name,
-            "missing": snapshot.missing,
-            "unconfirmed": sorted(snapshot.unconfirmed),
-            "deleted": sorted(str(key) for key, pod in known.items() if pod.deleted),
-            "pods_outdated": snapshot.pods_outdated,
-            "just_bound": snapshot.just_bound,
-            "problems": None
-            if snapshot.problems is None
-            else [_Problem(*p) for p in snapshot.problems],
-            "settings": snapshot.settings,
-            "sha256": {name: _digest(files[name]) for name in _WIRE_FILES if name in files},
-        }
+    problems = snapshot.problems
+    manifest = _Manifest(
+        FORMAT_VERSION,
+        node=snapshot.name,
+        missing=dict(snapshot.missing),
+        unconfirmed=sorted(snapshot.unconfirmed),
+        deleted=sorted(str(key) for key, pod in known.items() if pod.deleted),
+        pods_outdated=snapshot.pods_outdated,
+        just_bound=snapshot.just_bound,
+        pods_expired=snapshot.pods_expired,
+        kubelet_started=snapshot.kubelet_started,
+        running_again=sorted(snapshot.running_again),
+        problems=None if problems is None else [_Problem(*each) for each in problems],
+        settings=dict(snapshot.settings),
+        sha256={name: _digest(files[name]) for name in _WIRE_FILES if name in files},
     )
+    return documents.encode(manifest)
 
 
 def for_sharing(files: Files, snapshot: Snapshot) -> dict[str, bytes]:

@@ -10,14 +10,8 @@ from shim.model.kubelet_config import KubeletConfig, Policy
 from shim.model.pods import CRITICAL_PRIORITY, Pod, PodKey
 from shim.plugin.fit.answer import add_changes, fit
 from shim.plugin.fit.question import Question
-from shim.plugin.inspection import Inspection
-from shim.snapshots import archive, snapshot_format
-from tests.harness import RECORDINGS
 from tests.machines import GI, GPU, app, gpu, holder, init, machine, pod_of
 
-ALL_READ = Inspection(
-    snapshot_format.parse(archive.read_directory(RECORDINGS / "1.31.4/init-leftovers"))
-)
 TOTALS = {"cpu": Decimal(99), "memory": Decimal(99 * GI)}
 
 
@@ -25,10 +19,8 @@ def answer(state, *containers, pod=None, policy=Policy.SINGLE_NUMA_NODE, **setti
     config = KubeletConfig.given_by(
         "a test", policy=policy, **{"cpu_options": frozenset()} | settings
     )
-    question = Question(
-        ALL_READ, Pod(PodKey("x", "new"), "", spec=pod_of(*containers, **pod or {})), config
-    )
-    vars(question)["state"] = replace(state, totals=state.totals or TOTALS)
+    new = Pod(PodKey("x", "new"), "", spec=pod_of(*containers, **pod or {}))
+    question = Question(replace(state, totals=state.totals or TOTALS), new, config)
     return add_changes(fit(question), question)
 
 

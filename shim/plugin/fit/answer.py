@@ -10,7 +10,7 @@ from shim.admission.provider import UNEXPECTED
 from shim.admission.verdict import Placement, Verdict, worst_of
 from shim.base.errors import MissingInputError, UsageError
 from shim.corrections.outcome import Outcome
-from shim.model.holdings import NOTHING, Holdings
+from shim.model.holdings import Holdings
 from shim.model.kubelet_config import KubeletConfig, Policy
 from shim.model.pods import Pod, PodKey
 from shim.model.unjudged import Topic, Unjudged
@@ -79,14 +79,14 @@ def ask(
             f"the topology manager's policy is not known: {why}; pass --topology-policy with the"
             " kubelet's topologyManagerPolicy, or --kubelet-config"
         )
-    question = Question(node, pod, config, without)
+    question = Question.about(node, pod, without)
     try:
         answer = fit(question)
     except SearchLimitError as error:
         raise UsageError(f"cannot tell: {error}; ask about a pod that needs fewer zones") from None
     if pod.rejected:
         answer = replace(answer, past=past.of(pod, node))
-    if not question.is_on_node and not without:
+    if not node.has_pending(pod) and not without:
         with suppress(MissingInputError):
             view = scheduler.view(pod, node, answer.verdict)
             answer = replace(answer, scheduler=view)
@@ -171,18 +171,6 @@ def add_changes(answer: Answer, question: Question) -> Answer:
     elif not found:
         remarks.append("No cut of its requests and no removal of evictable pods was found to help.")
     return replace(answer, changes=found, caveats=[*remarks, *answer.caveats])
-
-
-def fits_without_hidden(question: Question) -> bool:
-    """Whether the pod would fit if live pods held only what the kubelet lists."""
-    listed, pods = question.node.need_reply().by_key, []
-    for each in question.state.active_pods:
-        if each.hidden:
-            held = listed[each.key].container_total if each.key in listed else NOTHING
-            each = each._replace(held=held, hidden=NOTHING)
-        pods.append(each)
-    state = replace(question.state, active_pods=tuple(pods))
-    return admit(state, question.spec, question.config, Budget()).worst.admitted
 
 
 def _lacks(resource: str) -> Verdict:

@@ -6,7 +6,7 @@ from shim.admission import restart
 from shim.admission.hints import SearchLimitError
 from shim.admission.state import KubeletState
 from shim.admission.topology_manager import count_permutations
-from shim.admission.verdict import Failure, Verdicts
+from shim.admission.verdict import Failure, Verdict, Verdicts
 from shim.model.kubelet_config import STRICT_RESERVATION
 from shim.model.tally import tally
 from shim.model.units import format_apart
@@ -32,7 +32,7 @@ def find(question: Question, verdicts: Verdicts) -> Iterator[str]:
         yield from _larger_than_any_zone(question, verdict.failure)
     yield from _devices_without_zones(question)
     is_pinned = verdict.admitted and question.takes_from_zones
-    if is_pinned and (cause := why_a_restart_rejects(question, question.state, verdicts)):
+    if is_pinned and (cause := why_a_restart_rejects(question, question.state, verdict)):
         yield f"Once it runs, a restart of the kubelet may reject it: {cause}."
     if verdict.admitted and _empties_the_shared_pool(question):
         yield (
@@ -45,7 +45,7 @@ def find(question: Question, verdicts: Verdicts) -> Iterator[str]:
             "Admission itself may take minutes or longer, and holds up other pods: the kubelet"
             f" tries at least {permutations:,} combinations of zones."
         )
-    yield from question.node.caveats()
+    yield from question.gaps.caveats
 
 
 def _devices_without_zones(question: Question) -> Iterator[str]:
@@ -55,10 +55,10 @@ def _devices_without_zones(question: Question) -> Iterator[str]:
             yield f"Nothing aligns its {name}: the device plugin gives those devices no zone."
 
 
-def why_a_restart_rejects(question: Question, state: KubeletState, verdicts: Verdicts) -> str:
+def why_a_restart_rejects(question: Question, state: KubeletState, verdict: Verdict) -> str:
     """What `doctor` would say under restart-safety, once the pod runs. Empty for nothing."""
     try:
-        again = restart.once_it_runs(state, question.spec, verdicts.granted, question.config)
+        again = restart.once_it_runs(state, question.spec, verdict.allocations[0], question.config)
     except SearchLimitError:
         return ""
     who = again.failure and again.failure.container

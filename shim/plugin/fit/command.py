@@ -12,7 +12,6 @@ from shim.model.workloads import Workload
 from shim.plugin import output, where
 from shim.plugin.fit import constraints, fleet_view, replicas, rollout, subjects, view
 from shim.plugin.fit.answer import ask
-from shim.plugin.fit.question import Question
 from shim.plugin.fit.replicas import Room
 from shim.plugin.fit.status import Status
 from shim.plugin.fit.subjects import Subject
@@ -132,7 +131,7 @@ class _Search:
     def room_on(self, node: Inspection) -> Room:
         pod, older = self._workload.pod, self._outdated.get(node.snapshot.name, set())
         answer = ask(node, pod, with_changes=self._always or not self._has_room, without=older)
-        room = replicas.room(Question(node, pod, answer.config, older), answer, self._workload)
+        room = replicas.room(node, answer, self._workload, older)
         self._has_room |= room.replicas > 0
         return room
 

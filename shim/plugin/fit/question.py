@@ -1,14 +1,14 @@
-"""One pod, on one node, under one configuration of its kubelet."""
+"""One pod, in one state of a kubelet, under one configuration."""
 
 from collections.abc import Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from shim.admission.state import KubeletState
-from shim.corrections.kubelet_state import as_it_is
 from shim.model.kubelet_config import KubeletConfig
 from shim.model.pods import Pod, PodKey, PodSpec, Resources
 from shim.model.units import is_extended
+from shim.plugin.fit.gaps import Gaps
 from shim.plugin.inspection import Inspection
 
 _DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"
@@ -16,17 +16,16 @@ _DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"
 
 @dataclass(frozen=True)
 class Question:
-    node: Inspection
+    state: KubeletState
     pod: Pod
     config: KubeletConfig
-    without: Set[PodKey] = frozenset()  # Pods that will have gone.
+    gaps: Gaps = Gaps()  # noqa: RUF009 (immutable)
 
-    @cached_property
-    def state(self) -> KubeletState:
-        state = as_it_is(self.node)
-        gone = {*self.without, *[self.pod.key] * self.is_on_node}  # It is not in its own way.
-        others = tuple(each for each in state.active_pods if each.key not in gone)
-        return replace(state, active_pods=others)
+    @classmethod
+    def about(cls, node: Inspection, pod: Pod, without: Set[PodKey] = frozenset()) -> "Question":
+        """`without` are pods that will have gone. A pod is never in its own way."""
+        gone = {*without, pod.key} if node.has_pending(pod) else without
+        return cls(node.need_kubelet_state().without(gone), pod, node.kubelet_config, Gaps.of(node))
 
     @cached_property
     def spec(self) -> PodSpec:
@@ -57,12 +56,6 @@ class Question:
         requested = {name for each in containers for name, n in each.requests.items() if n}
         absent = requested.difference(self.state.all_devices, self.state.totals or ())
         return sorted(filter(is_extended, absent))
-
-    @property
-    def is_on_node(self) -> bool:
-        """Bound, and not yet running."""
-        present = (self.node.snapshot.pods or {}).get(self.pod.key)
-        return present is not None and (present.uid, present.phase) == (self.pod.uid, "Pending")
 
     @property
     def has_exclusive_cpus(self) -> bool:

@@ -40,14 +40,14 @@ class _Search:
             if self._helps([key]):
                 yield [key]
                 return
-        for zone in sorted(self._zones, key=_distance)[:_ZONES_TRIED]:
+        for zone in sorted(self._zones, key=lambda zone: zone.distance)[:_ZONES_TRIED]:
             holders = self._in_the_way([zone])
             if holders and self._helps(holders):
                 yield self._fewest(holders)
         yield self._fewest(everyone)
 
     def _fewest(self, holders: list[PodKey]) -> list[PodKey]:
-        """The last pod of the shortest run from the front that will do is needed. And so on."""
+        """A few of the holders whose removal helps. Each bisection finds one that is needed."""
         needed: list[PodKey] = []
 
         def is_too_short(run: int) -> bool:
@@ -82,9 +82,3 @@ class _Search:
 
     def _helps(self, remove: list[PodKey]) -> bool:
         return self._trials.fits(self._trials.question.spec, remove)
-
-
-def _distance(zone: ZoneReport) -> float:
-    """How far the zone is from taking the pod."""
-    missing = sum(each.short / each.wanted for each in zone.shortfalls)
-    return missing + 1 if zone.group else missing

@@ -1,6 +1,6 @@
 """How many replicas a node has room for, and if none, how near it comes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,14 +10,15 @@ from shim.admission.hints import Budget, SearchLimitError
 from shim.admission.state import KubeletState
 from shim.admission.verdict import Verdicts
 from shim.model.constraints import ClusterNode
-from shim.model.kubelet_config import KubeletConfig, Policy
+from shim.model.kubelet_config import KubeletConfig
+from shim.model.pods import PodKey
 from shim.model.units import format_amount
 from shim.model.unjudged import Topic, Unjudged
 from shim.model.workloads import Workload
 from shim.plugin.fit import caveats, unknown_settings
 from shim.plugin.fit.answer import Answer
 from shim.plugin.fit.question import Question
-from shim.plugin.fit.shortfalls import ZoneReport
+from shim.plugin.inspection import Inspection
 
 
 class Miss(NamedTuple):
@@ -43,9 +44,9 @@ class _Count(NamedTuple):
     certain: bool
 
 
-def room(question: Question, answer: Answer, workload: Workload) -> Room:
+def room(node: Inspection, answer: Answer, workload: Workload, older: Set[PodKey]) -> Room:
     """Only a conclusion is kept, without each zone's holders."""
-    saved = question.node.snapshot.node
+    question, saved = Question.about(node, workload.pod, older), node.snapshot.node
     empty = Room(replace(answer, zones=[]), saved and saved.for_scheduling, certain=answer.certain)
     if not answer.verdict.admitted:
         return empty._replace(miss=_miss(question, answer))
@@ -55,8 +56,8 @@ def room(question: Question, answer: Answer, workload: Workload) -> Room:
     found = _count(question, question.state, question.config, limit)
     sure, doubts = _what_is_sure(question, answer, found)
     beside_older = found.replicas
-    if question.without:
-        now = replace(question, without=frozenset())
+    if older:
+        now = Question.about(node, workload.pod)
         limit = 0 if workload.keeps_apart else _limit(now, workload, least=0)
         beside_older = _count(now, now.state, now.config, limit).replicas
     together = _at_a_restart(question, min(found.replicas, workload.replicas or 1))
@@ -91,13 +92,13 @@ def _what_is_sure(question: Question, answer: Answer, found: _Count) -> tuple[in
             sure = min(sure, fewer)
             settings.append(setting)
     if settings:
-        text = unknown_settings.describe(dict.fromkeys(settings), question.node)
+        text = unknown_settings.describe(dict.fromkeys(settings), question)
         doubts.append(Unjudged(Topic.KUBELET_SETTINGS, text))
     return sure, doubts
 
 
 def _count(question: Question, state: KubeletState, config: KubeletConfig, limit: int) -> _Count:
-    """As if they came at once, so that no init container has given its memory back."""
+    """Counts replicas as if they came at once, before an init container gives its memory back."""
     if not question.takes_from_zones:
         return _Count(limit, limit, certain=True)
     state, sure, certain = replace(state, totals=None), 0, True
@@ -107,10 +108,10 @@ def _count(question: Question, state: KubeletState, config: KubeletConfig, limit
         except SearchLimitError:
             return _Count(number, sure, certain=False)
         if not verdicts.worst.admitted:
-            return _Count(number, sure, certain and _has_one_outcome(verdicts, config.policy))
+            return _Count(number, sure, certain and _has_one_outcome(verdicts))
         sure += certain
-        certain &= number + 1 == limit or _has_one_outcome(verdicts, config.policy)
-        state = verdicts.next_state()
+        certain &= number + 1 == limit or _has_one_outcome(verdicts)
+        state = state.with_pod(verdicts.worst.allocations[0].held_by(question.pod))
     return _Count(limit, sure, certain)
 
 
@@ -121,19 +122,18 @@ def _at_a_restart(question: Question, replicas: int) -> Iterator[str]:
         return
     state = replace(question.state, totals=None)
     for number in range(1, replicas + 1):
-        verdicts = admit(state, question.spec, question.config, Budget())
-        if cause := caveats.why_a_restart_rejects(question, state, verdicts):
+        verdict = admit(state, question.spec, question.config, Budget()).worst
+        if cause := caveats.why_a_restart_rejects(question, state, verdict):
             if number > 1:
                 yield f"With {number} on a node, a restart of the kubelet may reject them: {cause}."
             return
-        state = verdicts.next_state()
+        state = state.with_pod(verdict.allocations[0].held_by(question.pod))
 
 
-def _has_one_outcome(verdicts: Verdicts, policy: Policy) -> bool:
+def _has_one_outcome(verdicts: Verdicts) -> bool:
     """Devices from several zones are picked by chance, which decides what the next pod finds."""
-    is_spread = any(len(each.device_zones) > 1 for each in verdicts.worst.containers)
-    is_left_to_chance = is_spread and policy in (Policy.RESTRICTED, Policy.BEST_EFFORT)
-    return verdicts.complete and len(verdicts.possible) == 1 and not is_left_to_chance
+    by_chance = any(each.by_chance for each in verdicts.worst.allocations)
+    return verdicts.complete and len(verdicts.possible) == 1 and not by_chance
 
 
 def _miss(question: Question, answer: Answer) -> Miss:
@@ -142,13 +142,9 @@ def _miss(question: Question, answer: Answer) -> Miss:
         return Miss(1 - totals.room_for(question.state, question.spec), reason)
     if not answer.zones or not all(zone.shortfalls for zone in answer.zones):
         return Miss(1, reason)
-    nearest = min(answer.zones, key=_distance)
+    nearest = min(answer.zones, key=lambda zone: zone.distance)
     names = " and ".join(each.resource for each in nearest.shortfalls)
     amounts = " and ".join(
         f"{format_amount(each.resource, each.short)} {each.resource}" for each in nearest.shortfalls
     )
-    return Miss(_distance(nearest), f"{reason} for {names}", f"zone {nearest.zone} lacks {amounts}")
-
-
-def _distance(zone: ZoneReport) -> float:
-    return max(each.short / each.wanted for each in zone.shortfalls)
+    return Miss(nearest.distance, f"{reason} for {names}", f"zone {nearest.zone} lacks {amounts}")

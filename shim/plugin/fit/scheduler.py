@@ -58,7 +58,7 @@ def _why_they_differ(
 ) -> str:
     if published.kubelet_config.policy is not Policy.SINGLE_NUMA_NODE:
         return "The plugin filters only where the published policy is single-numa-node."
-    rows = balances.balances(node.need_allocatable(), node.decision, node.topology)
+    rows = balances.of(node.need_allocatable(), node.decision, node.topology)
     true = {(row.zone, row.resource): row.free for row in rows if row.zone is not None}
     found = figures.compare(node, published)
     if found and _filter(pod.spec, published, {**published.available, **true}) == admitted:

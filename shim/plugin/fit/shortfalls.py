@@ -58,6 +58,12 @@ class ZoneReport(NamedTuple):
     group: GroupConflict | None
     init_zones: Zones  # Where the pod has to stay, if nothing else keeps it out of this zone.
 
+    @property
+    def distance(self) -> float:
+        """How far the zone is from taking the pod: the largest share of a request that it lacks."""
+        lacking = max((each.short / each.wanted for each in self.shortfalls), default=0.0)
+        return lacking if self.shortfalls or not self.group else 1.0
+
     def describe(self) -> list[str]:
         lines = [each.describe() for each in (*self.shortfalls, self.group) if each]
         if self.init_zones:
@@ -114,7 +120,4 @@ def _group_conflict(state: KubeletState, failure: Failure, zone: int) -> GroupCo
     group_is_wide = group.bit_count() > 1
     if needs_wide_block == group_is_wide or not could_hold(everywhere):
         return None
-    owners = [
-        each.key for each in state.active_pods if any(group & a for a in each.memory_affinities)
-    ]
-    return GroupConflict(zones_of(group), sorted(owners))
+    return GroupConflict(zones_of(group), state.pods_in_group(group))

@@ -1,7 +1,6 @@
 """Tries changes on the model of admission, within one budget for them all."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from shim.admission.admit import admit
@@ -27,10 +26,7 @@ class Trials:
 
     def fits(self, spec: PodSpec, without: Collection[PodKey] = ()) -> bool:
         """True only if it is admitted whichever way the kubelet goes."""
-        state, gone = self.question.state, set(without)
-        if gone:
-            staying = tuple(each for each in state.active_pods if each.key not in gone)
-            state = replace(state, active_pods=staying)
+        state = self.question.state.without(set(without))
         allowance = min(self._steps, _STEPS_FOR_EACH)
         budget = Budget(allowance)
         try:

@@ -17,7 +17,6 @@ from shim.model.kubelet_config import (
 )
 from shim.model.topology import CpuLayout
 from shim.plugin.fit.question import Question
-from shim.plugin.inspection import Inspection
 
 
 class Possibility(NamedTuple):
@@ -27,27 +26,19 @@ class Possibility(NamedTuple):
 
 
 def possibilities(question: Question) -> Iterator[Possibility]:
-    """Each differs in one setting that could matter to this pod."""
+    """Configurations that each differ in one setting which could matter to this pod."""
     config, state = question.config, question.state
     if not question.takes_from_zones:
         return
     for setting, changed in (*_policies(question), *_options(question)):
         yield Possibility(setting, state, changed)
-    if question.has_exclusive_cpus and may_want_whole_cores(question.node):
+    if question.has_exclusive_cpus and question.gaps.may_want_whole_cores:
         yield Possibility(FULL_PCPUS_ONLY, with_cores(state), replace(config, full_pcpus_only=True))
 
 
-def describe(settings: Iterable[str], node: Inspection) -> str:
+def describe(settings: Iterable[str], question: Question) -> str:
     which = " and ".join(settings)
-    return f"{which}, which the kubelet has not told ({node.why_settings_are_unknown})"
-
-
-def may_want_whole_cores(node: Inspection) -> bool:
-    """A container with an odd number of CPUs shows that the option is off, or changes nothing."""
-    if "full_pcpus_only" in node.kubelet_config.sources:
-        return False
-    containers = (held for each in node.decision.surely_live for _, held in each.entry.containers)
-    return not any(len(held.cpus) % 2 for held in containers)
+    return f"{which}, which the kubelet has not told ({question.gaps.why_no_settings})"
 
 
 def with_cores(state: KubeletState) -> KubeletState:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from shim import api
 from shim.base.errors import FormatError, UsageError, own_words
+from shim.base.kubelet_files import CHECKPOINTS, CheckpointFile
 from shim.base.settings import Settings
 from shim.corrections.decision import Options, decide
 from shim.kube import pods
@@ -27,7 +28,16 @@ from shim.snapshots.checkpoint_files import source_for
 from shim.snapshots.collection import TIMEOUT, Collection
 from shim.snapshots.kubelet import CallError, call_once
 from shim.snapshots.replies import parse_allocatable, parse_reply
-from shim.snapshots.snapshot import ALLOCATABLE, LIST, NODE, PODS, PUBLISHED, REJECTIONS
+from shim.snapshots.snapshot import (
+    ALLOCATABLE,
+    LIST,
+    NODE,
+    PODS,
+    PUBLISHED,
+    REJECTIONS,
+    Snapshot,
+    checkpoint_name,
+)
 
 _PARALLEL_GETS = 16
 
@@ -55,7 +65,8 @@ class _Collector:
         reply = await self._read_kubelet()
         saved = await self._read_checkpoints(reply)
         if reply:
-            self.state = NodeState(reply, None, saved, kubelet_started=self._kubelet_started())
+            so_far = Snapshot(checkpoints=saved, kubelet_started=self._kubelet_started())
+            self.state = replace(so_far.node_state(reply), lookups={})
         self.found.read_host()
         await self._read_api()
         await self._read_rejections()
@@ -95,16 +106,17 @@ class _Collector:
             return self.settings.kubelet_socket.stat().st_mtime
         return time.time()
 
-    async def _read_checkpoints(self, reply: Reply | None) -> Checkpoints | None:
+    async def _read_checkpoints(self, reply: Reply | None) -> dict[CheckpointFile, Checkpoints]:
         source = source_for(self.settings, timeout=TIMEOUT)
         if not source:
             self.found.add_checkpoints({}, reply)
-            return None
+            return {}
         with closing(source):
             cache = CheckpointCache(source)
             current = await cache.read()
         self.found.add_checkpoints(cache.readings, reply)
-        return current.checkpoints
+        parts = zip(CHECKPOINTS, current.checkpoints.parts, strict=True)
+        return {file: part for file, part in parts if checkpoint_name(file) in self.found.files}
 
     async def _read_api(self) -> None:
         try:

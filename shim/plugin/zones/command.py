@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterator
 
 from shim.base.errors import MissingInputError, UsageError
-from shim.corrections.balances import Account, account
 from shim.plugin import output, where
 from shim.plugin.inspection import Inspection
 from shim.plugin.zones import fleet_view, room, view
+from shim.plugin.zones.account import Account, account
 from shim.program import values
 
 EXAMPLES = ("NODE", "--all-nodes --summary")

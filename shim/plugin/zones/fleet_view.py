@@ -6,7 +6,7 @@ from dataclasses import asdict
 from itertools import groupby
 from typing import NamedTuple
 
-from shim.corrections.balances import CLAIMS, Account, Balance
+from shim.corrections.balances import Balance
 from shim.kube.documents import Document
 from shim.model.constraints import CORDON
 from shim.model.tally import in_order
@@ -14,6 +14,7 @@ from shim.model.units import first_few, format_amount, format_bytes, is_memory
 from shim.plugin import output
 from shim.plugin.nodes.fleet import Fleet
 from shim.plugin.zones import room
+from shim.plugin.zones.account import CLAIMS, Account
 from shim.plugin.zones.room import Room
 
 _MAX_CAVEATS = 5

@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from shim.admission import totals
-from shim.corrections.balances import Account
-from shim.corrections.kubelet_state import as_it_is
 from shim.model.tally import in_order
 from shim.model.units import is_extended, is_memory
 from shim.plugin.inspection import Inspection
+from shim.plugin.zones.account import Account
 
 LEAST_MEMORY = 2**30
 _USUAL_SIZES = (1, 2, 4, 8)  # The numbers of devices that pods ask for.
@@ -23,7 +22,7 @@ class Room(NamedTuple):
 
 
 def of_zones(account: Account, node: Inspection) -> list[Room]:
-    state, zones = as_it_is(node), defaultdict[int, dict[str, int]](dict)
+    state, zones = node.need_kubelet_state(), defaultdict[int, dict[str, int]](dict)
     for row in account.zones:
         if row.zone is not None:
             zones[row.zone][row.resource] = row.free

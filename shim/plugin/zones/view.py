@@ -8,9 +8,10 @@ from rich.live import Live
 from rich.table import Column
 from rich.text import Text
 
-from shim.corrections.balances import Account, Balance
+from shim.corrections.balances import Balance
 from shim.model.units import format_amount
 from shim.plugin import output
+from shim.plugin.zones.account import Account
 
 _BAR_WIDTH, _LEAST_BAR_WIDTH = 24, 8
 _PARTS = (  # Each has a glyph of its own, so that no meaning rests on colour.

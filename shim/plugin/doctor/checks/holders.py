@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from shim.corrections.kubelet_state import as_it_is
 from shim.model.holdings import ExclusiveId, Holdings
 from shim.model.pods import PodKey
 from shim.model.tally import tally
@@ -42,7 +41,7 @@ def unhealthy_devices(node: Inspection) -> Iterator[Finding]:
 
 def _idle_and_unhealthy(node: Inspection) -> Iterator[Finding]:
     """The Node's capacity counts them, and the shim may know which they are."""
-    state, snapshot = as_it_is(node), node.snapshot
+    state, snapshot = node.need_kubelet_state(), node.snapshot
     seen = {device.key for device in (*state.allocatable.devices, *state.taken.devices)}
     lines = []
     for resource in sorted(state.all_devices):

@@ -4,20 +4,23 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
 from itertools import product
 from typing import NamedTuple
 
-from shim.admission.hints import SearchLimitError
+from shim.admission.admit import admit
+from shim.admission.bitmask import zones_of
+from shim.admission.hints import Budget, SearchLimitError
 from shim.base.errors import MissingInputError
-from shim.corrections import balances
+from shim.model.holdings import NOTHING
 from shim.model.kubelet_config import KubeletConfig, Policy, Scope
 from shim.model.pods import Pod
 from shim.model.rejections import kind_of
 from shim.model.units import count, first_few, format_requests, format_zones, is_extended
 from shim.plugin.doctor.checks.finding import Finding, Note
 from shim.plugin.fit import past, scheduler
-from shim.plugin.fit.answer import Answer, add_changes, fit, fits_without_hidden
+from shim.plugin.fit.answer import Answer, add_changes, fit
 from shim.plugin.fit.question import Question
 from shim.plugin.inspection import Inspection
 
@@ -154,7 +157,7 @@ def _replayed(node: Inspection, pod: Pod) -> _Cause:
     if not known.knows_policy:
         guesses = [KubeletConfig(policy, scope) for policy, scope in product(Policy, Scope)]
     for guess in guesses:
-        question = Question(node, pod, config := known.over(guess))
+        question = replace(Question.about(node, pod), config=(config := known.over(guess)))
         answer = fit(question)
         if answer.blind:
             raise MissingInputError(answer.depends_on[-1])
@@ -162,12 +165,22 @@ def _replayed(node: Inspection, pod: Pod) -> _Cause:
             assumed = f", if the policy is {config.policy} with {config.scope} scope"
             when = "now" if known.knows_policy else f"now{assumed}"
             evidence = tuple(f"{when}: {line}" for line in answer.obstacles())
-            return _Cause(_remedy(question, answer), evidence)
+            return _Cause(_remedy(node, question, answer), evidence)
     return _Cause("'fit' does not get that reason on the node as it is now. Try the pod again.")
 
 
-def _remedy(question: Question, answer: Answer) -> str:
-    if fits_without_hidden(question):
+def _fits_without_hidden(node: Inspection, question: Question) -> bool:
+    """Whether the pod would fit if live pods held only what the kubelet lists."""
+    listed, state = node.need_reply().by_key, question.state
+    for each in question.state.active_pods:
+        if each.hidden:
+            held = listed[each.key].container_total if each.key in listed else NOTHING
+            state = state.without([each.key]).with_pod(each._replace(held=held))
+    return admit(state, question.spec, question.config, Budget()).worst.admitted
+
+
+def _remedy(node: Inspection, question: Question, answer: Answer) -> str:
+    if _fits_without_hidden(node, question):
         return (
             "It fits by the kubelet's List, and not once hidden holdings count. Point the "
             "exporter at the shim, and use the NUMA-aware scheduler."
@@ -179,10 +192,12 @@ def _remedy(question: Question, answer: Answer) -> str:
 
 
 def _memory_groups(node: Inspection) -> tuple[str, ...]:
-    lines = []
-    for group, holders in balances.memory_groups(node.decision).items():
-        who = first_few(sorted(each.key for each in holders), 3)
+    state, lines = node.kubelet_state, []
+    for group in sorted(set(state.memory_groups.values()), key=zones_of):
+        holders = state.pods_in_group(group)
         has = "has a block" if len(holders) == 1 else "have blocks"
-        alone = " alone" if len(group) == 1 else ""
-        lines.append(f"now: {who} {has} in {format_zones(group)}{alone}")
+        alone = " alone" if group.bit_count() == 1 else ""
+        lines.append(
+            f"now: {first_few(holders, 3)} {has} in {format_zones(zones_of(group))}{alone}"
+        )
     return tuple(lines)

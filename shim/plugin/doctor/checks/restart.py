@@ -9,7 +9,6 @@ from shim.admission.hints import SearchLimitError
 from shim.admission.state import KubeletState
 from shim.admission.verdict import Verdict
 from shim.base.errors import MissingInputError, UnreadInputError
-from shim.corrections.kubelet_state import as_it_is
 from shim.model.checkpoints import Checkpoints
 from shim.model.holdings import NOTHING
 from shim.model.kubelet_config import FULL_PCPUS_ONLY, KubeletConfig, Policy
@@ -73,7 +72,7 @@ class _Replay:
         node, config = self._node, self._node.kubelet_config
         if config.full_pcpus_only and not self._machine.cpu_layout:
             why = f"the cores are not known: {node.snapshot.why_missing(CPU_LAYOUT)}"
-        elif unknown_settings.may_want_whole_cores(node):
+        elif node.may_want_whole_cores:
             why = f"the kubelet's settings are not known: {node.why_settings_are_unknown}"
         else:
             return
@@ -93,7 +92,7 @@ class _Replay:
 
 def _machine(node: Inspection) -> KubeletState:
     """With no pods, and with the reservations of the user's configuration if there is one."""
-    state = replace(as_it_is(node), active_pods=(), unowned=NOTHING)
+    state = replace(node.need_kubelet_state(), active_pods=(), unowned=NOTHING)
     wanted = new_configuration.given_settings(node)
     if not wanted:
         return state
