@@ -9,8 +9,8 @@ from shim.base.errors import FormatError
 from shim.base.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
 from shim.model.checkpoints import Checkpoints, merge
 from shim.snapshots import checkpoint_format
-from shim.snapshots.checkpoint_files import Reading, Readings, Source
-from shim.snapshots.checkpoint_reader import MISSING, OK, UNREADABLE
+from shim.snapshots.checkpoint_files import Readings, Source
+from shim.snapshots.checkpoint_reader import MISSING, OK, UNREADABLE, Reading
 
 log = logging.getLogger(__name__)
 

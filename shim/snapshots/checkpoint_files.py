@@ -1,30 +1,19 @@
 """The two ways to the bytes of the kubelet's checkpoints: the files, or the checkpoint reader."""
 
 import asyncio
-import stat
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple, Protocol
-
-import aiofiles
+from typing import Protocol
 
 from shim.base import limits
-from shim.base.errors import TooLargeError
 from shim.base.kubelet_files import CHECKPOINTS, CheckpointFile
 from shim.base.settings import Settings
-from shim.snapshots.checkpoint_reader import MISSING, OK, UNREADABLE, stamp_of
+from shim.snapshots.checkpoint_reader import MISSING, OK, UNREADABLE, Reading, read, stamp_of
 
 # File times move in kernel ticks and inodes are reused, so a file this young can change unseen.
 _SETTLED_NS = 50_000_000
 _SMALL = 2**17  # Handing such a read to a thread costs many times the read itself.
-
-
-class Reading(NamedTuple):
-    state: str
-    stamp: str = "-"
-    data: bytes = b""
-    error: str = ""
 
 
 Readings = Mapping[CheckpointFile, Reading]
@@ -69,35 +58,18 @@ class Files:
         pass
 
     async def _read(self, file: CheckpointFile) -> Reading:
-        stamp = "-"
+        path = self._paths[file]
         try:
-            # Not through aiofiles: handing a stat to a thread costs many times the stat itself.
-            stamp = stamp_of(found := self._paths[file].stat())
-            if (known := self._settled.get(file)) and known.stamp == stamp:
-                return known
-            if not stat.S_ISREG(found.st_mode):  # Opening a pipe would never return.
-                return Reading(UNREADABLE, stamp, error="it is not a regular file")
-            if found.st_size > limits.OBJECT_BYTES:
-                return Reading(UNREADABLE, stamp, error=str(TooLargeError(limits.OBJECT_BYTES)))
-            settled = abs(time.time_ns() - found.st_ctime_ns) > _SETTLED_NS
-            reading = Reading(OK, stamp, await read_file(self._paths[file], found.st_size))
-        except FileNotFoundError:
-            return Reading(MISSING)
-        except PermissionError:
-            return Reading(UNREADABLE, stamp, error="it is root's alone; run as root")
-        except OSError as error:
-            return Reading(UNREADABLE, stamp, error=str(error.strerror))
-        if settled:
+            found = path.lstat()
+        except OSError:
+            return read(path)  # Which says why.
+        if (known := self._settled.get(file)) and known.stamp == stamp_of(found):
+            return known
+        is_settled = abs(time.time_ns() - found.st_ctime_ns) > _SETTLED_NS
+        reading = read(path) if found.st_size <= _SMALL else await asyncio.to_thread(read, path)
+        if is_settled and reading.state == OK and reading.stamp == stamp_of(found):
             self._settled[file] = reading
         return reading
-
-
-async def read_file(path: Path, size: int) -> bytes:
-    if size <= _SMALL:
-        with path.open("rb") as small:
-            return small.read(limits.OBJECT_BYTES + 1)
-    async with aiofiles.open(path, "rb") as file:
-        return await file.read(limits.OBJECT_BYTES + 1)
 
 
 class Reader:

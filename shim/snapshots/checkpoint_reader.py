@@ -5,7 +5,6 @@ For each byte that a client sends, it answers with the three files in order, eac
 own on every node, so it loads nothing beyond the standard library.
 """
 
-import errno
 import os
 import signal
 import socketserver
@@ -14,10 +13,19 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from threading import Thread
+from typing import NamedTuple
 
 from shim.base import limits
+from shim.base.errors import TooLargeError
 
 OK, MISSING, UNREADABLE = "ok", "missing", "unreadable"
+
+
+class Reading(NamedTuple):
+    state: str
+    stamp: str = "-"
+    data: bytes = b""
+    error: str = ""
 
 
 def stamp_of(found: os.stat_result) -> str:
@@ -34,7 +42,8 @@ def serve(socket: Path, files: Iterable[Path]) -> None:
             with suppress(ConnectionError):
                 while self.rfile.read(1):
                     for path in paths:
-                        state, stamp, data = _read(path)
+                        state, stamp, content, error = read(path)
+                        data = content or error.encode()
                         self.wfile.write(f"{state} {stamp} {len(data)}\n".encode())
                         self.wfile.write(data)
 
@@ -48,24 +57,21 @@ def serve(socket: Path, files: Iterable[Path]) -> None:
         signal.sigwait(stops)
 
 
-def _read(path: Path) -> tuple[str, str, bytes]:
-    """A link could lead to any file of the root, so none is followed."""
+def read(path: Path) -> Reading:
+    """A link could lead to any file of the kubelet's root, so none is followed."""
     stamp = "-"
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        try:
-            stamp = stamp_of(found := os.fstat(descriptor))
-            if not stat.S_ISREG(found.st_mode):
-                return UNREADABLE, stamp, b"it is not a regular file"
+        stamp = stamp_of(found := path.lstat())
+        if not stat.S_ISREG(found.st_mode):
+            return Reading(UNREADABLE, stamp, error="it is not a regular file")
+        with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            stamp = stamp_of(found := os.fstat(file.fileno()))
             if found.st_size > limits.OBJECT_BYTES:
-                return (
-                    UNREADABLE,
-                    stamp,
-                    b"it is past the limit of %d MiB" % (limits.OBJECT_BYTES >> 20),
-                )
-            return OK, stamp, os.read(descriptor, found.st_size)
-        finally:
-            os.close(descriptor)
+                return Reading(UNREADABLE, stamp, error=str(TooLargeError(limits.OBJECT_BYTES)))
+            return Reading(OK, stamp, file.read(found.st_size))
+    except FileNotFoundError:
+        return Reading(MISSING)
+    except PermissionError:
+        return Reading(UNREADABLE, stamp, error="it is root's alone; run as root")
     except OSError as error:
-        state = MISSING if error.errno == errno.ENOENT else UNREADABLE
-        return state, stamp, (error.strerror or "").encode()
+        return Reading(UNREADABLE, stamp, error=str(error.strerror))

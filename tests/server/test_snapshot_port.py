@@ -5,6 +5,7 @@ import json
 import os
 import select
 import socket
+import time
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
@@ -69,6 +70,14 @@ async def test_a_deleted_pod_that_is_still_listed_is_as_dead_as_the_sockets_say(
         assert await shim.exporters.names() == ["web"]
     rows = json.loads((await command("pods", "--from", node.directory / "saved", "-ojson"))[1])
     assert {row["name"]: row["action"] for row in rows["pods"]} == {"job": "drop", "web": "keep"}
+
+
+async def test_a_static_pod_that_ended_before_the_kubelet_started_keeps_its_reason(node):
+    agent = node.finish(node.run(pod("agent", static=True)))
+    os.utime(node.flags["kubelet_socket"], (time.time() + 60,) * 2)
+    async with askable(node, quick(kubelet_startup=0)) as shim:
+        reasons = {row["name"]: row["reason"] for row in (await shim.ask("pods"))["pods"]}
+    assert "ended before the kubelet started" in reasons[agent.name]
 
 
 async def test_a_device_that_has_turned_unhealthy_is_carried_as_on_the_socket(node):

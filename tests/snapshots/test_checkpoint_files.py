@@ -95,10 +95,8 @@ async def test_a_root_without_any_checkpoint_is_mentioned_once(node, logged):
 
 
 async def test_a_file_is_read_again_only_when_it_has_changed(node, shim, monkeypatch):
-    reads, original = [], checkpoint_files.read_file
-    monkeypatch.setattr(
-        checkpoint_files, "read_file", lambda p, n: reads.append(p) or original(p, n)
-    )
+    reads, original = [], checkpoint_files.read
+    monkeypatch.setattr(checkpoint_files, "read", lambda p: reads.append(p) or original(p))
 
     async def files_read_by_a_call():
         reads.clear()
@@ -215,3 +213,11 @@ async def test_the_reader_spares_the_kubelets_files(node, socket):
     flags = {"kubelet_dir": node.root, "checkpoint_socket": socket and node.directory / socket}
     status, _, err = await command("serve-checkpoints", *arguments(flags))
     assert (status, "--checkpoint-socket" in err) == (2, True)
+
+
+async def test_a_link_in_place_of_a_checkpoint_is_not_followed(node):
+    path = node.root / MEMORY.path
+    path.symlink_to(path.rename(node.directory / "elsewhere"))
+    async with running(node.flags) as shim:
+        await shim.names()
+        assert await shim.metric("checkpoint_state", checkpoint="memory", state="unreadable") == 1
