@@ -32,7 +32,7 @@ e2e: .venv/dev $(TOOLS)/helm build/released.tar
 	done
 
 build/released.tar: # What the test of upgrades starts from.
-	tests/e2e/build-image $@ lab.test/podresources-shim:0.2.0 0880aeb
+	tests/e2e/build-image $@ lab.test/podresources-shim:0.3.0 d6a7bbc
 
 bench: .venv/dev
 	$(BIN)/python -m tests.bench $(ARGS)

@@ -211,27 +211,6 @@ async def test_a_plain_install_has_a_token_for_its_own_node_alone(node):
     await lab.helm("uninstall", "scoped")
 
 
-@pytest.mark.skipif(lab.MINOR < 36, reason="it has no constrained impersonation")
-async def test_pods_of_the_last_release_keep_their_role_until_the_next_upgrade(tmp_path):
-    await lab.run("sh", "-c", f"git archive {lab.RELEASED} deploy/helm | tar -x -C {tmp_path}")
-
-    async def may_list_after_upgrading(chart, *, updated=None):
-        if updated is not None:  # The lab's API server has no controllers.
-            counts = {"updatedNumberScheduled": updated, "numberAvailable": 2, "numberReady": 2}
-            counts |= {"desiredNumberScheduled": 2, "currentNumberScheduled": 2}
-            patch = ("--subresource=status", "--type=merge", "-p", json.dumps({"status": counts}))
-            await lab.kubectl("patch", "-n", lab.NAMESPACE, "ds/old", *patch)
-        await lab.helm("upgrade", "--install", "old", chart, "--set=fullnameOverride=old")
-        return "list" in (await lab.get("clusterrole", "old"))["rules"][0]["verbs"]
-
-    assert await may_list_after_upgrading(tmp_path / "deploy/helm")
-    assert await may_list_after_upgrading(lab.CHART, updated=2)
-    assert await may_list_after_upgrading(lab.CHART, updated=1)
-    assert not await may_list_after_upgrading(lab.CHART, updated=2)
-    assert not await may_list_after_upgrading(lab.CHART, updated=1)
-    await lab.helm("uninstall", "old")
-
-
 async def test_the_role_grants_the_documented_verbs_and_no_others():
     async def rights(account):
         user = f"--as=system:serviceaccount:{lab.NAMESPACE}:{account}"

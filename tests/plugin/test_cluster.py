@@ -4,12 +4,10 @@ import asyncio
 import json
 import os
 import pty
-import re
 import sys
 
 import pytest
 
-from shim import __version__
 from shim.plugin.nodes.cluster import MAX_PARALLEL
 from tests.cluster import LABELS, simulate_cluster, tar_of
 from tests.harness import RECORDINGS, ROOT, command, process
@@ -184,27 +182,10 @@ async def test_wrong_use_and_missing_permissions_are_named(cluster, forbidden, w
     assert (status, out, message in err) == (2, "", True)
 
 
-@pytest.mark.parametrize(
-    ("image", "version"),
-    [("registry:5000/podresources-shim:0.2.0", "0.2.0"), ("shim@sha256:00", "0.1.0")],
-)
-async def test_an_older_shim_is_named_with_both_versions(cluster, image, version):
-    old = cluster.pods[0]
-    old["metadata"] |= {
-        "annotations": {},
-        "labels": LABELS | {"app.kubernetes.io/version": "0.1.0"},
-    }
-    old["spec"]["containers"] = [{"name": "shim", "image": image}]
+async def test_a_shim_that_names_no_port_is_told_which_annotation_it_lacks(cluster):
+    cluster.pods[0]["metadata"]["annotations"] = {}
     status, _, err = await command("zones", "a-right")
-    assert (status, re.findall(r"version ([\d.]+)", err)) == (2, [version, __version__])
-    assert "upgrade" in err
-
-
-async def test_so_is_an_older_image_under_the_new_chart(cluster):
-    cluster.pods[0]["spec"]["containers"] = [{"name": "shim", "image": "shim:0.2.0"}]
-    cluster.answers["shim-a-right"] = "connection refused"
-    err = (await command("zones", "a-right"))[2]
-    assert f"its version is 0.2.0, and this command's is {__version__}" in err
+    assert (status, "annotation podresources-shim/snapshot-port" in err) == (2, True)
 
 
 async def test_an_asker_needs_no_right_to_other_namespaces(cluster, tmp_path):

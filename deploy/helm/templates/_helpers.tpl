@@ -43,13 +43,8 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{ .Values.matchScheduler | default "off" }}
 {{- end }}
 
-{{/* An upgrade with --reuse-values lacks the values that are new. */}}
-{{- define "shim.snapshotPort" -}}
-{{ .Values.snapshotPort | default 9441 }}
-{{- end }}
-
 {{- define "shim.coversCredentials" -}}
-{{- if and .Values.checkpoints.enabled (ne (toString .Values.checkpoints.coverCredentials) "false") }}true{{ end }}
+{{- if and .Values.checkpoints.enabled .Values.checkpoints.coverCredentials }}true{{ end }}
 {{- end }}
 
 {{- define "shim.asksForConfigz" -}}
@@ -69,20 +64,11 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- if ternary .Values.rbac.create $wanted (kindIs "invalid" $wanted) }}true{{ end }}
 {{- end }}
 
-{{/*
-With no cluster, Helm makes a version up, and knows no kinds such as v1/Pod.
-Pods before 0.3.0 cannot act as their node, and have to go on working while they are replaced.
-*/}}
+{{/* With no cluster, Helm makes a version up, and knows no kinds such as v1/Pod. */}}
 {{- define "shim.isNodeScoped" -}}
 {{- $scoped := .Values.rbac.nodeScoped }}
 {{- if kindIs "invalid" $scoped }}
 {{- $scoped = and (.Capabilities.APIVersions.Has "v1/Pod") (semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version) }}
-{{- with lookup "apps/v1" "DaemonSet" .Release.Namespace (include "shim.name" .) }}
-{{- $rolledOut := eq (min (int .status.updatedNumberScheduled) (int .status.numberAvailable) | int) (int .status.desiredNumberScheduled) }}
-{{- $replaced := and $rolledOut (contains "PODRESOURCES_SHIM_AS_NODE" (toJson .spec)) }}
-{{- $role := lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" .metadata.name }}
-{{- $scoped = and $scoped (or $replaced (contains "associated-node" (toJson $role))) }}
-{{- end }}
 {{- end }}
 {{- if $scoped }}true{{ end }}
 {{- end }}
@@ -108,7 +94,7 @@ SYNC_TIMEOUT: {{ .Values.syncTimeout }}
 LOG_LEVEL: {{ .Values.logLevel }}
 LOG_FORMAT: {{ .Values.logFormat }}
 HTTP: ":{{ .Values.port }}"
-SNAPSHOT_PORT: {{ include "shim.snapshotPort" . }}
+SNAPSHOT_PORT: {{ .Values.snapshotPort }}
 CGROUP_ROOT: /host/cgroup
 {{- if .Values.rbac.create }}
 AS_NODE: "true"
@@ -137,7 +123,7 @@ NOTIFY_DIR: /run/shim/nfd
 {{- end }}
 
 {{- define "shim.validate" -}}
-{{- if eq (int .Values.port) (include "shim.snapshotPort" . | int) }}
+{{- if eq (int .Values.port) (int .Values.snapshotPort) }}
 {{- fail "port and snapshotPort are the same; change one" }}
 {{- end }}
 {{- $root := clean .Values.kubeletRoot }}

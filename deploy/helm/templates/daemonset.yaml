@@ -26,7 +26,7 @@ spec:
       {{- /* By this label, --node and --all-nodes find the shim under any name. */}}
       {{- $labels := merge (dict "podresources-shim/container" "shim") (.Values.podLabels | default dict) }}
       labels: {{- include "shim.labelsWith" (list . $labels) | nindent 8 }}
-      {{- $annotations := dict "kubectl.kubernetes.io/default-container" "shim" "podresources-shim/snapshot-port" (include "shim.snapshotPort" .) }}
+      {{- $annotations := dict "kubectl.kubernetes.io/default-container" "shim" "podresources-shim/snapshot-port" (int .Values.snapshotPort | toString) }}
       annotations: {{- merge $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "shim.serviceAccount" . | quote }}

@@ -22,21 +22,12 @@ Page = tuple[list[T], str]  # With the token for the next one, or "".
 class ShimPod(NamedTuple):
     key: PodKey
     node: str
-    version: str
     snapshot_port: int | None
     running: bool
     ready: bool
     mounts_podresources: bool  # Anyone can copy a label. This takes the right to mount the host.
     daemon_set: PodKey | None
     constraints: Constraints  # A DaemonSet puts the node's name in place of its own affinity.
-
-
-class _Labels(
-    Camel,
-    rename={"container": "podresources-shim/container", "version": "app.kubernetes.io/version"},
-):
-    container: str = "shim"
-    version: str = ""
 
 
 class _Annotations(Camel, rename={"port": "podresources-shim/snapshot-port"}):
@@ -51,7 +42,6 @@ class _Owner(Camel):
 class _Metadata(Camel):
     name: str
     namespace: str = ""
-    labels: _Labels | None = None
     annotations: _Annotations | None = None
     deletion_timestamp: str | None = None
     owner_references: list[_Owner] | None = None
@@ -65,15 +55,8 @@ class _Volume(Camel):
     host_path: _HostPath | None = None
 
 
-class _Container(Camel):
-    name: str
-    image: str = ""
-
-
 class _Spec(Camel):
     node_name: str = ""
-    containers: list[_Container] | None = None
-    init_containers: list[_Container] | None = None
     volumes: list[_Volume] | None = None
 
 
@@ -163,7 +146,6 @@ def _shim_pod(item: _Item) -> ShimPod:
     return ShimPod(
         PodKey(metadata.namespace, metadata.name),
         spec.node_name,
-        _version(metadata.labels or _Labels(), spec),
         snapshot_port=int(port) if re.fullmatch("[0-9]{1,5}", port) else None,
         running=status.phase == "Running",
         ready=_Condition("Ready", "True") in (status.conditions or ())
@@ -172,11 +154,3 @@ def _shim_pod(item: _Item) -> ShimPod:
         daemon_set=PodKey(metadata.namespace, owners[0]) if owners else None,
         constraints=constraints.of_spec(decode(item.spec, constraints.Spec))._replace(terms=None),
     )
-
-
-def _version(labels: _Labels, spec: _Spec) -> str:
-    """As a sidecar, the shim is in a pod with another program's labels."""
-    containers = [*(spec.containers or ()), *(spec.init_containers or ())]
-    images = [each.image for each in containers if each.name == labels.container]
-    tags = [image.partition("@")[0].rpartition("/")[2].partition(":")[2] for image in images]
-    return next(filter(None, [*tags, labels.version]), "unknown")

@@ -5,7 +5,6 @@ from contextlib import suppress
 from http import HTTPStatus
 from typing import NamedTuple
 
-from shim import __version__
 from shim.kube.apiserver import ApiError, ForbiddenError, Session
 from shim.kube.credentials import Pairs
 from shim.model.constraints import ClusterNode, Constraints
@@ -72,17 +71,13 @@ async def fetch_snapshot(api: Session, target: Target, *, timeout: float) -> Fil
     if not pod.running:
         raise NodeError(f"the shim's pod {pod.key} is not running")
     if not pod.snapshot_port:
-        raise NodeError(
-            f"the shim in {pod.key} (version {pod.version}) names no port for snapshots, which this"
-            f" command (version {__version__}) needs; upgrade the shim's chart and image"
-        )
+        raise NodeError(f"{pod.key} lacks the annotation podresources-shim/snapshot-port; add it")
     try:
         request = api, pod.key, pod.snapshot_port, snapshot_format.URL_PATH
         tar = await portforward.get(*request, limit=archive.MAX_BYTES, timeout=timeout)
         return archive.read_tar(io.BufferedReader(io.BytesIO(tar)))
     except portforward.ForwardError as error:
-        versions = f"; its version is {pod.version}, and this command's is {__version__}"
-        raise NodeError(f"{error}{'' if pod.version == __version__ else versions}") from None
+        raise NodeError(error) from None
     except ApiError as error:
         slow = error.status == HTTPStatus.REQUEST_TIMEOUT
         late = f"{pod.key} sent no snapshot within {timeout:g} s; try a longer --timeout"
