@@ -2,6 +2,10 @@
 
 Start from each resource's widest hint. A zone stays out of the intersection if some resource can do
 without it, so the search hands each such zone to one resource to give up.
+
+Say a pod needs 3 CPUs and 2 GPUs. Zones 0, 1 and 2 have 2, 2 and 2 CPUs free, and 1, 1 and 0 GPUs.
+Is {1} an intersection? The GPUs give up zone 2 but cannot spare zone 0, so the CPUs give that up,
+and still have 4. It is: the CPUs' hint {1, 2} and the GPUs' hint {0, 1} have only zone 1 in common.
 """
 
 from bisect import bisect_right

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from shim.admission.state import free
-from shim.corrections import withheld
+from shim.corrections import unavailable
 from shim.corrections.decision import Decision
 from shim.corrections.outcome import Status
 from shim.model.holdings import Holdings
@@ -60,7 +60,7 @@ def of(allocatable: Holdings, decision: Decision, topology: Topology) -> list[Ba
         devices = tuple(device for device in each.devices if device.key in healthy)
         add(taken, each._replace(devices=devices), topology)
     hidden = added(decision, topology)
-    unowned = tally([withheld.unowned(decision.state.checkpoints, allocatable.cpus)], topology)
+    unowned = tally([unavailable.unowned(decision.state.checkpoints, allocatable.cpus)], topology)
     left = free(capacity, taken + unowned, booked_elsewhere(held, decision))
     return [
         Balance(

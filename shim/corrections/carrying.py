@@ -3,7 +3,7 @@
 A pod that the scheduler does not count would keep the fingerprints apart for as long as it is
 listed, and the scheduler closes such a node. So its name goes, and its holdings are carried. The
 zones' figures stay the same, and the holders' socket goes on naming the pod. What the kubelet
-withholds from every pod is carried in the same way.
+gives to no pod, such as an unhealthy device, is carried in the same way.
 """
 
 from collections import defaultdict
@@ -43,11 +43,11 @@ def carry_uncounted(outcomes: list[Outcome], state: NodeState, mode: InformerMod
     )
 
 
-def carry_withheld(
-    outcomes: list[Outcome], state: NodeState, mode: InformerMode, withheld: Holdings
+def carry_unavailable(
+    outcomes: list[Outcome], state: NodeState, mode: InformerMode, unavailable: Holdings
 ) -> list[Outcome]:
     """This may last for good, so it must not add a pod to the exporter's fingerprint."""
-    if not withheld:
+    if not unavailable:
         return outcomes
     candidates = sorted(_served(outcomes), key=_preference)
     carrier = next((o for o in candidates if o.served and o.served.is_in_a_zone), None)
@@ -56,7 +56,7 @@ def carry_withheld(
     if not carrier:
         return outcomes
     reason = "it also lists what the kubelet withholds from every pod"
-    return _replacing(outcomes, [_carrying(carrier, withheld, state.topology, reason)])
+    return _replacing(outcomes, [_carrying(carrier, unavailable, state.topology, reason)])
 
 
 def uncounted_holders(

@@ -22,11 +22,10 @@ from shim.corrections import (
     scheduler,
     split,
     terminated,
-    withheld,
+    unavailable,
 )
 from shim.corrections.devices import OfferedDevices
-from shim.corrections.listing import Listing
-from shim.corrections.outcome import Action, Outcome, Status
+from shim.corrections.outcome import Action, Listing, Outcome, Status
 from shim.model.holdings import Holdings
 from shim.model.pods import PodKey
 from shim.model.reply import Entry
@@ -115,7 +114,7 @@ class Decision:
         if state.knows_phases:
             outcomes = scheduler.correct(outcomes, state, mode)
             outcomes = carrying.carry_uncounted(outcomes, state, mode)
-        outcomes = carrying.carry_withheld(outcomes, state, mode, self.withheld)
+        outcomes = carrying.carry_unavailable(outcomes, state, mode, self.unavailable)
         return Listing(state.reply, nfd.correct(outcomes, state.topology, self.devices.aliases))
 
     @cached_property
@@ -123,8 +122,8 @@ class Decision:
         return devices.offered(self.state, self.for_holders.entries)
 
     @cached_property
-    def withheld(self) -> Holdings:
-        return withheld.find(self.state, self.for_holders.entries, self.devices)
+    def unavailable(self) -> Holdings:
+        return unavailable.find(self.state, self.for_holders.entries, self.devices)
 
     @cached_property
     def depends_on_fingerprint_method(self) -> bool:
@@ -132,7 +131,7 @@ class Decision:
         mode = self.options.informer_mode
         if not mode:
             return False
-        if not self.withheld and not carrying.uncounted_holders(self.outcomes, self.state, mode):
+        if not self.unavailable and not carrying.uncounted_holders(self.outcomes, self.state, mode):
             return False
         return not carrying.exclusive_carriers(self.for_exporters.outcomes, mode)
 

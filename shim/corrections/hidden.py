@@ -11,7 +11,7 @@ from itertools import chain
 
 from shim.corrections import pod_level
 from shim.corrections.outcome import Action, Outcome, Status
-from shim.corrections.terminated import may_be_a_namesake
+from shim.corrections.terminated import name_may_be_reused
 from shim.model.checkpoints import Checkpoints
 from shim.model.holdings import Containers, ExclusiveId, Holdings
 from shim.model.pods import Pod
@@ -42,7 +42,7 @@ def correct(outcomes: list[Outcome], state: NodeState) -> list[Outcome]:
     unlisted, unclaimed = {}, _Unclaimed(outcomes, saved)
     for index, outcome in enumerate(outcomes):
         pod, containers = outcome.possible_holder, Containers()
-        if not pod or may_be_a_namesake(outcome.entry, pod, state):
+        if not pod or name_may_be_reused(outcome.entry, pod, state):
             containers = unclaimed.take_for(outcome)
         if pod and not containers:
             containers = _unlisted_containers(outcome, pod, saved)

@@ -2,7 +2,7 @@
 
 from shim.admission.bitmask import mask_of
 from shim.admission.state import ActivePod, KubeletState
-from shim.corrections import balances, withheld
+from shim.corrections import balances, unavailable
 from shim.corrections.decision import Decision
 from shim.corrections.outcome import Outcome
 from shim.model.checkpoints import Checkpoints
@@ -24,7 +24,7 @@ def of(decision: Decision, layout: CpuLayout | None, distances: Distances | None
         distances=distances if zones <= (distances or {}).keys() else None,
         active_pods=pods,
         booked_elsewhere=balances.booked_elsewhere(tally((p.held for p in pods), {}), decision),
-        unowned=withheld.unowned(saved, allocatable.cpus),
+        unowned=unavailable.unowned(saved, allocatable.cpus),
         registered_resources=saved.registered_resources,
         saved_cells=saved.groups,
     )

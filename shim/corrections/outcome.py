@@ -1,12 +1,15 @@
 """What becomes of one pod in a reply, and why. Each correction maps outcomes to outcomes."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from enum import Enum, StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from shim.model import holdings
 from shim.model.holdings import NOTHING, Containers, Holdings
 from shim.model.pods import Pod, PodKey
-from shim.model.reply import Entry
+from shim.model.reply import Entry, Reply
 
 
 class Status(Enum):
@@ -122,3 +125,36 @@ class Outcome(NamedTuple):
             added=self.added + added,
             pooled=pooled or self.pooled,
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """What one socket serves: an outcome for each pod, and the List that they make."""
+
+    reply: Reply
+    outcomes: list[Outcome]
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [outcome.served for outcome in self.outcomes if outcome.served]
+
+    @cached_property
+    def by_key(self) -> dict[PodKey, Outcome]:
+        return {outcome.key: outcome for outcome in reversed(self.outcomes)}
+
+    def encode(self, reply: Reply | None = None) -> bytes:
+        return b"".join(self.parts(reply))
+
+    def parts(self, reply: Reply | None = None) -> Iterator[bytes]:
+        """Apply this to the reply that it was made for, or to an equal one."""
+        reply = reply or self.reply
+        assert reply == self.reply
+        return reply.parts(self._replaced, self._inserted)
+
+    @cached_property
+    def _replaced(self) -> dict[Entry, Entry | None]:
+        return {o.listed: o.served for o in self.outcomes if o.listed and o.served is not o.listed}
+
+    @cached_property
+    def _inserted(self) -> list[Entry]:
+        return [each.served for each in self.outcomes if each.served and not each.listed]

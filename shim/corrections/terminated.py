@@ -42,12 +42,12 @@ def to_look_up(outcomes: list[Outcome], state: NodeState) -> list[Entry]:
             return False
         if not outcome.pod or outcome.pod is not pods.get(outcome.key):
             return True
-        return may_be_a_namesake(outcome.entry, outcome.pod, state)
+        return name_may_be_reused(outcome.entry, outcome.pod, state)
 
     return [each.listed for each in outcomes if each.listed and is_in_doubt(each)]
 
 
-def may_be_a_namesake(entry: Entry, pod: Pod, state: NodeState) -> bool:
+def name_may_be_reused(entry: Entry, pod: Pod, state: NodeState) -> bool:
     """Whether the checkpoints suggest that the entry is another pod's than the one we know."""
     if not state.checkpoints or not state.checkpoints.uids:
         return False
@@ -108,7 +108,7 @@ def _status(entry: Entry, pod: Pod, state: NodeState) -> Status:
         return Status.STILL_RUNNING
     if pod.mirror and _may_run_again(entry, pod, state):
         return Status.STATIC_POD_MAY_RUN
-    if not entry.holds_anything and not may_be_a_namesake(entry, pod, state):
+    if not entry.holds_anything and not name_may_be_reused(entry, pod, state):
         return Status.TERMINATED
     if pod.mirror and _is_edited(entry, pod, state.checkpoints):
         return Status.STATIC_POD_EDITED

@@ -1,7 +1,7 @@
 """Makes the v1alpha1 List from the true holders' v1 List, of which it is a part.
 
-Its own entries show no CPUs or memory, so they could not tell a pod from its namesake. It has no
-zones either, so no exporter reads it.
+Its own entries show no CPUs or memory, so they could not tell two pods of one name apart. It has
+no zones either, so no exporter reads it.
 """
 
 from shim.api import v1alpha1_pb2 as v1alpha1

@@ -16,7 +16,7 @@ from shim.base.text import printable
 from shim.kube.documents import Document
 from shim.model.tally import Tally, in_order
 from shim.model.units import count, first_few
-from shim.plugin.nodes.fleet import Fleet, T, grouped
+from shim.plugin.nodes.reading import Fleet, T, grouped
 
 KINDS = ("table", "wide", "json", "yaml")
 WIDTH = 80

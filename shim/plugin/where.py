@@ -22,8 +22,7 @@ from shim.model.pods import Binding, PodName
 from shim.plugin import kubelet_flags, output
 from shim.plugin.inspection import Inspection
 from shim.plugin.nodes import stored
-from shim.plugin.nodes.fleet import Chosen, Fleet, T, Wanted
-from shim.plugin.nodes.reading import Given, Reading
+from shim.plugin.nodes.reading import Chosen, Fleet, Given, Reading, T, Wanted
 from shim.program import flags, values
 
 if TYPE_CHECKING:

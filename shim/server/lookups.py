@@ -1,14 +1,14 @@
 """Makes the GETs of single pods, and keeps what they found for as long as it holds.
 
 A lookup counts for a reply if it was sent after that reply came. It counts for later replies too,
-so a steady node makes no requests. It lapses when the kubelet may have admitted a pod that the
+so a steady node makes no requests. It is invalid once the kubelet may have admitted a pod that the
 watch does not know, since that pod may have taken a name:
 
 - the shim has a new connection to the kubelet;
 - the checkpoints have a new UID that the watch does not report in time;
 - an unreadable checkpoint is written or, with the reader away, may have been.
 
-A lapsed lookup drops no pod. If it found a live pod, that pod stands until the next one is back.
+An invalid lookup drops no pod. If it found a live pod, that pod stands until the next one is back.
 
 Calls overlap, and their replies may differ. So each keeps the lookups that it has found or asked
 for: what another call prunes is lost to later calls only.
@@ -63,7 +63,7 @@ class Lookups:
         self._newest: dict[PodKey, _Get] = {}
         self._unsent: dict[PodKey, _Get] = {}
         self._not_before: dict[tuple[PodKey, str], float] = {}  # By name and watched UID.
-        self._lapsed_at = -math.inf
+        self._invalidated_at = -math.inf
         self._circumstances: Hashable = None
         self._uids: Set[str] = frozenset()
         self._slots = asyncio.Semaphore(MAX_PARALLEL)
@@ -81,9 +81,9 @@ class Lookups:
         while self._has_unwatched(uids) and monotonic() < deadline:
             await asyncio.sleep(0.01)
         if self._has_unwatched(uids) or circumstances != self._circumstances:
-            self._lapsed_at = monotonic()
+            self._invalidated_at = monotonic()
         self._uids, self._circumstances = uids, circumstances
-        return min(self._lapsed_at, received)
+        return min(self._invalidated_at, received)
 
     def found(self, since: float) -> dict[PodKey, Lookup]:
         return {

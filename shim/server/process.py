@@ -26,8 +26,7 @@ from shim.server.handlers import Handlers
 from shim.server.known_devices import KnownDevices
 from shim.server.listener import Address, Listener, keep_all
 from shim.server.lookups import Lookups
-from shim.server.notifier import Notifier
-from shim.server.notify_files import notify_files
+from shim.server.notifier import Notifier, notify_files
 from shim.server.podwatch import PodWatch
 from shim.server.rejection_log import Rejections
 from shim.server.service import PodResourcesService
@@ -38,7 +37,7 @@ from shim.snapshots import sysfs
 from shim.snapshots.checkpoint_cache import CheckpointCache
 from shim.snapshots.checkpoint_files import source_for
 from shim.snapshots.kubelet import CallError, Kubelet
-from shim.snapshots.topology import parse_zones
+from shim.snapshots.sysfs import parse_zones
 
 log = logging.getLogger(__name__)
 

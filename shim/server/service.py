@@ -13,7 +13,7 @@ from shim.api import v1_pb2 as v1
 from shim.api.envelope_pb2 import Envelope
 from shim.corrections import allocatable, v1alpha1
 from shim.corrections.decision import Audience, Decision, Options
-from shim.corrections.listing import Listing
+from shim.corrections.outcome import Listing
 from shim.model.pods import PodKey
 from shim.model.reply import Reply
 from shim.server.corrector import Corrector

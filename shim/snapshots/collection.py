@@ -19,15 +19,7 @@ from shim.kube import documents, node
 from shim.kube.apiserver import AbsentError, ApiError
 from shim.kube.node_api import ApiServer
 from shim.model.reply import Reply
-from shim.snapshots import (
-    cgroupfs,
-    cgroups,
-    checkpoint_format,
-    kubelet_config,
-    kubelet_settings,
-    sysfs,
-    topology,
-)
+from shim.snapshots import cgroups, checkpoint_format, kubelet_config, kubelet_settings, sysfs
 from shim.snapshots.checkpoint_files import Readings
 from shim.snapshots.checkpoint_reader import MISSING, OK
 from shim.snapshots.snapshot import (
@@ -48,10 +40,10 @@ from shim.snapshots.snapshot import (
 
 TIMEOUT = 10.0
 _FROM_SYSFS: dict[str, tuple[Callable[[Path], object], Callable[[bytes], object]]] = {
-    TOPOLOGY: (sysfs.read_cpu_lists, topology.parse_zones),
-    CPU_LAYOUT: (sysfs.read_cpu_layout, topology.parse_layout),
-    DISTANCES: (sysfs.read_distances, topology.parse_distances),
-    MEMORY_SIZES: (sysfs.read_memory_sizes, topology.parse_memory_sizes),
+    TOPOLOGY: (sysfs.read_cpu_lists, sysfs.parse_zones),
+    CPU_LAYOUT: (sysfs.read_cpu_layout, sysfs.parse_layout),
+    DISTANCES: (sysfs.read_distances, sysfs.parse_distances),
+    MEMORY_SIZES: (sysfs.read_memory_sizes, sysfs.parse_memory_sizes),
 }
 
 
@@ -118,7 +110,7 @@ class Collection:
                 parse(data)
                 self.files[name] = data
         with self._noting(CGROUPS, "mount the host's cgroups, and pass --cgroup-root"):
-            text = cgroupfs.read_cgroups(self.settings.cgroup_root)
+            text = cgroups.read_cgroups(self.settings.cgroup_root)
             cgroups.parse(text)
             self.files[CGROUPS] = text.encode()
 

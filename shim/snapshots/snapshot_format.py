@@ -23,7 +23,7 @@ from shim.model import holdings
 from shim.model.cache import check_count
 from shim.model.holdings import Holdings
 from shim.model.pods import Pods
-from shim.snapshots import cgroups, checkpoint_format, kubelet_config, rejection_format, topology
+from shim.snapshots import cgroups, checkpoint_format, kubelet_config, rejection_format, sysfs
 from shim.snapshots.replies import parse_allocatable, parse_devices, parse_reply
 from shim.snapshots.snapshot import (
     ALLOCATABLE,
@@ -130,11 +130,11 @@ def parse(files: Files) -> Snapshot:
         pods_outdated=manifest.pods_outdated or "",
         node=node_object,
         published=_read(files, PUBLISHED, node.parse_published),
-        topology=_read(files, TOPOLOGY, topology.parse_zones),
-        cpu_layout=_read(files, CPU_LAYOUT, topology.parse_layout),
-        memory_sizes=_read(files, MEMORY_SIZES, topology.parse_memory_sizes),
+        topology=_read(files, TOPOLOGY, sysfs.parse_zones),
+        cpu_layout=_read(files, CPU_LAYOUT, sysfs.parse_layout),
+        memory_sizes=_read(files, MEMORY_SIZES, sysfs.parse_memory_sizes),
         rejections=_read(files, REJECTIONS, rejection_format.parse) or (),
-        distances=_read(files, DISTANCES, topology.parse_distances),
+        distances=_read(files, DISTANCES, sysfs.parse_distances),
         kubelet_config=_read(files, KUBELET_CONFIG, kubelet_config.parse_saved),
         cgroups=_read(files, CGROUPS, lambda data: cgroups.parse(data.decode())),
         checkpoints={

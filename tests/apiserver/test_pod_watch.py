@@ -31,7 +31,7 @@ async def set_status(name, **status):
     await lab.kubectl("patch", "pod", name, "--subresource=status", "--type=merge", "-p", patch)
 
 
-async def test_a_pod_is_followed_through_its_end_its_deletion_and_a_namesake(node):
+async def test_a_pod_is_followed_through_its_end_its_deletion_and_a_successor(node):
     async with running(node.real) as shim:
         assert await shim.names() == ["job", "web"]
         await set_status("job", phase="Succeeded")

@@ -111,8 +111,8 @@ def test_what_the_checkpoints_cannot_vouch_for_has_to_be_as_at_the_lookup():
     unknown_field = v1.PodResources.FromString(
         v1.PodResources(**entry()).SerializeToString() + b"\x78\1"
     )
-    for namesake in (entry(**claim), unknown_field):
-        assert verdicts(state(namesake, **known)) == ["keep: its end is not confirmed"]
+    for successor in (entry(**claim), unknown_field):
+        assert verdicts(state(successor, **known)) == ["keep: its end is not confirmed"]
 
 
 def test_each_mode_says_what_it_does():
@@ -137,7 +137,7 @@ def test_a_name_that_is_listed_twice_is_not_corrected_at_all():
     assert [each.pod for each in decide(twice, options).outcomes] == [LIVE, LIVE]
 
 
-def test_a_namesake_that_only_a_get_has_seen_gets_its_hidden_holdings():
+def test_a_successor_that_only_a_get_has_seen_gets_its_hidden_holdings():
     checkpoints = saved("new", init=Holdings(cpus=(1, 2, 3), devices=(Device("gpu", "a", (0,)),)))
     lookup = Lookup("old", CPUS_1_2, LIVE)
     node = state(entry(cpu_ids=[1, 2]), pods=[DEAD], lookup=lookup, checkpoints=checkpoints)

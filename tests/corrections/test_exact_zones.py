@@ -168,7 +168,7 @@ def test_both_exporters_are_exact_and_match_whenever_they_read_allocatable(
         assert exporter.free_by_nfd(offer, pods, node.cpus, objects, whole=whole) == expected
 
 
-def test_a_plugin_that_gives_its_devices_new_ids_withholds_none():
+def test_a_plugin_that_gives_its_devices_new_ids_makes_none_unavailable():
     node = Managers()
     node.listed = [Pod("shim", (Container(),), phase="Running")]
     objects = [render.pod_object(pod, "node") for pod in node.listed]

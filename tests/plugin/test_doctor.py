@@ -10,7 +10,7 @@ from shim.model.pods import PodKey
 from shim.sim import render
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME
-from shim.snapshots.cgroupfs import read_cgroups
+from shim.snapshots.cgroups import read_cgroups
 from tests import exporter
 from tests.harness import CASES, RECORDINGS, Client, arguments, command, running
 

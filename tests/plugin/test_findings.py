@@ -8,7 +8,7 @@ from shim.plugin.doctor import examination
 from shim.plugin.doctor.examination import CHECKS
 from shim.plugin.inspection import Inspection
 from shim.snapshots import archive, snapshot_format
-from shim.snapshots.cgroupfs import read_cgroups
+from shim.snapshots.cgroups import read_cgroups
 from tests.harness import RECORDINGS
 
 ALWAYS_SKIPPED = {"setup", "published-topology"}

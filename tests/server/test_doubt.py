@@ -64,7 +64,7 @@ async def test_a_pod_that_a_stalled_watch_lacks_is_looked_up_once(node, name):
         assert node.api.requests["get"] == gets + 1
 
 
-async def test_a_namesake_on_another_node_is_not_taken_for_a_listed_pod(node):
+async def test_a_successor_on_another_node_is_not_taken_for_a_listed_pod(node):
     static = pod("agent", cpus=1)
     node.managers.admit(static)
     node.listed["default", "agent"] = static
@@ -124,7 +124,7 @@ async def test_a_static_pod_that_runs_again_under_the_same_kubelet_is_listed(nod
 
 
 @pytest.mark.parametrize("fault", ["stall", "outage"])
-async def test_a_uid_that_lingers_in_one_checkpoint_does_not_vouch_for_a_namesake(node, fault):
+async def test_a_uid_that_lingers_in_one_checkpoint_does_not_vouch_for_a_successor(node, fault):
     old = node.run(Pod("worker", (Container(cpus=1, devices=1),)))
     lingering = (node.root / DEVICES.path).read_bytes()
     async with running(node.flags, TIMING, max_staleness="50ms") as shim:
@@ -147,7 +147,7 @@ async def test_hidden_holdings_outlast_a_static_pods_mirror(node):
 
 
 @pytest.mark.parametrize("old_phase", ["Running", "Failed"])
-async def test_a_namesake_that_lists_nothing_is_found_behind_a_stalled_watch(node, old_phase):
+async def test_a_successor_that_lists_nothing_is_found_behind_a_stalled_watch(node, old_phase):
     old = node.run(Pod("worker", (Container("init", role="init"), Container())))
     if old_phase == "Failed":
         node.finish(old, old_phase)

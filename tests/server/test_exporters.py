@@ -145,7 +145,7 @@ async def test_a_device_that_fails_is_not_free_even_after_the_shim_restarts(node
 
 
 @pytest.mark.parametrize(("method", "left"), [("all", 3), ("with-exclusive-resources", 4), ("", 4)])
-async def test_what_is_withheld_never_adds_a_pod_to_a_fingerprint(empty_node, method, left):
+async def test_what_is_unavailable_never_adds_a_pod_to_a_fingerprint(empty_node, method, left):
     node = empty_node
     node.run(pod("agent", memory=0))
     if method:

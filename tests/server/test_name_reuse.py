@@ -21,7 +21,7 @@ def reuse_unseen(node, successor):
     node.run(successor)
 
 
-async def test_a_namesake_with_other_resources_is_listed_from_the_first_call(node, shim):
+async def test_a_successor_with_other_resources_is_listed_from_the_first_call(node, shim):
     assert await shim.names() == ["web"]
     reuse_unseen(node, pod("job", cpus=1))
     assert await shim.names() == ["job", "web"]
@@ -29,7 +29,7 @@ async def test_a_namesake_with_other_resources_is_listed_from_the_first_call(nod
     assert (await shim.get("job")).containers[0].cpu_ids
 
 
-async def test_checkpoints_reveal_a_namesake_with_the_same_resources(node):
+async def test_checkpoints_reveal_a_successor_with_the_same_resources(node):
     async with running(node.flags, kubelet_dir=node.root) as shim:
         assert await shim.names() == ["web"]
         fetch = Container("fetch", cpus=3, role="init")
@@ -55,7 +55,7 @@ async def test_a_new_kubelet_connection_voids_confirmations(node, shim):
     await eventually(shim.names, ["job", "web"])
 
 
-async def test_a_namesake_that_the_watch_reports_during_the_get_is_listed(node, shim):
+async def test_a_successor_that_the_watch_reports_during_the_get_is_listed(node, shim):
     async def answer_with_the_old_pod(verb, _):
         if verb != "get":
             return None

@@ -55,8 +55,8 @@ async def test_dead_pods_do_not_flicker_back_as_the_kubelet_releases_them(node, 
     assert await first == []
 
 
-@pytest.mark.parametrize("checkpoints", [False])  # They would reveal the namesake.
-async def test_the_get_of_an_overtaken_call_does_not_stand_for_a_namesake(node, shim, answers):
+@pytest.mark.parametrize("checkpoints", [False])  # They would reveal the successor.
+async def test_the_get_of_an_overtaken_call_does_not_stand_for_a_successor(node, shim, answers):
     first = await waiting_to_drop_web(node, shim, answers)
     node.managers.collect()
     await shim.names()

@@ -15,7 +15,7 @@ from shim.plugin import output
 from shim.plugin.doctor import view
 from shim.plugin.doctor.checks.finding import Finding
 from shim.plugin.doctor.examination import CHECKS, Report
-from shim.plugin.nodes.fleet import Fleet
+from shim.plugin.nodes.reading import Fleet
 
 _MAX_LINES = 10
 

@@ -13,7 +13,7 @@ from shim.plugin.fit.answer import Answer
 from shim.plugin.fit.replicas import Room
 from shim.plugin.fit.rollout import Rollout
 from shim.plugin.fit.status import Status
-from shim.plugin.nodes.fleet import Fleet, T, grouped
+from shim.plugin.nodes.reading import Fleet, T, grouped
 
 _MAX_ROWS, _MAX_CAUSES, _MAX_NAMES = 6, 4, 3
 

@@ -12,8 +12,7 @@ from shim.model.kubelet_config import CONFIGZ
 from shim.model.pods import Binding, PodKey
 from shim.model.workloads import Workload
 from shim.plugin.nodes import cluster_objects, dry_run, shim_pods
-from shim.plugin.nodes.fleet import Chosen, Fleet, Progress, T
-from shim.plugin.nodes.reading import Given, Reading
+from shim.plugin.nodes.reading import Chosen, Fleet, Given, Progress, Reading, T
 from shim.plugin.nodes.shim_pods import NodeError, Target
 from shim.snapshots import kubelet_config
 from shim.snapshots.snapshot import KUBELET_CONFIG

@@ -1,11 +1,13 @@
-"""One node as it was read. Wherever that was, it comes as the files of a snapshot."""
+"""One node as it was read, which is always as the files of a snapshot, and a fleet of them."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from shim.base import modes
 from shim.corrections.decision import Options
+from shim.model.constraints import ClusterNode
 from shim.model.kubelet_config import KubeletConfig
 from shim.plugin.inspection import Inspection
 from shim.snapshots import kubelet_config, snapshot_format
@@ -32,3 +34,36 @@ class Reading(NamedTuple):
         )
         config = kubelet_config.completed(given.kubelet_config, found.kubelet_config)
         return cls(files, Inspection(found, options, config))
+
+
+T = TypeVar("T")
+Wanted = Callable[[ClusterNode], bool]
+Progress = Callable[[int, int], None]  # Hears how many nodes are done, and of how many.
+
+
+class Chosen(NamedTuple):
+    names: Sequence[str]  # All, if there are none.
+    selector: str | None
+    is_wanted: Wanted
+
+
+@dataclass
+class Fleet(Generic[T]):
+    """By node. Only a conclusion is kept of each, so memory does not grow with their snapshots."""
+
+    done: dict[str, T] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)  # Why it was not read.
+    without_shim: list[str] = field(default_factory=list)  # The shim is not meant for these.
+    nodes: dict[str, ClusterNode] = field(default_factory=dict)  # Those not wanted too, if known.
+
+    def sort(self) -> None:
+        self.done = dict(sorted(self.done.items()))
+        self.failed = dict(sorted(self.failed.items()))
+
+
+def grouped(causes: Mapping[str, str]) -> dict[str, list[str]]:
+    """The nodes of each cause, in their order."""
+    nodes = defaultdict(list)
+    for name, cause in causes.items():
+        nodes[cause].append(name)
+    return nodes

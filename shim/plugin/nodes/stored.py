@@ -8,9 +8,8 @@ from pathlib import Path
 
 from shim.base.errors import FormatError, MissingInputError, UsageError
 from shim.plugin.nodes import lists
-from shim.plugin.nodes.fleet import Fleet, Progress, T, Wanted
 from shim.plugin.nodes.lists import SavedNodes
-from shim.plugin.nodes.reading import Given, Reading
+from shim.plugin.nodes.reading import Fleet, Given, Progress, Reading, T, Wanted
 from shim.snapshots import archive
 from shim.snapshots.snapshot import LIST
 from shim.snapshots.snapshot_format import FILE_NAMES, MANIFEST, DamagedError, Files

@@ -6,7 +6,7 @@ from shim.base.errors import UsageError
 from shim.model.pods import PodName
 from shim.plugin import output, where
 from shim.plugin.inspection import Inspection
-from shim.plugin.nodes.fleet import Fleet
+from shim.plugin.nodes.reading import Fleet
 from shim.plugin.pods import rows, view
 
 EXAMPLES = ("--node NODE -o wide", "NAMESPACE/POD", "--holding GPU-5f1c -A")

@@ -13,7 +13,7 @@ from shim.model.tally import describe
 from shim.model.units import format_bytes, format_cpus, format_zones
 from shim.plugin import output
 from shim.plugin.grants import ContainerHoldings
-from shim.plugin.nodes.fleet import Fleet
+from shim.plugin.nodes.reading import Fleet
 from shim.plugin.pods.rows import NodePods, Row
 
 _NAME_WIDTH = 28

@@ -12,7 +12,7 @@ from shim.model.constraints import CORDON
 from shim.model.tally import in_order
 from shim.model.units import first_few, format_amount, format_bytes, is_memory
 from shim.plugin import output
-from shim.plugin.nodes.fleet import Fleet
+from shim.plugin.nodes.reading import Fleet
 from shim.plugin.zones import room
 from shim.plugin.zones.account import CLAIMS, Account
 from shim.plugin.zones.room import Room

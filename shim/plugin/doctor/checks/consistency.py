@@ -9,7 +9,7 @@ from itertools import combinations
 from math import ceil
 
 from shim.base.kubelet_files import CPU, MEMORY
-from shim.corrections import withheld
+from shim.corrections import unavailable
 from shim.model import holdings
 from shim.model.checkpoints import Checkpoints
 from shim.model.kubelet_config import STRICT_RESERVATION, StartSettings
@@ -69,7 +69,7 @@ def _refused(file: str, faults: list[str]) -> Iterator[Finding]:
 
 def _leaks(node: Inspection, saved: Checkpoints) -> Iterator[Finding]:
     allocatable = node.snapshot.allocatable or holdings.NOTHING
-    if lost := withheld.unowned(saved, allocatable.cpus):
+    if lost := unavailable.unowned(saved, allocatable.cpus):
         amounts = tally([lost], node.topology)
         files = [file.path for file, held in ((CPU, lost.cpus), (MEMORY, lost.memory)) if held]
         evidence = describe(amounts)

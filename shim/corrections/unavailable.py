@@ -35,7 +35,7 @@ def find(state: NodeState, entries: Sequence[Entry], devices: OfferedDevices) ->
 
 
 def unowned(checkpoints: Checkpoints | None, allocatable_cpus: Iterable[int]) -> Holdings:
-    """What the checkpoints withhold for no entry of theirs, not even a dead pod's."""
+    """What the checkpoints keep taken for no entry of theirs, not even a dead pod's."""
     if checkpoints is None:
         return NOTHING
     owned = list(map(checkpoints.held_by, checkpoints.uids))
