@@ -29,7 +29,7 @@ def admit(
     budget: Budget,
     restored: Restored | None = None,
 ) -> Verdicts:
-    """Raises SearchLimitError if the budget does not last for even one run."""
+    """Every possible verdict. Raises SearchLimitError if the budget does not last for one run."""
     verdicts: dict[tuple[object, ...], Verdict] = {}
     causes: set[str] = set()
     hints: list[list[ResourceHints]] = []

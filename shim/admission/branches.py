@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Behaviour(Enum):
-    """What kubelets have done only since some release, the oldest first. No input tells which."""
+    """What kubelets do only since some release, oldest first. No input tells the release."""
 
     KEEPS_MEMORY_GROUPS = "before 1.32, it lets a block break the memory manager's groups"
     NARROWS_DEVICE_HINTS = "from 1.35.6 on, a device's hints have only zones with such a device"
@@ -15,8 +15,8 @@ class Behaviour(Enum):
 class Fork(NamedTuple):
     """A run that is still to be made."""
 
-    branches: tuple[int, ...] = ()  # To follow in turn. After them, it takes the first of each.
-    cause: str = ""  # What the last of them depends on.
+    branches: tuple[int, ...] = ()  # To follow in turn. Later choices take their first branch.
+    cause: str = ""  # What the last of those branches depends on.
 
 
 class Branches:
@@ -27,7 +27,7 @@ class Branches:
         self._release: dict[Behaviour, bool] = {}
 
     def choose(self, branches: int, cause: str) -> int:
-        """Which of so many to follow in this run."""
+        """The index of the branch that this run follows. The others are noted for later runs."""
         if branches < 2:
             return 0
         if self._to_follow:

@@ -80,7 +80,7 @@ def _splits(
 
 
 def _imbalance(free: Sequence[int], shares: dict[int, int]) -> int:
-    """Ranks as the standard deviation of what is left does."""
+    """A score that ranks splits as the standard deviation of the CPUs left free does."""
     return sum((amount - shares.get(index, 0)) ** 2 for index, amount in enumerate(free))
 
 

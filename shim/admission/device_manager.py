@@ -28,7 +28,7 @@ class DeviceManager:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self._state = state = attempt.state
-        self.by_chance = False  # Whether it has picked among zones without trying each.
+        self.by_chance = False  # Whether devices were picked among zones without trying each.
         self._free = {name: Counter[int]() for name in state.all_devices}
         for (resource, attached), devices in state.free_devices.items():
             self._free[resource][attached] = len(devices)
@@ -43,7 +43,7 @@ class DeviceManager:
     def topology_hints(
         self, requested: Amounts, containers: Sequence[Container]
     ) -> dict[str, ResourceHints]:
-        """Devices with no zone have no preference, nor those whose plugin has not registered."""
+        """A resource has no preference if its devices have no zone or its plugin is not back."""
         if self._attempt.restored:
             return {}
         return {
@@ -99,7 +99,7 @@ class DeviceManager:
         return with_devices
 
     def _min_size(self, resource: str, number: int, zones: int) -> int:
-        """Unhealthy devices count. Unseen ones may lie in the richest zone, or the poorest."""
+        """Unhealthy devices count. Unseen devices may lie in the richest zone, or the poorest."""
         devices, unseen = self._state.all_devices[resource], self._state.unseen_devices(resource)
 
         def with_unseen_in(pick: Callable[..., int]) -> int:
@@ -143,7 +143,7 @@ class DeviceManager:
         return possible
 
     def _pick(self, pool: Counter[int], number: int, *, matters: bool) -> Counter[int]:
-        """The kubelet takes them in no fixed order. If a later container cares, try each split."""
+        """The kubelet picks devices in any order. If a later container cares, try each split."""
         picked, others = Counter[int](), pool.total()
         for attached in sorted(pool):
             others -= pool[attached]

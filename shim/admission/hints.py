@@ -35,7 +35,7 @@ class TopologyHint(NamedTuple):
 
 
 class Requirement(NamedTuple):
-    """An affinity needs `amount` of a resource. It has what is attached to any of its zones."""
+    """An affinity needs `amount` of a resource, and has what is attached to any of its zones."""
 
     amount: int
     attached: Mapping[int, int]  # How much is attached to each set of zones.
@@ -59,7 +59,7 @@ def must_include(zones: int) -> list[Requirement]:
 
 
 class Affinities(NamedTuple):
-    """All sets of zones among `within` that meet the requirements. A wider one does so too."""
+    """All sets of zones among `within` that meet the requirements. Adding a zone never hurts."""
 
     within: int
     requirements: Sequence[Requirement]
@@ -115,7 +115,7 @@ class ResourceHints(NamedTuple):
 
     alternatives: Sequence[Affinities]
     min_affinity_size: int
-    also_preferred: Sequence[int] = ()  # So is any hint within one of these sets of zones.
+    also_preferred: Sequence[int] = ()  # A hint within one of these zone sets is preferred too.
 
     def preferred(self, size: int) -> list[Affinities]:
         if size == self.min_affinity_size:

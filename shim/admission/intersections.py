@@ -95,7 +95,7 @@ def _most_to_give_up(resource: Affinities, affinity: int, candidates: int) -> in
 
 
 def _what_matters(resource: Affinities, affinity: int) -> tuple[int, ...]:
-    """Two affinities that agree in this can do without the same further zones."""
+    """A key for an affinity. Two with the same key can do without the same further zones."""
     facts = []
     for requirement in resource.requirements:
         facts.append(requirement.supply(affinity))

@@ -27,7 +27,7 @@ from shim.model.units import is_memory
 
 
 def fractional_memory(container: Container) -> list[str]:
-    """getRequestedResources refuses these. 0.1Gi is one."""
+    """The memory requests that getRequestedResources refuses: no whole bytes, as with 0.1Gi."""
     return [name for name, size in container.requests.items() if is_memory(name) and size % 1]
 
 

@@ -68,10 +68,10 @@ class HintProvider(Protocol):
     def topology_hints(
         self, requested: Amounts, containers: Sequence[Container]
     ) -> Mapping[str, ResourceHints]:
-        """For each resource that has a preference. The pod scope asks for all containers."""
+        """The hints of each resource with a preference. The pod scope passes all containers."""
 
     def allocate(self, container: Container, hint: TopologyHint) -> int:
-        """Return the zones that it got something in, or raise RejectedError."""
+        """Return the zones in which the container got something, or raise RejectedError."""
 
     def available(self, resource: str) -> Mapping[int, int]:
         """What each zone has free, with what the pod's init containers leave for reuse."""

@@ -33,7 +33,7 @@ _POD_LEVEL = "it holds CPUs as a whole pod, which are allocated again: it is rej
 def rejections(
     machine: KubeletState, saved: Checkpoints, pods: Sequence[Pod], config: KubeletConfig
 ) -> Iterator[tuple[Pod, Verdict]]:
-    """`machine` has no pods. Raises SearchLimitError as `admit` does."""
+    """The pods that a restart rejects. `machine` has no pods. May raise SearchLimitError."""
     affinities = frozenset(mask_of(block.zones) for block in saved.assigned.memory)
     booked = (Block(resource, size, (zone,)) for (zone, resource), size in saved.reserved.items())
     everything = saved.assigned._replace(memory=tuple(booked))
@@ -49,7 +49,7 @@ def rejections(
             yield pod, verdict
         elif (shortage := ledger.add(pod.allocated_spec)) and not pod.critical:
             yield pod, Verdict(f"OutOf{shortage.resource}", message=shortage.message)
-        elif verdict.allocations[0].held:  # That is only what it had to ask for anew.
+        elif verdict.allocations[0].held:  # Only what the pod had to ask for anew.
             state = state.with_pod(verdict.allocations[0].held_by(pod))
 
 

@@ -46,7 +46,7 @@ class Machine(NamedTuple):
 
 
 def refusals(config: KubeletConfig, start: StartSettings, machine: Machine) -> Iterator[str]:
-    """Each names the setting, and what it should be."""
+    """Why the kubelet would not start. Each reason names the setting, and what it should be."""
     yield from start.faults
     if start.eviction.is_percentage and start.eviction.amount > 100:
         yield "memory.available in evictionHard has to be at most 100%"

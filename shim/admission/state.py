@@ -18,9 +18,9 @@ class ActivePod(NamedTuple):
     key: PodKey
     pod: Pod | None
     held: Holdings  # With memory split by zone.
-    hidden: Holdings = NOTHING  # The part of it that the kubelet does not list.
-    memory_affinities: frozenset[int] = frozenset()  # Of its blocks, as they were granted.
-    groups: Mapping[int, int] = {}  # The cells that it has set, if it came after `saved_cells`.
+    hidden: Holdings = NOTHING  # The part of `held` that the kubelet does not list.
+    memory_affinities: frozenset[int] = frozenset()  # The affinity of each block, as granted.
+    groups: Mapping[int, int] = {}  # The cells that the pod set, if it came after `saved_cells`.
 
 
 def free(capacity: Tally, taken: Tally, booked_elsewhere: Tally) -> Tally:
@@ -40,7 +40,7 @@ class KubeletState:
     registered_resources: frozenset[str] = frozenset()
     saved_cells: Mapping[int, Zones] = field(default_factory=dict)
     totals: Resources | None = None  # The Node's allocatable.
-    capacity: Resources | None = None  # The Node's, which has unhealthy devices too.
+    capacity: Resources | None = None  # The Node's capacity, which counts unhealthy devices too.
 
     def with_pod(self, pod: ActivePod) -> "KubeletState":
         return replace(self, active_pods=(*self.active_pods, pod))
@@ -109,7 +109,7 @@ class KubeletState:
 
     @cached_property
     def all_devices(self) -> Mapping[str, Counter[int]]:
-        """By resource, how many are attached to each set of zones. Unhealthy ones count if held."""
+        """By resource, the number of devices in each set of zones. Held unhealthy ones count."""
         counts = {resource: Counter[int]() for resource in self.registered_resources}
         both = Holdings(devices=self.allocatable.devices + self.taken.devices)
         for (resource, _), zones in both.device_zones().items():

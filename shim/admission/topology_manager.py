@@ -105,7 +105,7 @@ def count_permutations(resources: Sequence[ResourceHints], policy: Policy) -> in
 
 def _count_hints(affinities: Affinities) -> int:
     zones = zones_of(affinities.within)
-    if len(zones) > _MOST_ZONES_COUNTED:  # Each that includes the narrowest is one.
+    if len(zones) > _MOST_ZONES_COUNTED:  # Each superset of the narrowest hint is a hint too.
         return 1 << len(zones) - (narrowest([affinities], Budget()) or 0).bit_count()
     subsets = (chosen for size in range(len(zones)) for chosen in combinations(zones, size + 1))
     return sum(affinities.is_met_by(mask_of(chosen)) for chosen in subsets)

@@ -35,7 +35,7 @@ def check(state: KubeletState, spec: PodSpec) -> list[str]:
 
 
 def left_of(state: KubeletState, name: str) -> int | None:
-    """In thousandths, for CPUs. None if the Node does not tell."""
+    """What the Node has left of a resource (CPUs in thousandths), or None if it does not tell."""
     if not state.totals or name not in state.totals:
         return None
     return _left(state.totals, name, state.active_pods)
@@ -52,7 +52,7 @@ def room_for(state: KubeletState, spec: PodSpec) -> float:
 
 
 def room_for_devices(state: KubeletState, spec: PodSpec) -> dict[str, int]:
-    """As a scheduler counts. It takes a held, unhealthy device from the healthy ones."""
+    """For how many such pods each device has room. A scheduler subtracts held unhealthy ones."""
     totals = state.totals or {}
     return {
         name: _left(totals, name, state.active_pods) // requested
@@ -83,7 +83,7 @@ def _shortages(
         if is_extended(name) and name not in totals:
             continue  # The kubelet takes it for a resource of the cluster.
         if name in state.all_devices:
-            continue  # sanitizeNodeAllocatable raises it to what the device manager has granted.
+            continue  # sanitizeNodeAllocatable raises the total to cover the granted devices.
         if shortage := _shortage(name, _request(spec, name), _left(totals, name, others)):
             yield shortage
 
@@ -102,7 +102,7 @@ def _shortage(name: str, requested: int, left: int) -> Shortage | None:
 
 
 class Ledger:
-    """The same check of CPUs, memory and pods for one pod after another, each at a fixed cost."""
+    """Checks one pod after another against the CPU, memory and pod totals, at a fixed cost."""
 
     def __init__(self, totals: Resources) -> None:
         self._left = {name: _amount(totals, name) for name in ("cpu", "memory") if name in totals}

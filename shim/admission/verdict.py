@@ -14,8 +14,8 @@ from shim.model.pods import Pod
 class Allocation(NamedTuple):
     """What a pod holds once it is admitted."""
 
-    containers: Mapping[str, Holdings]  # The CPUs and memory blocks of each, as they are granted.
-    held: Holdings  # All that it takes, with memory split by zone.
+    containers: Mapping[str, Holdings]  # Each container's CPUs and memory blocks, as granted.
+    held: Holdings  # All that the pod takes, with memory split by zone.
     groups: Mapping[int, int]  # From each zone of its memory to that zone's group.
     by_chance: bool  # Its devices may as well come from other zones.
 
@@ -26,8 +26,8 @@ class Allocation(NamedTuple):
 
 class Placement(NamedTuple):
     name: str
-    zones: Zones  # Of its memory block or, without one, of its CPUs and devices.
-    cpu_zones: Zones  # Where they may be, if that is left to chance.
+    zones: Zones  # The zones of the container's memory block, or else of its CPUs and devices.
+    cpu_zones: Zones  # Every zone that the CPUs may be in, if that is left to chance.
     device_zones: Zones
 
     def joined(self, other: "Placement") -> "Placement":
@@ -44,7 +44,7 @@ class Failure(NamedTuple):
     requested: Amounts
     available: Mapping[tuple[int, str], int]
     memory_groups: Mapping[int, int]  # From zone to group.
-    init_zones: Zones  # Of the CPUs and devices that its init containers got.
+    init_zones: Zones  # The zones of the CPUs and devices that the pod's init containers got.
     breaks_a_group: bool = False
 
 
@@ -54,7 +54,7 @@ class Verdict:
     containers: tuple[Placement, ...] = ()
     message: str = ""
     failure: Failure | None = None
-    allocations: tuple[Allocation, ...] = ()  # Each that leads to it. A rejected pod has none.
+    allocations: tuple[Allocation, ...] = ()  # Each way to this verdict. Empty for a rejection.
 
     @property
     def admitted(self) -> bool:
@@ -62,7 +62,7 @@ class Verdict:
 
     @property
     def result(self) -> tuple[object, ...]:
-        """Verdicts that agree in this count as one."""
+        """The reason and the zones. Verdicts with the same result count as one."""
         return self.reason, *(container.zones for container in self.containers)
 
     def joined(self, other: "Verdict") -> "Verdict":
@@ -74,9 +74,9 @@ class Verdict:
 
 class Verdicts(NamedTuple):
     possible: list[Verdict]
-    depends_on: list[str]  # What makes for more than one.
+    depends_on: list[str]  # What decides between the possible verdicts.
     complete: bool  # False if there were too many branches to follow them all.
-    hints: Sequence[Sequence[ResourceHints]]  # Of each merge in the first run.
+    hints: Sequence[Sequence[ResourceHints]]  # The hints of each merge in the first run.
 
     @property
     def worst(self) -> Verdict:

@@ -6,7 +6,7 @@ _MAX_QUOTE = 200
 
 
 class QuotingError(Exception):
-    """Its message may end in another program's words. Those are for the operator's eyes alone."""
+    """An error whose message may quote another program. Only the operator may see the quote."""
 
     def __init__(self, cause: str, *, quote: str = "") -> None:
         self.cause = cause
@@ -15,7 +15,7 @@ class QuotingError(Exception):
 
 
 def own_words(error: object) -> str:
-    """What may go into a file that leaves the node."""
+    """The error's message without any quote, fit for a file that leaves the node."""
     return error.cause if isinstance(error, QuotingError) else str(error)
 
 
@@ -32,7 +32,7 @@ class MissingInputError(Exception):
 
 
 class UnreadInputError(MissingInputError):
-    """The same, of an input that every working installation has."""
+    """An input that every working installation has could not be read."""
 
 
 class FormatError(ValueError):

@@ -15,12 +15,12 @@ def prepare() -> None:
     _skip_bodies_of("kubernetes", "kubernetes.aio", "kubernetes.utils")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    elif sys.stdout is None:  # Closed by the caller. Writing to this fails as it would to that.
+    elif sys.stdout is None:  # The caller closed stdout. Writes to this stand-in fail too.
         sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
 
 
 def _skip_bodies_of(*packages: str) -> None:
-    """These do nothing but import all their parts, a whole blocking client among them.
+    """Skip each package's __init__, which only imports all its parts, a blocking client included.
 
     Skipping them saves 8 MiB on every node, a tenth of the shim's memory request, and spares the
     commands that only read a snapshot half a second.

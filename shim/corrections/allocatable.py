@@ -42,7 +42,7 @@ def correct(
 
 
 def _zones_in(reply: v1.AllocatableResourcesResponse) -> set[int]:
-    """Some have devices or memory, and no CPUs."""
+    """The zones of the reply's devices and memory. Some zones have those, and no CPUs."""
     topologies = [group.topology for group in reply.devices]
     topologies += [block.topology for block in reply.memory]
     return {node.ID for topology in topologies for node in topology.nodes}

@@ -15,7 +15,7 @@ from shim.model.topology import Topology
 
 @dataclass(frozen=True, slots=True)
 class Balance:
-    """`wrongly_held` is really free, and so is counted in `free` too."""
+    """One resource in one zone. `wrongly_held` is really free, and so is part of `free` too."""
 
     zone: int | None
     resource: str

@@ -46,7 +46,7 @@ def carry_uncounted(outcomes: list[Outcome], state: NodeState, mode: InformerMod
 def carry_unavailable(
     outcomes: list[Outcome], state: NodeState, mode: InformerMode, unavailable: Holdings
 ) -> list[Outcome]:
-    """This may last for good, so it must not add a pod to the exporter's fingerprint."""
+    """Carry what no pod can have. That may last for good, so no pod may join the fingerprint."""
     if not unavailable:
         return outcomes
     candidates = sorted(_served(outcomes), key=_preference)
@@ -73,7 +73,7 @@ def uncounted_holders(
 
 
 def exclusive_carriers(outcomes: list[Outcome], mode: InformerMode) -> list[Outcome]:
-    """Both sides count these under either fingerprint method, whatever they list."""
+    """The pods that exporter and scheduler count under either method, whatever the pods list."""
     return [o for o in _counted(outcomes, mode) if o.pod and is_exclusive_to_scheduler(o.pod)]
 
 
@@ -86,7 +86,7 @@ def _counted(outcomes: list[Outcome], mode: InformerMode) -> list[Outcome]:
 
 
 def _admissions_are_over(outcomes: list[Outcome], state: NodeState) -> bool:
-    """Until then the figures may lack a pod, and the mismatch keeps the scheduler from them."""
+    """Until admissions end the figures may lack a pod, so the mismatch must hold the scheduler."""
     watched = state.pods or {}
 
     def is_settled(pod: Pod) -> bool:
@@ -99,7 +99,7 @@ def _admissions_are_over(outcomes: list[Outcome], state: NodeState) -> bool:
 
 
 def _preference(outcome: Outcome) -> tuple[object, ...]:
-    """The likeliest to stay comes first: NFD loses a scan if a listed pod has gone."""
+    """Sorts the carrier likeliest to stay first: NFD loses a scan if a listed pod has gone."""
     pod = outcome.pod
     return not pod or pod.phase != "Running", not pod or pod.deleting, outcome.key
 

@@ -33,7 +33,7 @@ from shim.model.state import NodeState
 
 
 class Audience(Enum):
-    """Each has a socket."""
+    """The two kinds of client. Each has its own socket."""
 
     EXPORTERS = auto()  # Need zones that add up, and the scheduler's set of pods.
     HOLDERS = auto()  # Need to know which pod really holds what.
@@ -60,7 +60,7 @@ class Options:
 
     @property
     def informer_mode(self) -> InformerMode | None:
-        """None if exporters get the same as everyone else."""
+        """The informer mode to match, or None if exporters get the same List as everyone else."""
         return None if self.dry_run else self.match_scheduler
 
 

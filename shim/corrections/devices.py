@@ -17,8 +17,8 @@ from shim.model.state import NodeState
 
 
 class OfferedDevices(NamedTuple):
-    known: tuple[Device, ...]  # Every one with a zone that has been seen, healthy or not.
-    aliases: dict[Device, Device]  # The kubelet's devices that go by another id among those.
+    known: tuple[Device, ...]  # Every device with a zone that has been seen, healthy or not.
+    aliases: dict[Device, Device]  # The kubelet's devices that go by another id in `known`.
 
 
 def offered(state: NodeState, entries: Iterable[Entry]) -> OfferedDevices:
@@ -41,12 +41,12 @@ def offered(state: NodeState, entries: Iterable[Entry]) -> OfferedDevices:
 
 
 def held_devices(entries: Iterable[Entry]) -> Iterator[Device]:
-    """Each is in the zone that it had when it was granted, and may be unhealthy by now."""
+    """Held devices, each in the zone that it had when granted. Some may be unhealthy by now."""
     return (device for entry in entries for device in entry.devices_in_zones)
 
 
 class _Known(set[Device]):
-    """No id is in two zones."""
+    """A set of devices in which no id is in two zones."""
 
     def __init__(self, devices: Iterable[Device]) -> None:
         self._ids: set[tuple[str, str]] = set()

@@ -20,7 +20,7 @@ from shim.model.state import NodeState
 
 
 def with_unlisted_pods(outcomes: list[Outcome], state: NodeState) -> list[Outcome]:
-    """Their entries start empty, and `correct` fills them."""
+    """Add an empty entry for each running pod that the kubelet omits. `correct` fills it."""
     saved = state.checkpoints or Checkpoints()
     change = Action.INSERT, "the kubelet does not list it, though the checkpoints have it"
     unlisted, listed = [], state.reply.by_key
@@ -62,7 +62,7 @@ def correct(outcomes: list[Outcome], state: NodeState) -> list[Outcome]:
 
 
 class _Unclaimed:
-    """Where the API server has not told a pod's UID, a container that holds the same tells it."""
+    """Finds a UID that the API server has not told, by a saved container that holds the same."""
 
     def __init__(self, outcomes: list[Outcome], checkpoints: Checkpoints) -> None:
         claimed = {outcome.pod.kubelet_uid for outcome in outcomes if outcome.pod}
@@ -100,7 +100,7 @@ def _unlisted_containers(outcome: Outcome, pod: Pod, checkpoints: Checkpoints) -
         containers = [each for each in pod.spec.containers if each.role != "app"]
         if not containers:
             return ()
-    else:  # Those that run come first, and so get the ids that they took over.
+    else:  # Apps and sidecars come first, and so get the ids that they took over.
         containers = sorted(pod.spec.containers, key=lambda each: each.role == "init")
     return tuple(
         (each.name, saved[each.name])

@@ -12,7 +12,7 @@ from shim.model.topology import CpuLayout, Distances
 
 
 def of(decision: Decision, layout: CpuLayout | None, distances: Distances | None) -> KubeletState:
-    """The state has no totals, which only the Node tells."""
+    """The kubelet's state after a decision. It has no totals, which only the Node tells."""
     allocatable, topology = decision.state.allocatable or NOTHING, decision.state.topology
     saved = decision.state.checkpoints or Checkpoints()
     zones = {*topology.values(), *allocatable.zones({}), *saved.groups}

@@ -28,12 +28,12 @@ class Status(Enum):
 
     @property
     def may_be_live(self) -> bool:
-        """Then its holdings count as taken."""
+        """Whether the pod may still run, so that its holdings count as taken."""
         return self is not Status.TERMINATED
 
     @property
     def is_surely_live(self) -> bool:
-        """Only then may it be blamed for a fault."""
+        """Whether the pod is known to be live. Only such a pod may be blamed for a fault."""
         return self in (Status.LIVE, Status.STILL_RUNNING, Status.NAME_REUSED)
 
 
@@ -52,13 +52,13 @@ class Action(StrEnum):
 
 class Outcome(NamedTuple):
     listed: Entry | None  # None if only the shim lists the pod.
-    served: Entry | None  # None if it is left out.
+    served: Entry | None  # None if the pod is left out.
     pod: Pod | None
     status: Status
     changes: tuple[tuple[Action, str], ...] = ()
     added: Containers = ()  # Containers that the kubelet does not list, by name.
     pooled: Holdings = NOTHING  # What the pod holds as a whole and no container listed.
-    carrier: PodKey | None = None  # The pod under which the exporters' List has what this holds.
+    carrier: PodKey | None = None  # The pod under which exporters find this pod's holdings.
 
     @property
     def entry(self) -> Entry:
@@ -91,7 +91,7 @@ class Outcome(NamedTuple):
 
     @property
     def as_granted(self) -> Holdings:
-        """The same as `held`, with its memory blocks as the kubelet granted them."""
+        """All that the pod holds, with its memory blocks as the kubelet granted them."""
         parts = [held for _, held in self.added]
         if self.listed:
             parts.insert(0, self.listed.holdings)
@@ -146,7 +146,7 @@ class Listing:
         return b"".join(self.parts(reply))
 
     def parts(self, reply: Reply | None = None) -> Iterator[bytes]:
-        """Apply this to the reply that it was made for, or to an equal one."""
+        """The encoded List, made from the reply that this listing is for, or an equal one."""
         reply = reply or self.reply
         assert reply == self.reply
         return reply.parts(self._replaced, self._inserted)

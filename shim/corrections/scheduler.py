@@ -42,7 +42,7 @@ def is_counted(pod: Pod, mode: InformerMode) -> bool:
 
 
 def is_exclusive_to_scheduler(pod: Pod) -> bool:
-    """As in scheduler-plugins up to v0.34. docs/consumers.md says where later ones differ."""
+    """The rule of scheduler-plugins up to v0.34. docs/consumers.md says how later ones differ."""
     if any(map(is_extended, pod.spec.resource_names)):
         return True
     return pod.guaranteed and any(map(_has_cpus_or_memory_to_pin, pod.spec.containers))
@@ -73,7 +73,7 @@ def correct(outcomes: list[Outcome], state: NodeState, mode: InformerMode) -> li
 
 
 def _is_released(unlisted: Pod, state: NodeState) -> bool:
-    """A container of it may still run, but the checkpoints show that it holds nothing."""
+    """Whether a pod in a terminal phase holds nothing by the checkpoints, though it may run."""
     saved = state.checkpoints
     if not unlisted.terminal_phase or not saved or saved.stale or not saved.aligns:
         return False
@@ -81,7 +81,7 @@ def _is_released(unlisted: Pod, state: NodeState) -> bool:
 
 
 def _is_arriving(pod: Pod, state: NodeState) -> bool:
-    """Until the kubelet has admitted it, the figures may lack it, however long that takes."""
+    """Until the kubelet has admitted a pod, the figures may lack it, however long that takes."""
     return pod.pending_for_zones and (state.just_bound or not pod.admitted)
 
 
@@ -112,7 +112,7 @@ def _spec_names(pod: Pod) -> tuple[str, ...]:
 
 
 def _empty_entry(pod: Pod, names: tuple[str, ...], marked_zone: int | None) -> Entry:
-    """There can be tens of thousands of these in each reply, so they are made from shared parts."""
+    """An entry that holds nothing, made of shared parts: a reply can have tens of thousands."""
     name = v1.PodResources(name=pod.key.name, namespace=pod.key.namespace).SerializeToString()
     return Entry(name + _empty_containers(names, marked_zone), pod.key)
 

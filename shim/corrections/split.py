@@ -81,7 +81,7 @@ def _split_block(whole: v1.ContainerMemory, pools: dict[_Group, _Pool]) -> list[
     parts = []
     for zone, size in take(pool, block.size).items():
         part = v1.ContainerMemory()
-        part.CopyFrom(whole)  # With its unknown fields.
+        part.CopyFrom(whole)  # The copy keeps the block's unknown fields.
         part.size = size
         del part.topology.nodes[:]
         part.topology.nodes.add(ID=zone)

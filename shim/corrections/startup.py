@@ -7,7 +7,7 @@ from shim.model.reply import Reply
 
 
 def unlisted_pods(reply: Reply, pods: Pods) -> list[PodKey]:
-    """A pod that is being deleted may never be listed again."""
+    """Admitted pods that the reply lacks, except those being deleted, which may never return."""
     absent = pods.keys() - reply.by_key.keys()
     return sorted(key for key in absent if pods[key].admitted and not pods[key].deleting)
 
@@ -15,7 +15,7 @@ def unlisted_pods(reply: Reply, pods: Pods) -> list[PodKey]:
 def unregistered_resources(
     allocatable: v1.AllocatableResourcesResponse, checkpoints: Checkpoints
 ) -> list[str]:
-    """Those of managers that have not started, and of plugins that have not registered again."""
+    """The resources of managers that have not started, and of plugins yet to register again."""
     aligned = {resource for resource, aligns in checkpoints.aligns.items() if aligns}
     return sorted((checkpoints.registered_resources | aligned) - offered_resources(allocatable))
 

@@ -103,7 +103,7 @@ def _unwatched_pod(key: PodKey, state: NodeState) -> Pod | None:
 
 
 def _status(entry: Entry, pod: Pod, state: NodeState) -> Status:
-    """Of a pod in a terminal phase."""
+    """The status of an entry whose pod is in a terminal phase."""
     if not pod.terminated:
         return Status.STILL_RUNNING
     if pod.mirror and _may_run_again(entry, pod, state):
@@ -129,10 +129,8 @@ def _may_run_again(entry: Entry, mirror: Pod, state: NodeState) -> bool:
 
 
 def _is_edited(entry: Entry, mirror: Pod, checkpoints: Checkpoints | None) -> bool:
-    """An edited static pod runs before its old mirror goes, so even a GET would mislead.
-
-    It shows in that the entry lists what the checkpoints do not have under the mirror's hash.
-    """
+    """Whether the entry lists what the checkpoints lack under the mirror's hash. That shows an
+    edited static pod, which runs before its old mirror goes, so even a GET would mislead."""
     if not checkpoints or not checkpoints.uids:
         return False
     uid = mirror.kubelet_uid

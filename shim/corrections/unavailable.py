@@ -14,8 +14,8 @@ from shim.model.state import NodeState
 
 
 def find(state: NodeState, entries: Sequence[Entry], devices: OfferedDevices) -> Holdings:
-    """`entries` are those of the true holders."""
-    if state.allocatable is None and not state.health_unknown:  # It is past its limit.
+    """What no new pod can have, though the true holders' `entries` do not list it."""
+    if state.allocatable is None and not state.health_unknown:  # Allocatable is too large to read.
         return NOTHING
     allocatable = state.allocatable or NOTHING
     leaked = unowned(state.checkpoints, allocatable.cpus)

@@ -160,7 +160,7 @@ def selector(fields: object, path: str) -> tuple[Expression, ...]:
 
 
 def selector_text(expressions: tuple[Expression, ...]) -> str:
-    """As a list request takes it."""
+    """The selector as the labelSelector of a list request."""
 
     def text(each: Expression) -> str:
         is_equality = each.operator == "In" and len(each.values) == 1

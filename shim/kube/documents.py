@@ -18,7 +18,7 @@ Source = bytes | bytearray | msgspec.Raw
 T = TypeVar("T")
 
 EMPTY = msgspec.Raw(b"{}")
-_LARGEST_QUANTITY = Decimal(2**63 - 1)  # Kubernetes caps them there too.
+_LARGEST_QUANTITY = Decimal(2**63 - 1)  # Kubernetes caps quantities here too.
 
 
 class Camel(msgspec.Struct, rename="camel", gc=False):
@@ -44,7 +44,7 @@ def encode(document: object) -> bytes:
 
 
 def as_utf8(data: bytes) -> bytes:
-    """Editors and PowerShell add byte order marks."""
+    """The text as plain UTF-8. Editors and PowerShell add byte order marks."""
     encoding = json.detect_encoding(data)
     try:
         return data if encoding == "utf-8" else data.decode(encoding).encode()

@@ -22,7 +22,7 @@ _CLUSTER_EXTENSION = "client.authentication.k8s.io/exec"
 
 
 class PluginError(UsageError):
-    """An exec plugin gave no credentials. Unlike a malformed file, that may pass."""
+    """An exec plugin gave no credentials. Unlike a malformed file, this fault may be brief."""
 
     def __init__(self, why: str) -> None:
         super().__init__(f"the kubeconfig's exec plugin failed: {why}; install or mend its command")

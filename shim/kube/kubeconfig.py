@@ -53,7 +53,7 @@ def _need(named: dict[str, Fields], kind: str, name: object) -> Fields:
 
 
 def _located(fields: Fields, directory: Path) -> Fields:
-    """Also drops empty fields, which kubectl takes for absent ones."""
+    """The fields with absolute paths, less the empty ones, which kubectl takes for absent."""
     located = {name: value for name, value in fields.items() if value not in (None, "")}
     for name in located.keys() & _PATHS:
         located[name] = str(directory.absolute() / located[name])

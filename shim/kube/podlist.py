@@ -18,14 +18,14 @@ from shim.model.pods import Pod, PodKey, Pods
 
 _PAGE_PODS = 500
 _PODS_AT_A_STRETCH = 500
-# Too old, or in the future since etcd was restored: only the latest state is safe then.
+# The version is too old, or in the future after an etcd restore. Only the latest is safe then.
 _BAD_VERSION = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
 
 
 async def list_pods(
     api: ApiServer, not_older_than: str, *, timeout: float, known: Pods | None = None
 ) -> tuple[dict[PodKey, Pod], str]:
-    """Return the pods and their version. Those that are as `known` has them stay one object."""
+    """Return the pods and their version. A pod equal to the one in `known` reuses that object."""
     listing = _Listing(api, timeout, known or {})
     try:
         query = [("resourceVersion", not_older_than), ("resourceVersionMatch", "NotOlderThan")]

@@ -110,7 +110,7 @@ class _Status(Camel):
 
 
 class _Pod(Camel):
-    """Its parts are decoded one by one, so that an odd one costs no more than this pod."""
+    """A pod whose parts are decoded one by one, so that an odd part spoils no other pod."""
 
     metadata: Raw = EMPTY
     spec: Raw = EMPTY
@@ -189,7 +189,7 @@ def parse_list(data: Source, node: str = "") -> PodList:
 
 
 def _decode(data: Source, shape: type[T]) -> T:
-    """Bounded by size alone: counting values would count the commas in a pod's arguments."""
+    """Decode within a size limit only: a limit on values would count commas in a pod's args."""
     if len(data) > limits.OBJECT_BYTES:
         raise TooLargeError(limits.OBJECT_BYTES)
     return decode(data, shape, max_values=len(data))
@@ -273,7 +273,7 @@ def encode_list(pods: Pods) -> bytes:
 
 
 def list_parts(pods: Pods) -> Iterator[bytes]:
-    """One pod on each line, since there may be tens of thousands."""
+    """The encoded list in parts, one pod on each line, since there may be tens of thousands."""
     yield b'{"kind": "PodList", "items": [\n'
     for number, pod in enumerate(pods.values()):
         yield b",\n" + encode_pod(pod) if number else encode_pod(pod)

@@ -52,7 +52,7 @@ def _json_values(text: str, typed: bool) -> Iterator[Any]:
 
 
 class _Loader(Composer, CParser, SafeConstructor, BaseResolver):
-    """On libyaml, of which kubectl's parser is a port, so the two take the same tabs."""
+    """A loader on libyaml. kubectl's parser is a port of that, so the two take the same tabs."""
 
     def __init__(self, text: str) -> None:
         CParser.__init__(self, text)
@@ -113,7 +113,7 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["
 
 
 class _TypedLoader(_Loader):
-    """As in YAML 1.1, but a date stays text."""
+    """A loader that gives scalars the types of YAML 1.1, except that a date stays text."""
 
 
 for _first, _resolvers in yaml.resolver.Resolver.yaml_implicit_resolvers.items():

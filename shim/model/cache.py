@@ -24,7 +24,7 @@ def check_count(pods: int) -> None:
 
 class PodCache:
     def __init__(self) -> None:
-        self.rejections = dict.fromkeys(REJECTIONS, 0)  # Of pods that were put, each once.
+        self.rejections = dict.fromkeys(REJECTIONS, 0)  # Each rejected pod counts once.
         self.on_rejection: Callable[[Pod], None] = lambda pod: None
         self._pods: dict[PodKey, Pod] = {}
         self._deleted_at: dict[PodKey, float] = {}
@@ -41,7 +41,7 @@ class PodCache:
         return self._pods.get(key)
 
     def put(self, pod: Pod) -> bool:
-        """Return whether this is news."""
+        """Store the pod, and return whether it is new or has changed."""
         known = self._pods.get(pod.key)
         if known == pod:
             return False

@@ -20,7 +20,7 @@ class MemoryTable(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Checkpoints:
-    """Pods go by their `kubelet_uid`. Dead ones stay here for a while."""
+    """The managers' saved state. Pods go by `kubelet_uid`, and dead ones stay for a while."""
 
     containers: Mapping[str, Mapping[str, Holdings]] = field(default_factory=dict)
     pod_level: Mapping[str, Holdings] = field(default_factory=dict)
@@ -29,11 +29,11 @@ class Checkpoints:
     groups: Mapping[int, Zones] = field(default_factory=dict)  # The kubelet calls them cells.
     memory_tables: Mapping[tuple[int, str], MemoryTable] = field(default_factory=dict)
     memory_entries: frozenset[tuple[str, str]] = frozenset()  # UID and container, of any size.
-    miscounted_zones: tuple[int, ...] = ()  # Their numberOfAssignments is not that of their blocks.
+    miscounted_zones: tuple[int, ...] = ()  # Zones whose numberOfAssignments miscounts blocks.
     registered_resources: frozenset[str] = frozenset()
     # By "cpu" and "memory", whether that manager's policy ties it to zones. Absent if not known.
     aligns: Mapping[str, bool] = field(default_factory=dict)
-    empty_pools: frozenset[str] = frozenset()  # Of those two, which has saved no pool to give from.
+    empty_pools: frozenset[str] = frozenset()  # "cpu" or "memory", if its saved pool is empty.
     stale: frozenset[str] = frozenset()  # The files that cannot be read now. Their part is old.
     parts: tuple["Checkpoints", ...] = ()  # The files that this was merged from.
     _held: dict[str, Holdings] = field(default_factory=dict)  # Each pod's sum, once it is needed.
@@ -72,7 +72,7 @@ def merge(
     *,
     earlier: Checkpoints | None = None,
 ) -> Checkpoints:
-    """Of an `earlier` merge of the same files, the pods that have not changed are taken over."""
+    """Merge the files. Pods that are unchanged since an `earlier` merge are taken from that."""
     parts, earlier = tuple(files), earlier or Checkpoints()
     containers, pod_level = dict(earlier.containers), dict(earlier.pod_level)
     held = dict(earlier._held)

@@ -45,7 +45,7 @@ class Toleration(NamedTuple):
 
 
 _TROUBLES = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
-DAEMON_SET_TOLERATIONS = (  # Its controller adds them.
+DAEMON_SET_TOLERATIONS = (  # The DaemonSet controller adds these to each pod.
     *(Toleration(f"node.kubernetes.io/{k}", "Exists", "", "NoSchedule") for k in _TROUBLES),
     Toleration("node.kubernetes.io/not-ready", "Exists", "", "NoExecute"),
     Toleration("node.kubernetes.io/unreachable", "Exists", "", "NoExecute"),
@@ -76,7 +76,7 @@ class Term(NamedTuple):
     fields: tuple[Expression, ...]
 
     def matches(self, node: ClusterNode) -> bool:
-        """One with no expression matches no node."""
+        """A term with no expression matches no node."""
         results = [each.matches(node.labels) for each in self.labels]
         results += [each.matches({"metadata.name": node.name}) for each in self.fields]
         return bool(results) and all(results)
@@ -89,15 +89,15 @@ class AntiAffinity(NamedTuple):
 
 class Constraints(NamedTuple):
     selector: Labels = MappingProxyType({})
-    terms: tuple[Term, ...] | None = None  # Any one will do. None if no affinity is required.
+    terms: tuple[Term, ...] | None = None  # Any one term will do. None if no affinity is required.
     tolerations: tuple[Toleration, ...] = ()
-    unjudged: tuple[Unjudged, ...] = ()  # Its other constraints.
-    node_name: str = ""  # With this it passes the scheduler by.
+    unjudged: tuple[Unjudged, ...] = ()  # The pod's other constraints.
+    node_name: str = ""  # A pod with a nodeName bypasses the scheduler.
     anti_affinity: tuple[AntiAffinity, ...] = ()
     has_host_ports: bool = False
 
     def obstacle(self, node: ClusterNode) -> str:
-        """Empty if the pod may go there."""
+        """What keeps the pod off the node. Empty if the pod may go there."""
         if self.node_name not in ("", node.name):
             return "its nodeName"
         if not self.selector.items() <= node.labels.items():

@@ -42,7 +42,7 @@ class Holdings(NamedTuple):
         return frozenset(self.cpus).union(map(_DEVICE_ID, self.devices))
 
     def is_within(self, other: "Holdings") -> bool:
-        """Claims aside, which no checkpoint of ours records."""
+        """Whether `other` has all these holdings. Claims are ignored: our checkpoints lack them."""
         blocks = {block for block in self.memory if block.size}
         return self.ids() <= other.ids() and blocks <= set(other.memory)
 
@@ -81,7 +81,7 @@ def with_pod_level(containers: Holdings, pod_level: Holdings) -> Holdings:
 
 
 def take(pool: dict[int, int], size: int) -> dict[int, int]:
-    """Take from the lowest zones first, as the kubelet does, and return the parts."""
+    """Take from the zones in the pool's order, and return the parts. The kubelet's is ascending."""
     parts = {}
     for zone in pool:
         if part := min(pool[zone], size):

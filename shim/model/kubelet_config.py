@@ -48,18 +48,18 @@ class Threshold(NamedTuple):
 
 
 class StartSettings(NamedTuple):
-    """What a starting kubelet checks, and holds its checkpoints against, as it was written."""
+    """The settings, as written, that a starting kubelet checks and holds its checkpoints to."""
 
-    cpu_policy: str  # Both are empty if they are not set.
+    cpu_policy: str  # Each of the two policies is empty if it is not set.
     memory_policy: str
     cpu_options: Mapping[str, str]
     topology_options: Mapping[str, str]
-    cpus: frozenset[int]  # If these are not named, the kubelet picks as many as are `reserved`.
+    cpus: frozenset[int]  # The reserved CPUs. If empty, the kubelet picks as many as `reserved`.
     reserved: Mapping[str, Decimal]  # The cpu and memory of kubeReserved and systemReserved.
-    eviction: Threshold  # The hard one, for memory.
+    eviction: Threshold  # The hard eviction threshold for memory.
     memory: tuple[ReservedMemory, ...] | None  # None if the platform will fill it in.
     max_pods: int | None
-    faults: tuple[str, ...]  # Those of the file itself.
+    faults: tuple[str, ...]  # The faults of the file itself.
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,10 @@ class KubeletConfig:
     policy: Policy = Policy.NONE
     scope: Scope = Scope.CONTAINER
     full_pcpus_only: bool = False
-    cpu_options: frozenset[str] = frozenset()  # The other ones that are on.
+    cpu_options: frozenset[str] = frozenset()  # The other CPU options that are on.
     topology_options: frozenset[str] = frozenset()
     max_zones: int = 8
-    gates: Mapping[str, bool] = field(default_factory=dict)  # Those of the managers that are set.
+    gates: Mapping[str, bool] = field(default_factory=dict)  # The managers' gates that are set.
     start: StartSettings | None = None
     document: Mapping[str, Any] = field(default_factory=dict)  # The fields that `start` is from.
     part: Mapping[str, Any] | None = None  # Fields that have yet to be laid over the node's own.
@@ -103,7 +103,6 @@ class KubeletConfig:
 
     @property
     def options(self) -> list[str]:
-        """The policy options that are on."""
         options = self.cpu_options | self.topology_options
         return sorted(options | {FULL_PCPUS_ONLY} if self.full_pcpus_only else options)
 
@@ -118,5 +117,5 @@ class KubeletConfig:
 
     @property
     def knows_policy(self) -> bool:
-        """A whole configuration that names none has the default."""
+        """Whether the policy is known. A whole configuration that names none has the default."""
         return "policy" in self.sources or self.knows_options

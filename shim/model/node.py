@@ -27,7 +27,7 @@ class PublishedTopology(NamedTuple):
     available: Mapping[tuple[int, str], int]  # By zone and resource.
     fingerprint: str
     fingerprint_method: str
-    topology_policy: str  # Both in the kubelet's words, or empty.
+    topology_policy: str  # Policy and scope are in the kubelet's words, or empty.
     topology_scope: str
 
     @property

@@ -10,12 +10,12 @@ from shim.model.tally import Tally
 class Holder(NamedTuple):
     key: PodKey
     held: Tally
-    hidden: Tally  # The part of it that the kubelet does not list.
+    hidden: Tally  # The part of `held` that the kubelet does not list.
 
 
 class ZonesSeen(NamedTuple):
     free: Tally
-    holders: tuple[Holder, ...]  # The largest of each resource in each zone.
+    holders: tuple[Holder, ...]  # The largest holders of each resource in each zone.
 
 
 class Rejection(NamedTuple):
@@ -24,17 +24,17 @@ class Rejection(NamedTuple):
     pod: Pod
     time: float  # When the watch reported it, as a Unix time.
     zones: ZonesSeen | None
-    zones_age: float  # For how long before that the shim had not looked.
-    pods: int  # How many there were.
+    zones_age: float  # For how long before `time` the shim had not looked at the zones.
+    pods: int  # How many such pods were rejected.
     first_time: float
 
     def covers(self, pod: Pod) -> bool:
-        """Of several pods, only the latest is known by name."""
+        """Whether this record stands for the pod. Of several pods, it names only the latest."""
         return kind_of(self.pod) == kind_of(pod) and (self.pods > 1 or self.pod.uid == pod.uid)
 
 
 def kind_of(pod: Pod) -> tuple[str, ...]:
-    """The figures in a message differ from one pod to the next."""
+    """The key that groups like rejections. It omits the message's figures, which vary by pod."""
     return (
         pod.key.namespace,
         pod.rejection,

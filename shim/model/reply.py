@@ -68,7 +68,7 @@ class Entry:
         return Holdings(cpus=tuple(sorted(message.cpu_ids)), memory=tuple(memory))
 
     def read_holdings(self) -> Holdings:
-        """For a pass over a whole reply: decoded, one can take five times its size."""
+        """The holdings, uncached: decoded, a whole reply can take five times its size."""
         return holdings.with_pod_level(self.container_total, self.pod_level)
 
     holdings = cached_property(read_holdings)
@@ -79,7 +79,7 @@ class Entry:
 
     @cached_property
     def devices_in_zones(self) -> tuple[Device, ...]:
-        """Only those: some plugins have an id with no zone for each MiB of a GPU."""
+        """The devices that have a zone. Some plugins have an id with none for each MiB of a GPU."""
         groups = (group for each in self.message().containers for group in each.devices)
         in_zones = v1.ContainerResources(devices=[g for g in groups if g.topology.nodes])
         return holdings.from_message(in_zones).devices
@@ -90,12 +90,12 @@ class Entry:
 
     @cached_property
     def holds_anything(self) -> bool:
-        """True for unknown fields too: they may be a new kind of resource."""
+        """Whether the entry has more than names. Unknown fields count: they may be a resource."""
         return len(self.raw) > len(Entry.empty(self.key, self.container_names).raw)
 
     @property
     def holds_resources(self) -> bool:
-        """Unlike `holds_anything`, False for memory blocks of size 0."""
+        """Whether the entry holds a known resource. Memory blocks of size 0 do not count."""
         held = self.holdings
         return bool(held._replace(memory=())) or any(block.size for block in held.memory)
 
@@ -114,7 +114,7 @@ class Entry:
         return self.derived(_extended, containers)
 
     def derived(self, make: Callable[["Entry", T], bytes], argument: T) -> "Entry":
-        """The entry that `make` encodes. Most stay as they were, so the latest is remembered."""
+        """The entry that `make` encodes. Most entries do not change, so the latest is cached."""
         if self._derived is None or self._derived[:2] != (make, argument):
             raw = make(self, argument)
             self._derived = make, argument, None if raw == self.raw else Entry(raw, self.key)
@@ -156,7 +156,7 @@ class Reply:
     """Replies of one reader are equal if they differ only in the order of pods and of ids."""
 
     entries: list[Entry] = field(compare=False)
-    reordered: dict[Entry, bytes] = field(compare=False)  # Those with ids in another order now.
+    reordered: dict[Entry, bytes] = field(compare=False)  # Entries whose ids have a new order.
     unordered: frozenset[Entry]
     unknown_fields: bytes
 

@@ -15,13 +15,13 @@ from shim.model.topology import Topology
 class Lookup(NamedTuple):
     """A GET of a name, made after a reply in which that name held `holdings`."""
 
-    uid: str  # Of the pod that the watch had under the name. Empty if it had none.
+    uid: str  # The UID of the pod that the watch had under the name. Empty if it had none.
     holdings: Holdings
     found: Pod | None
 
     @classmethod
     def of(cls, entry: Entry, watched: Pod | None, found: Pod | None) -> "Lookup":
-        if not watched:  # Then nothing is dropped on its word.
+        if not watched:  # Such a lookup drops no pod.
             return cls("", NOTHING, found)
         return cls(watched.uid, entry.holdings, found)
 
@@ -38,7 +38,7 @@ class NodeState:
     pods: Pods | None = None  # None until the API server has answered.
     checkpoints: Checkpoints | None = None  # None if they are not being read.
     lookups: Mapping[PodKey, Lookup] = field(default_factory=dict)
-    pods_expired: bool = False  # Too old to drop a pod by, and still good for adding.
+    pods_expired: bool = False  # The pods are too old to drop an entry by, but good for adding.
     kubelet_started: float = 0.0  # As a Unix time.
     just_bound: bool = False  # A Pending pod that takes from zones has only just come.
     allocatable: Holdings | None = None

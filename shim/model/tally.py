@@ -33,7 +33,7 @@ def add(counts: Tally, held: Holdings, topology: Topology) -> None:
 
 
 def in_order(slots: Iterable[Slot]) -> list[Slot]:
-    """By zone; within one, CPUs, memory, huge pages and devices."""
+    """Sort slots by zone, and within a zone as CPUs, memory, huge pages and devices."""
 
     def rank(slot: Slot) -> tuple[bool, int, bool, bool, bool, str]:
         zone, name = slot

@@ -9,8 +9,6 @@ Distances = Mapping[int, Mapping[int, int]]  # From each zone to each, as the fi
 
 
 class CpuLayout(NamedTuple):
-    """The CPUs of each physical core, and of each socket."""
-
     cores: tuple[frozenset[int], ...]
     sockets: tuple[frozenset[int], ...]
 

@@ -61,7 +61,7 @@ def format_amount(resource: str, amount: int) -> str:
 
 
 def format_exactly(resource: str, amount: int) -> str:
-    """For advice, which must not be rounded."""
+    """An amount without rounding, as advice needs it."""
     if not is_bytes(resource):
         return str(amount)
     units = (f"{amount // scale}{unit}" for unit, scale in _BINARY.items() if not amount % scale)
@@ -69,9 +69,8 @@ def format_exactly(resource: str, amount: int) -> str:
 
 
 def format_apart(resource: str, *amounts: int) -> list[str]:
-    """Amounts that differ read differently, in smaller units if need be. The first is the one
-    that was asked for, which never reads as a round number of Gi that it is not.
-    """
+    """Format amounts so that different ones read differently, in smaller units if need be. The
+    first is the request, which is never rounded to a whole number of Gi."""
     texts = [format_amount(resource, amount) for amount in amounts]
     for suffix, scale in (("Mi", 2**20), ("Ki", 2**10), ("", 1)):
         is_rounded = texts[0].endswith("Gi") and amounts[0] % 2**30

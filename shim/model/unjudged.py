@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Topic(StrEnum):
-    """Each is a name for `fit --ignore`."""
+    """The names that `fit --ignore` takes."""
 
     KUBELET_SETTINGS = "kubelet-settings"
     NODE_STATE = "node-state"

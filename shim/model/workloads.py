@@ -27,14 +27,14 @@ class Strategy(NamedTuple):
     max_unavailable: Share = Share(1)
 
     def unavailable(self, wanted: int) -> int:
-        """As the Deployment controller rounds."""
+        """How many pods may be unavailable, rounded as the Deployment controller does."""
         surge, unavailable = ceil(self.max_surge.of(wanted)), floor(self.max_unavailable.of(wanted))
         return unavailable if surge else max(1, unavailable)
 
 
 class Quota(NamedTuple):
     name: str
-    room: int  # For how many more such pods.
+    room: int  # For how many more such pods the quota has room.
 
 
 class Workload(NamedTuple):
@@ -43,14 +43,14 @@ class Workload(NamedTuple):
     replicas: int | None = 1  # None for as many as there are nodes.
     kind: str = ""
     labels: Labels = MappingProxyType({})
-    selector: tuple[Expression, ...] = ()  # Of its pods, if it is known.
+    selector: tuple[Expression, ...] = ()  # The selector of its pods, if that is known.
     strategy: Strategy = Strategy()
-    completions: int | None = None  # This and the next are a Job's.
+    completions: int | None = None  # Only a Job has `completions` and `succeeded`.
     succeeded: int = 0
     is_count_known: bool = True  # Other projects' kinds say in their own ways how many they want.
-    template: Mapping[str, Any] | None = None  # As a Pod. None for one that the cluster has made.
-    is_dry_run: bool = False  # The API server has made the pod, and its template, from the written.
-    quota: Quota | None = None  # The tightest.
+    template: Mapping[str, Any] | None = None  # As a Pod. None for a pod that the cluster made.
+    is_dry_run: bool = False  # The pod and the template come from the API server's dry run.
+    quota: Quota | None = None  # The namespace's tightest quota.
 
     def scaled_to(self, replicas: int) -> "Workload":
         return self._replace(replicas=replicas, is_count_known=True, completions=None)
@@ -61,7 +61,7 @@ class Workload(NamedTuple):
 
     @property
     def keeps_apart(self) -> bool:
-        """No two of its pods can share a node."""
+        """Whether no two of the workload's pods can share a node."""
         terms = self.constraints.anti_affinity
         return self.constraints.has_host_ports or any(map(self._repels_itself, terms))
 

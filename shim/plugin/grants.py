@@ -35,7 +35,6 @@ class ContainerHoldings(NamedTuple):
 
 
 def held_by_containers(outcome: Outcome, node: Inspection) -> list[ContainerHoldings]:
-    """What each container of a live pod really has."""
     spec = outcome.pod.spec if outcome.pod else PodSpec()
     specs = {each.name: each for each in spec.containers}
     changes = {action for action, _ in outcome.changes}

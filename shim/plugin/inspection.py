@@ -39,8 +39,8 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Inspection:
     snapshot: Snapshot
-    options: Options = EVERY_CORRECTION  # Of the shim that is asked about.
-    given: KubeletConfig = field(default_factory=KubeletConfig)  # By the user.
+    options: Options = EVERY_CORRECTION  # The options of the shim that is asked about.
+    given: KubeletConfig = field(default_factory=KubeletConfig)  # The user's settings.
 
     @cached_property
     def kubelet_config(self) -> KubeletConfig:

@@ -46,7 +46,7 @@ class Form(NamedTuple):
         print(text.rstrip(), flush=True)
 
     def rows(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        """For sort and grep: a line for each row, however long, with no empty cell."""
+        """Print a line for each row, however long, with no empty cell, for sort and grep."""
         cells = [[printable(cell) or "-" for cell in row] for row in rows]
         if self.headers and cells:
             cells.insert(0, [*map(printable, header)])

@@ -68,7 +68,7 @@ def _save_all(nodes: where.Where, target: Path, form: output.Form) -> int:
 
 
 def _for_sharing(reading: Reading) -> tuple[snapshot_format.Files, dict[str, str]]:
-    """With why each other file is missing."""
+    """The files to save, and why each other file is missing."""
     found, inspection = reading
     node = inspection.snapshot
     if node.reply is None and node.pods is None:

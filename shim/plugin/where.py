@@ -106,7 +106,7 @@ class Where:
 
     @property
     def is_open(self) -> bool:
-        """No node is named, and this machine is none."""
+        """Whether the node is still to be chosen: none is named, and this machine is not one."""
         if self.source is not None or self.names or self.is_many or self._settings.node_name:
             return False
         return not os.path.exists(self._settings.kubelet_socket)  # noqa: PTH110 - never raises.
@@ -121,7 +121,7 @@ class Where:
         return self.cluster.credentials.namespace()
 
     def find(self, pod: PodName) -> Binding | None:
-        """Ask the API server. If no node is named, go to the pod's, or to all if it has none."""
+        """Ask the API server for a pod. With no node named, choose its node, or all if unbound."""
         key = pod._replace(namespace=self.namespace(pod.namespace)).key
         binding = asyncio.run(self.cluster.get_binding(key))
         if self.is_open and binding and binding.node:
@@ -157,7 +157,7 @@ class Where:
 
             def on_progress(done: int, total: int) -> None:
                 bar.update(task, completed=done, total=total)
-                if done == 1:  # Any earlier, it would be drawn over a login prompt.
+                if done == 1:  # Any earlier, the bar would be drawn over a login prompt.
                     stack.enter_context(bar)
 
             if self.source is not None:
@@ -167,7 +167,7 @@ class Where:
 
     @cached_property
     def cluster(self) -> "Cluster":
-        """One for the whole command, so that it logs in once."""
+        """The one Cluster of the whole command, so that the command logs in once."""
         from shim.kube.credentials import Credentials
         from shim.plugin.nodes.cluster import Cluster
 

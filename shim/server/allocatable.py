@@ -23,15 +23,15 @@ log = logging.getLogger(__name__)
 
 class AllocatableCache:
     def __init__(self, upstream: Upstream, timing: Timing) -> None:
-        self.value: Holdings | None = None  # None until it is read, and past its limit.
+        self.value: Holdings | None = None  # None until it is read, and past its size limit.
         self.on_change: Callable[[], None] = lambda: None
         self._upstream = upstream
         self._timing = timing
         self._value_sent_at = -math.inf
-        self._under_way: dict[asyncio.Task[None], float] = {}  # With the time of its start.
+        self._under_way: dict[asyncio.Task[None], float] = {}  # Each read, with its start time.
         self._circumstances: Hashable = None
         self._changed_at = -math.inf
-        self._was_missed = False  # A List has gone without it, and no read has ended since.
+        self._was_missed = False  # A List went without allocatable, and no read has ended since.
 
     async def refresh(self, listed: Answer, device_file: Hashable | None) -> bool:
         """Return whether `value` counts for that List, in time for its callers to get an answer."""
@@ -66,7 +66,7 @@ class AllocatableCache:
         return min(listed.sent_at, max(oldest, self._changed_at))
 
     def _patience(self, listed: Answer) -> float:
-        """After one miss it is short, so that a method which hangs does not slow every List."""
+        """How long a List waits. After a miss it is brief, so a hang does not slow every List."""
         time_to_decide = 2 * self._timing.slow_call
         left = listed.sent_at + self._timing.call - time_to_decide - monotonic()
         return min(left, self._timing.confirmation) if self._was_missed else left

@@ -21,7 +21,7 @@ _PATIENCE_FOR_LARGE = 4.0
 
 class Coalescer:
     def __init__(self, *, gap: float) -> None:
-        self.reply_sizes: dict[str, int] = {}  # Of each method's latest reply.
+        self.reply_sizes: dict[str, int] = {}  # The size of each method's latest reply.
         self._gap = gap
         self._next_send = 0.0
         self._pacing = asyncio.Lock()

@@ -38,7 +38,7 @@ class Corrector:
     _latest: Decision | None = None
 
     async def correct(self, reply: Reply, listed: Answer) -> Decision:
-        """The decision may be one that was made for an earlier, equal reply."""
+        """Decide for a reply. The decision of an earlier, equal reply may be reused."""
         received, connection = monotonic(), listed.connection
         current = await self.checkpoints.read() if self.checkpoints else None
         saved = current.checkpoints if current else None
@@ -64,7 +64,7 @@ class Corrector:
 
         decision = self._decide(gather())
         if decision.to_look_up:
-            lookups = self.lookups.found(since)  # What deciding has not pruned.
+            lookups = self.lookups.found(since)  # The lookups that deciding has not pruned.
             lookups |= await self.lookups.ask(decision.to_look_up, since)
             decision = self._decide(gather())
         is_stuck = self.log.unmatched_seconds > self.timing.sample

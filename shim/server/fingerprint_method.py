@@ -15,7 +15,7 @@ from shim.kube.node_api import ApiServer
 
 class FingerprintMethod:
     def __init__(self, api: ApiServer, timing: Timing) -> None:
-        self.value = ""  # Not known.
+        self.value = ""  # Empty while the method is not known.
         self.on_change: Callable[[], None] = lambda: None
         self._api = api
         self._timing = timing
@@ -23,7 +23,7 @@ class FingerprintMethod:
         self._asking = asyncio.Lock()
 
     async def refresh(self) -> None:
-        """Ask now and then. Without an answer, the last one stands."""
+        """Ask for the method now and then. Without an answer, the last known method stands."""
         async with self._asking:  # A call that overlaps needs the answer too.
             if monotonic() >= self._asked_at + self._timing.sample:
                 await self._ask()

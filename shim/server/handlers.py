@@ -30,7 +30,7 @@ _Context = grpc.aio.ServicerContext[bytes, bytes]
 
 _OTHER = "other"  # Callers choose method names, so unknown ones share a label.
 _MAX_CALLS = 3000
-_SMALL_REPLY = 4096  # All calls together cannot hold much in these.
+_SMALL_REPLY = 4096  # Replies this small cannot add up to much, even over all calls.
 
 
 class _Router(grpc.GenericRpcHandler):
@@ -42,11 +42,11 @@ class _Router(grpc.GenericRpcHandler):
 
 
 class Handlers:
-    """One for both sockets, so that they share the limits."""
+    """The handlers of both sockets, in one object so that the sockets share the limits."""
 
     def __init__(self, service: PodResourcesService, upstream: Upstream, timing: Timing) -> None:
         self.observe: Observer = lambda method, code, seconds: None
-        self.last_list = 0.0  # By a client other than our own commands, as a Unix time.
+        self.last_list = 0.0  # The Unix time of the last List, our own commands' aside.
         self._kubelet = upstream.kubelet
         self._coalescer = upstream.coalescer
         self._timing = timing

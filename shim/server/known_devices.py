@@ -23,7 +23,7 @@ class KnownDevices:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._known: tuple[Device, ...] = ()
-        self._stamp: str | None = None  # Of the file, when it last had all that we know.
+        self._stamp: str | None = None  # The file's stamp when it last had all that we know.
 
     def read(self) -> tuple[Device, ...]:
         if self._stamp != self._stamp_of_file():

@@ -110,7 +110,7 @@ class Listener:
         await asyncio.sleep(self._timing.socket_check / 10)
 
     async def _take_back(self) -> None:
-        if not self._owns_path():  # It may have been given back meanwhile.
+        if not self._owns_path():  # The path may have been given back meanwhile.
             log.warning("nothing answers on %s any more; listening again", self._path)
             await self.publish()
 

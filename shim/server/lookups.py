@@ -43,7 +43,7 @@ _MAX_QUEUED = 2000  # The rest are asked for by later calls.
 @dataclass(slots=True, eq=False)
 class _Get:
     key: PodKey
-    lookup: Lookup  # Until it is answered, with nothing found.
+    lookup: Lookup  # Has nothing found until the GET is answered.
     due: float
     wanted_until: float = 0.0  # When the last of its callers stops waiting.
     sent_at: float = math.inf
@@ -73,7 +73,7 @@ class Lookups:
     async def valid_since(
         self, received: float, connection: Connection, current: Current | None
     ) -> float:
-        """From when on a lookup counts for the reply that was received at that moment."""
+        """The time from which a lookup counts for the reply that came at `received`."""
         uids = current.checkpoints.uids if current else self._uids
         circumstances = (connection, current and current.unreadable)
         # The kubelet and we hear of a new pod at about the same time.
@@ -105,7 +105,7 @@ class Lookups:
                 get.is_pruned = True
 
     async def ask(self, entries: Sequence[Entry], since: float) -> dict[PodKey, Lookup]:
-        """Wait a moment at most. GETs that take longer go on, for the next call's benefit."""
+        """Look the entries up, waiting a moment at most. Slower GETs go on, for the next call."""
         if monotonic() < self._paused_until:
             return {}
         if not self._watch.fresh:  # The API server is in trouble, so ask only what cannot wait.
@@ -145,7 +145,7 @@ class Lookups:
         return key in self._answered and self._answered[key].sent_at >= since
 
     def _get_for(self, entry: Entry, since: float) -> _Get:
-        """Callers share a GET that will count for them, so one at most waits for each name."""
+        """Callers share a GET that will count for them, so at most one GET waits for each name."""
         key = entry.key
         last = self._newest.get(key)
         if last and last in self._under_way and last.sent_at >= since:

@@ -83,7 +83,7 @@ class Notifier:
         self._repeat_at: list[float] = []
         self._pending: dict[PodKey, float] = {}  # Since when List has yet to show each change.
         self._unsignalled: set[PodKey] = set()  # Changes that List should show already.
-        self._unread: dict[PodKey, float] = {}  # When those were signalled, until an exporter asks.
+        self._unread: dict[PodKey, float] = {}  # Each change's signal time, until an exporter asks.
         self._is_due = False
         self._signalled: int | None = None  # The digest of what exporters were last woken for.
         self._news = asyncio.Event()
@@ -105,7 +105,7 @@ class Notifier:
             self._service.on_exporters_list = self._note_exporters_list
 
     def wake(self) -> None:
-        """For a change that List shows already."""
+        """Wake the exporters for a change that List shows already."""
         if self._files:
             self._is_due = True
             self._news.set()
@@ -144,7 +144,7 @@ class Notifier:
             self._signalled = _digest(decision)
 
     def _note_pending_pods(self) -> None:
-        """From now on they are carried, which no event of the watch tells."""
+        """Poll for Pending pods: they are carried from now on, which no watch event tells."""
         for key, pod in self._watch.cache.pods.items():
             if pod.pending_for_zones:
                 self._poll_for(key)
@@ -224,7 +224,7 @@ def _stage(pod: Pod) -> tuple[object, ...]:
 
 
 def _digest(decision: Decision) -> int:
-    """Of all that exporters and schedulers go by. A container's restart changes none of it."""
+    """A hash of all that exporters and schedulers go by. A container's restart leaves it alone."""
     entries = frozenset(entry.raw for entry in decision.for_exporters.entries)
     pods = (decision.state.pods or {}).values()
     phases = frozenset((pod.uid, pod.phase) for pod in pods if not pod.deleted)

@@ -19,7 +19,7 @@ from shim.server.podwatch import PodWatch
 log = logging.getLogger(__name__)
 
 _MAX_RECORDS = 50
-_HOLDERS_OF_EACH = 8  # Of one resource in one zone.
+_HOLDERS_OF_EACH = 8  # How many holders are kept for one resource in one zone.
 _MAX_REQUESTS = 200  # A larger pod is only logged.
 _LINES_A_MINUTE = 30
 _RECOUNT_GAP = 1.0  # In a flood, repeats keep their zones for this long.
@@ -40,7 +40,7 @@ class Rejections:
         return list(self._records.values())
 
     def note(self, pod: Pod) -> None:
-        if not self._watch.synced.is_set():  # What the first list has happened before our time.
+        if not self._watch.synced.is_set():  # Rejections in the first list predate the shim.
             return
         key, now = kind_of(pod), time.time()
         earlier = self._records.pop(key, None)
@@ -73,7 +73,7 @@ class Rejections:
         self._unlogged = 0
 
     def _zones(self, *, is_repeat: bool) -> tuple[float, ZonesSeen | None]:
-        """After an outage, the latest state is not known to be from before the rejection."""
+        """The zones as last seen. None in an outage: that state may be from after the rejection."""
         latest, seen_at = self._decisions.latest, self._decisions.latest_at
         if not latest or not self._watch.fresh:
             return 0.0, None

@@ -25,7 +25,7 @@ class ZoneSampler:
         self._counted_at = -math.inf
 
     def balances(self) -> list[Balance]:
-        """None at all, rather than old ones, or ones that dead pods may be part of."""
+        """The zones' balances. Empty if they would be old, or might count dead pods."""
         decision, age = self._log.latest, monotonic() - self._log.latest_at
         if not decision or age > _MISSES_ALLOWED * self._timing.sample:
             return []

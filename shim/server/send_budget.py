@@ -17,7 +17,7 @@ from shim.snapshots.kubelet import CallError
 
 _RECENT_BYTES = 8 * limits.MIB  # Hundreds of usual replies, so that only large ones queue.
 _TOTAL_BYTES = 2 * limits.REPLY_BYTES  # One client that stalls on the largest leaves room for one.
-_BURST = 0.25  # Of the patience. Calls that come so close together are taken for one client's.
+_BURST = 0.25  # A share of the patience. Calls this close together are taken for one client's.
 
 
 class SendBudget:
@@ -63,7 +63,7 @@ class SendBudget:
         return {sent: size for sent, size in self._unread.values() if sent > since}
 
     def _came_with_a_stalled_reader(self, arrived: float) -> bool:
-        """Such a call is refused: its client would probably leave this reply unread too."""
+        """Whether a call came with an unread one. Its client would probably not read it either."""
         since = max(arrived - self._patience * _BURST, self._last_progress)
         return any(
             since < sent <= monotonic() - self._patience for sent, _ in self._unread.values()

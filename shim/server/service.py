@@ -82,7 +82,7 @@ class PodResourcesService:
         return reply.SerializeToString()
 
     async def get(self, audience: Audience, request: bytes, deadline: float) -> bytes:
-        """From a List: corrections depend on other pods too, and many Gets can share one."""
+        """Answer Get from a List: corrections depend on other pods, and Gets can share a List."""
         if self.options.dry_run:
             return await self.upstream.call(api.GET, request, deadline, as_it_came)
         try:

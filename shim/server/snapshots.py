@@ -83,8 +83,8 @@ class Snapshots:
         return response
 
     async def _parts(self, arrived_at: float) -> list[bytes]:
-        """All who were there when the kubelet answered, or failed to, share one archive."""
-        async with self._taking:  # Each keeps a whole decision in memory, however old it gets.
+        """The archive. All who were waiting when the kubelet answered, or failed to, share it."""
+        async with self._taking:  # Each taking holds a whole decision in memory, however old.
             if not self._latest or self._latest.read_at < arrived_at:
                 self._latest = None
                 self._latest = await self._take()
@@ -167,7 +167,7 @@ class Snapshots:
 
 
 def _as_decided(decision: Decision) -> Pods | None:
-    """With the pods that only a GET has found, and without deleted ones that are not listed."""
+    """The decision's pods, with those that only a GET found, and less unlisted deleted ones."""
     if decision.state.pods is None:
         return None
     present = {key: pod for key, pod in decision.state.pods.items() if not pod.deleted}

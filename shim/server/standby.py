@@ -58,7 +58,7 @@ async def answers(path: Path, *, timeout: float) -> bool:
 
 def link(path: Path) -> None:
     if is_listening(path):
-        with suppress(OSError):  # Without the link, it only takes a second longer to come back.
+        with suppress(OSError):  # Without the link, the socket comes back only a second later.
             os.link(path, path.with_name(f"{_STANDBY}{_tag(path)}{secrets.token_hex(4)}"))
 
 
@@ -75,5 +75,5 @@ def listening(path: Path) -> list[Path]:
 
 
 def _tag(path: Path) -> str:
-    """Two shims with different sockets may share a directory."""
+    """A tag of the socket's name: two shims with different sockets may share a directory."""
     return f"{crc32(os.fsencode(path.name)):08x}-"

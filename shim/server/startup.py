@@ -32,7 +32,7 @@ class StartupGate:
             self._wait_for(absent, "running pods", connection)
 
     async def check_allocatable(self, answer: Answer) -> bytes:
-        """An exporter that asks once would keep an answer without devices for good."""
+        """Hold back an allocatable that lacks devices: an exporter asks once, and keeps it."""
         data, connection, _ = answer
         reply = parse_allocatable(data)
         if connection.kubelet_age < self._period and self._checkpoints:
@@ -43,7 +43,7 @@ class StartupGate:
     def check_policies(
         self, reply: v1.AllocatableResourcesResponse, saved: Checkpoints | None
     ) -> None:
-        """Nor may it keep one that lacks CPUs or memory only because a policy is not known."""
+        """Hold back an allocatable that lacks CPUs or memory only because a policy is unknown."""
         if not saved:
             return
         undecided = {"cpu", "memory"} - startup.offered_resources(reply) - saved.aligns.keys()

@@ -21,7 +21,7 @@ T = TypeVar("T")
 class Answer(NamedTuple):
     data: bytes
     connection: Connection
-    sent_at: float  # The kubelet's state in it is no older. On the monotonic clock.
+    sent_at: float  # On the monotonic clock. The kubelet's state in the answer is no older.
 
 
 class StartingError(CallError):
@@ -46,7 +46,7 @@ class Upstream:
         deadline: float,
         process: Callable[[Answer], Awaitable[T]],
     ) -> T:
-        """Callers with the same `process` share it. The deadline is on the monotonic clock."""
+        """Callers with the same `process` share a call. `deadline` is on the monotonic clock."""
 
         async def work() -> T:
             answer = await self._send(method, request)

@@ -93,7 +93,7 @@ def read_tar(stream: io.BufferedReader) -> Files:
 
 
 def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
-    """In pieces: read whole, a file is in memory three times."""
+    """Copy a member out in pieces. Read whole, a file is in memory three times."""
     buffer = io.BytesIO()
     shutil.copyfileobj(archive.extractfile(member) or io.BytesIO(), buffer)
     return buffer.getvalue()

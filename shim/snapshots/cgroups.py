@@ -115,7 +115,7 @@ def _walk(hierarchy: Path, top: Path) -> Iterator[str]:
 
 
 def _is_empty(cgroup: Path) -> bool:
-    """Only v2 tells. In v1, a container cannot see the processes of others."""
+    """Whether a cgroup has no process. Only v2 tells: in v1, other containers' are not visible."""
     with suppress(OSError):
         return "populated 0" in (cgroup / "cgroup.events").read_text()
     return False

@@ -21,7 +21,7 @@ _LARGE = 2**17  # Parsing more than this would hold up other calls.
 class Current(NamedTuple):
     checkpoints: Checkpoints
     unreadable: Hashable  # Changes with each write to an unreadable file: it may be an admission.
-    device_file: Hashable | None  # Changes with each write to that file. None if there is none.
+    device_file: Hashable | None  # Changes with each write of the device checkpoint, if any.
 
 
 class _Parsed(NamedTuple):
@@ -49,7 +49,7 @@ class CheckpointCache:
 
     @property
     def readings(self) -> Readings:
-        """The latest ones. A file that does not parse is unreadable."""
+        """The latest reading of each file. A file that does not parse counts as unreadable."""
         return {
             f: p.reading._replace(state=p.state, error=p.error) for f, p in self._parsed.items()
         }

@@ -62,7 +62,7 @@ class Files:
         try:
             found = path.lstat()
         except OSError:
-            return read(path)  # Which says why.
+            return read(path)  # The read says why the file cannot be had.
         if (known := self._settled.get(file)) and known.stamp == stamp_of(found):
             return known
         is_settled = abs(time.time_ns() - found.st_ctime_ns) > _SETTLED_NS
@@ -73,7 +73,7 @@ class Files:
 
 
 class Reader:
-    """A client of `serve-checkpoints`. Its one connection keeps that from stopping before we do."""
+    """A client of `serve-checkpoints`. Its open connection keeps the reader up until we stop."""
 
     def __init__(self, socket: Path, *, timeout: float) -> None:
         self.away = False
@@ -85,7 +85,7 @@ class Reader:
     async def read(self) -> Readings:
         try:
             async with asyncio.timeout(self._timeout), self._turn:
-                if self._streams and self._streams[0].at_eof():  # It has restarted since.
+                if self._streams and self._streams[0].at_eof():  # The reader has restarted.
                     self.close()
                 readings = await self._ask()
             self.away = False

@@ -145,7 +145,7 @@ def _cpu_entry(text: bytes) -> _PodEntry:
 
 
 def _assign(cpu_sets: dict[str, str], assigned: list[int]) -> dict[str, Holdings]:
-    """Also adds the CPUs to `assigned`."""
+    """Each owner's CPUs as holdings. The CPUs are also added to `assigned`."""
     held = {}
     for owner, text in cpu_sets.items():
         held[owner] = Holdings(cpus=parse_cpus(text))
@@ -155,7 +155,7 @@ def _assign(cpu_sets: dict[str, str], assigned: list[int]) -> dict[str, Holdings
 
 
 def _check_assigned(count: int) -> None:
-    """Memory cannot reach this limit, since it has a lower one on its values."""
+    """Limit the assigned CPUs. The memory checkpoint hits its own, lower limit on values first."""
     if count > _MAX_ASSIGNED_CPUS:
         raise FormatError(f"it is past the limit of {_MAX_ASSIGNED_CPUS} assigned CPUs")
 
@@ -208,7 +208,7 @@ def _memory_checkpoint(state: _MemoryState, pods: dict[str, _PodEntry]) -> Check
 
 
 def _miscounted_zones(state: _MemoryState, pods: Iterable[_PodEntry]) -> tuple[int, ...]:
-    if state.pod_entries:  # Those are counted in another way.
+    if state.pod_entries:  # Pod-level blocks are counted in another way.
         return ()
     blocks = Counter(chain.from_iterable(pod.counted for pod in pods))
     zones = (state.machine_state or {}).items()
@@ -236,7 +236,7 @@ def _parse_devices(data: bytes) -> Checkpoints:
 
 
 def _manager_state(data: bytes, shape: type[T]) -> T:
-    """Where the state is embedded, the rest is only a copy."""
+    """Decode a manager's state. If `data` embeds the state, the other fields are only a copy."""
     embedded = decode(data, _Wrapper, max_values=limits.OBJECT_BYTES).data
     return decode(embedded.encode() if embedded else data, shape, max_values=limits.MANAGER_VALUES)
 

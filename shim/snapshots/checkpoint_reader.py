@@ -29,12 +29,12 @@ class Reading(NamedTuple):
 
 
 def stamp_of(found: os.stat_result) -> str:
-    """Changes whenever the file is written."""
+    """A stamp that changes whenever the file is written."""
     return f"{found.st_ctime_ns}-{found.st_mtime_ns}-{found.st_ino}-{found.st_size}"
 
 
 def serve(socket: Path, files: Iterable[Path]) -> None:
-    """Until SIGTERM, and then until the last client has gone: a shim that stops still answers."""
+    """Serve until SIGTERM, and on until the last client goes: a stopping shim still answers."""
     paths = list(files)
 
     class Handler(socketserver.StreamRequestHandler):

@@ -91,7 +91,7 @@ class Collection:
         self._note_device_checkpoint(reply)
 
     def _note_device_checkpoint(self, reply: Reply | None) -> None:
-        """Where no checkpoint is in sight, they are not in use, and other checks say so."""
+        """Note a missing device checkpoint. If the CPU's is missing too, other checks say so."""
         why = self.missing.get(checkpoint_name(DEVICES))
         if not reply or not why or checkpoint_name(CPU) not in self.files:
             return
@@ -122,7 +122,7 @@ class Collection:
             self.missing[name] = f"{error}; {fix}"
 
     async def read_node(self, server: ApiServer) -> None:
-        """The Node, and then its kubelet's settings."""
+        """Read the Node, and then its kubelet's settings."""
         found = None
         try:
             found = node.parse_node(await server.get_node(timeout=TIMEOUT))

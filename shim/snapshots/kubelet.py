@@ -49,7 +49,7 @@ class Connection:
     """One connection, and so at most one life of the kubelet."""
 
     kubelet_started: float | None = None  # On the monotonic clock. Known from the first answer on.
-    kubelet_start_time: float = 0.0  # The same as a Unix time.
+    kubelet_start_time: float = 0.0  # `kubelet_started` as a Unix time.
 
     @property
     def kubelet_age(self) -> float:
@@ -135,7 +135,7 @@ class Kubelet:
             log.info("the kubelet answers")
 
     def _age_of_socket(self) -> float:
-        """Each kubelet makes its socket anew. One that has outlived a kubelet is a relay's."""
+        """The kubelet's age by its socket. A socket that has outlived a kubelet is a relay's."""
         previous = self._socket_created
         with suppress(OSError):
             self._socket_created = created = self._socket.stat().st_mtime

@@ -79,7 +79,7 @@ def parse_saved(data: bytes) -> KubeletConfig:
 
 
 def completed(given: KubeletConfig, nodes_own: KubeletConfig | None) -> KubeletConfig:
-    """Lay a part over the node's own, as the platforms do: maps key by key, and all else whole."""
+    """Lay a partial configuration over the node's, as platforms do: maps by key, the rest whole."""
     if given.part is None or not nodes_own or not nodes_own.start:
         return given
     merged = dict(nodes_own.document)
@@ -117,7 +117,7 @@ def _convert(fields: object) -> _Configuration:
 
 
 def _of_whole(found: _Configuration, source: str) -> KubeletConfig:
-    """The policy and the scope are often set by flags, so without them the file has no say."""
+    """A whole configuration. It sets policy and scope only if it names them: flags often do."""
     cpu_options = _turned_on(found.cpu_manager_policy_options or {})
     topology_options = dict(found.topology_manager_policy_options or {})
     max_zones = str(topology_options.pop(MAX_ZONES, KubeletConfig.max_zones))
@@ -139,7 +139,7 @@ def _of_whole(found: _Configuration, source: str) -> KubeletConfig:
 
 
 def _of_part(found: _Configuration, source: str) -> KubeletConfig:
-    """Until it is completed, it has a say only in what it names."""
+    """A partial configuration. Until it is completed, it sets only what it names."""
     config, unnamed = _of_whole(found, source), ["document"]
     if found.cpu_manager_policy_options is None:
         unnamed += ["cpu_options", "full_pcpus_only"]

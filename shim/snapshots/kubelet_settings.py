@@ -24,7 +24,7 @@ _FIX = "set the chart's kubelet.configFile or kubelet.settings, or pass --kubele
 async def find(
     settings: Settings, api: Session, node: Node | None, *, timeout: float
 ) -> KubeletConfig:
-    """From the first source that has them. Raises MissingInputError with why none has."""
+    """The settings from the first source that has them. MissingInputError says why none has."""
     failures = []
 
     async def attempt(source: str, data: Awaitable[bytes]) -> KubeletConfig | None:

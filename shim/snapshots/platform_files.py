@@ -22,7 +22,7 @@ class Found(NamedTuple):
 
 
 def find(documents: list[Any]) -> Found:
-    """kubeadm's and Talos's files have it among other documents."""
+    """The one kubelet configuration among the documents. kubeadm's and Talos's files have more."""
     objects = [each for document in documents for each in _objects_in(document)]
     found = [each for each in map(_in_document, objects) if each]
     with_fields = [each for each in found if each.fields or not each.is_part]

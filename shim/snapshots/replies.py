@@ -33,7 +33,7 @@ def parse_reply(data: bytes, entry_for: Callable[[bytes], Entry] = Entry) -> Rep
 
 
 class ReplyReader:
-    """Gives the same Entry for a pod for as long as it is listed with the same.
+    """Gives the same Entry for a pod for as long as the pod is listed with the same holdings.
 
     Most of a node does not change from call to call, but its bytes do: the kubelet takes CPUs and
     devices from Go's maps, which have no order.
@@ -94,7 +94,7 @@ def parse_allocatable(data: bytes) -> v1.AllocatableResourcesResponse:
 
 
 def parse_small_allocatable(data: bytes) -> Holdings | None:
-    """None past the limit: some plugins have a device for each MiB of a GPU."""
+    """Allocatable as holdings, or None if too large: some plugins have a device per MiB of GPU."""
     if len(data) > limits.DECODED_ALLOCATABLE_BYTES:
         return None
     return holdings.from_message(parse_allocatable(data))
@@ -105,7 +105,6 @@ def parse_devices(data: bytes) -> tuple[Device, ...]:
 
 
 def encode_devices(devices: Iterable[Device]) -> bytes:
-    """As an allocatable reply that has nothing else."""
     messages = map(holdings.device_as_message, devices)
     return v1.AllocatableResourcesResponse(devices=messages).SerializeToString()
 

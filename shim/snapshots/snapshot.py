@@ -55,7 +55,7 @@ class Snapshot:
     pods_expired: bool = False
     kubelet_started: float = 0.0
     pods: Pods | None = None
-    pods_outdated: str = ""  # Why they may be older than the reply.
+    pods_outdated: str = ""  # Why the pods may be older than the reply.
     node: Node | None = None
     published: PublishedTopology | None = None
     topology: Topology | None = None
@@ -69,7 +69,7 @@ class Snapshot:
     unconfirmed: frozenset[str] = frozenset()  # Terminated pods for which no GET vouched.
     running_again: frozenset[str] = frozenset()  # Static pods that have grown since their GET.
     problems: list[Problem] | None = None  # None if nobody looked.
-    settings: Mapping[str, str] = field(default_factory=dict)  # The shim's, where they matter.
+    settings: Mapping[str, str] = field(default_factory=dict)  # The shim's settings that matter.
     missing: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property

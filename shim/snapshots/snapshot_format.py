@@ -154,7 +154,7 @@ def parse(files: Files) -> Snapshot:
 
 
 def _settings(manifest: _Manifest) -> dict[str, str]:
-    """A snapshot that has none is of a shim that dropped pods, and did not match a scheduler."""
+    """The shim's settings. A manifest with none means: drop pods, and match no scheduler."""
     saved = {"terminated": Mode.OMIT, "match_scheduler": OFF} | (manifest.settings or {})
     for name, choices in CHOICES.items():
         if saved[name] not in choices:

@@ -10,7 +10,6 @@ from shim.model.units import format_bytes, parse_cpus
 
 
 def read_cpu_lists(sysfs: Path) -> dict[str, str]:
-    """Each zone's CPUs as the kernel spells them."""
     nodes = sysfs / "devices/system/node"
     lists = {
         path.parent.name.removeprefix("node"): path.read_text(errors="replace").strip()

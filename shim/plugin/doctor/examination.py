@@ -22,7 +22,7 @@ from shim.plugin.inspection import Inspection
 
 class Check(NamedTuple):
     find: Callable[[Inspection], Iterator[Finding | Note]]
-    # What it has found stands without these, but it does not pass.
+    # Without what a check needs here, its findings stand, but it does not pass.
     needs_agreement: bool = True  # The kubelet and the API server tell of the same pods.
     needs_checkpoints: bool = False
 
@@ -63,7 +63,7 @@ class Report:
     blind: list[str]  # The skipped checks whose input should have been there.
 
     def fails(self, least_severity: str) -> bool:
-        """It lets pass what the shim corrects, and never what it could not see."""
+        """Whether the gate fails. A corrected finding passes, and an unread input never does."""
         severities = {finding.severity for _, finding in self.findings if not finding.corrected}
         return bool(self.blind) or least_severity in severities or "critical" in severities
 

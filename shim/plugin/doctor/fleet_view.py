@@ -21,7 +21,7 @@ _MAX_LINES = 10
 
 
 class _Kind(NamedTuple):
-    """Findings are grouped by this, and shown in its order."""
+    """The key by which findings are grouped and sorted."""
 
     corrected: bool
     severity: str
@@ -68,7 +68,6 @@ def _skips(fleet: Fleet[Report]) -> dict[_Skip, list[str]]:
 
 
 def _notes(fleet: Fleet[Report]) -> dict[tuple[str, str], list[str]]:
-    """The nodes of each check and text."""
     nodes = defaultdict(list)
     for name, report in fleet.done.items():
         for note in report.notes:

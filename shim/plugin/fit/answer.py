@@ -35,16 +35,16 @@ class Answer:
     config: KubeletConfig
     outcomes: list[Verdict]
     branched_on: list[str]  # What decides between the outcomes.
-    doubts: list[str]  # What could make for yet another.
+    doubts: list[str]  # What could lead to yet another outcome.
     not_judged: list[Unjudged] = field(default_factory=list)  # What could turn a yes into a no.
     blind: bool  # An input that could show holdings in the pod's way was not read.
     grants: dict[str, Grant]  # By container.
     zones: list[ZoneReport]
     caveats: list[str]
     changes: list[Change] = field(default_factory=list)
-    past: Past | None = None  # If it was rejected.
-    scheduler: SchedulersView | None = None  # If it is not on the node, and figures are published.
-    running: bool = False  # Then the one outcome is what it has.
+    past: Past | None = None  # Set if the pod was rejected.
+    scheduler: SchedulersView | None = None  # Needs published figures, and a pod not yet here.
+    running: bool = False  # If the pod runs, the one outcome is what it has.
 
     @property
     def depends_on(self) -> list[str]:

@@ -19,7 +19,7 @@ _Edits = dict[str, dict[str, Decimal]]  # By container and resource.
 
 
 def find(trials: Trials) -> Iterator[Change]:
-    """The smaller change comes first."""
+    """The changes that would make the pod fit, the smaller first."""
     spec = trials.question.spec
     rounded = _whole_bytes(spec) if trials.question.state.allocatable.memory else {}
     unpinned = _shared_init_cpus(spec) if trials.question.has_exclusive_cpus else {}
@@ -53,7 +53,7 @@ def _shared_init_cpus(spec: PodSpec) -> _Edits:
 
 
 def _whole_cores(question: Question) -> _Edits:
-    """Rounded up, where the cuts round down."""
+    """Edits that round CPU requests up to whole cores. The cuts round them down."""
     threads = _cpu_step(question)
     odd = [each for each in question.spec.containers if each.whole_cpus % threads]
     return {each.name: {"cpu": Decimal(ceil(each.whole_cpus / threads) * threads)} for each in odd}
@@ -103,7 +103,7 @@ class _Cuts:
         self._least = {name: self._step(name) for name in self._asked}
 
     def candidates(self) -> Iterator[_Limits]:
-        """Of one resource if that will do. Else cut them all, and give each back in turn."""
+        """Limits on one resource if that will do. Else cut all, and give each back in turn."""
         alone = [name for name, least in self._least.items() if self._fits({name: least})]
         for name in alone:
             yield self._raised({name: self._least[name]}, [name])

@@ -117,7 +117,7 @@ def _across_nodes(
 
 
 class _Search:
-    """For one workload's room, node by node. Changes are sought only until some node has room."""
+    """Finds one workload's room, node by node. Changes are sought only until a node has room."""
 
     def __init__(self, workload: Workload, pods: list[Binding] | None, *, always: bool) -> None:
         self._workload = workload

@@ -13,7 +13,7 @@ KEPT_OFF = "kept off by "
 
 
 def obstacle(workload: Workload, name: str, node: ClusterNode | None) -> str:
-    """Empty if the pod may go there. Without the node's labels and taints, only nodeName counts."""
+    """What keeps the pod off the node, or "". Without labels and taints, only nodeName counts."""
     if node:
         return _as_admission_may_leave(workload).obstacle(node)
     by_name = Constraints(node_name=workload.constraints.node_name if name else "")
@@ -21,7 +21,7 @@ def obstacle(workload: Workload, name: str, node: ClusterNode | None) -> str:
 
 
 def unjudged_on(workload: Workload, node: ClusterNode | None) -> list[Unjudged]:
-    """For a node on which there is no obstacle."""
+    """What is left unjudged on a node that has no obstacle for the pod."""
     wanted = workload.constraints
     if not node and (wanted.selector or wanted.terms is not None):
         return [Unjudged(Topic.NODE_LABELS, "the node's labels, which the snapshot lacks")]

@@ -38,7 +38,7 @@ def unread_inputs(question: Question) -> list[str]:
 class Doubt(NamedTuple):
     topic: Topic
     text: str  # Completes "It depends on ...".
-    may_reject: bool = True  # Else it could change only where the pod goes.
+    may_reject: bool = True  # If False, the doubt could change only where the pod goes.
 
 
 def find(question: Question, verdicts: Verdicts) -> Iterator[Doubt]:

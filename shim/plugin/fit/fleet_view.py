@@ -74,7 +74,7 @@ def _show_rollout(rollout: Rollout, form: output.Form) -> None:
 
 
 def _removals(rollout: Rollout) -> Iterator[Text]:
-    """Those of the fewest pods first."""
+    """The removals that would make room for one replica, those of the fewest pods first."""
     found = [
         (len(change.remove), name, change.text)
         for name, room in rollout.rooms.items()
@@ -136,7 +136,7 @@ def _caveats(rollouts: list[Rollout]) -> Iterator[str]:
 
 
 def _caveats_of(room: Room, named: set[str]) -> Iterator[str]:
-    """`named` has been said of the whole rollout."""
+    """A node's caveats, less the doubts in `named`, which were given for the whole rollout."""
     answer = room.answer
     causes = dict.fromkeys([*answer.depends_on, *(each.text for each in room.not_judged)])
     if answer.scheduler and answer.scheduler.explanation:

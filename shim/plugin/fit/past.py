@@ -16,7 +16,7 @@ from shim.plugin.inspection import Inspection
 
 class Past(NamedTuple):
     record: Rejection | None
-    zones: list[ZoneReport]  # Empty if none was short.
+    zones: list[ZoneReport]  # Empty if no zone was short.
 
     def summary(self) -> str:
         record = self.record

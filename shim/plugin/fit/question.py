@@ -18,7 +18,7 @@ _DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"
 class Gaps(NamedTuple):
     """What a node's inputs leave open, beside the kubelet's state that they give."""
 
-    unread: Sequence[str] = ()  # Of the checkpoints and the pods, by their files' names.
+    unread: Sequence[str] = ()  # The checkpoints and pod list not read, by file name.
     why_missing: Callable[[str], str] = "the snapshot has no {}".format
     why_no_totals: str = ""
     why_no_settings: str = ""
@@ -71,7 +71,7 @@ class Question:
 
     @classmethod
     def about(cls, node: Inspection, pod: Pod, without: Set[PodKey] = frozenset()) -> "Question":
-        """`without` are pods that will have gone. A pod is never in its own way."""
+        """The question, with the pods in `without` gone. A pod is never in its own way."""
         gone = {*without, pod.key} if node.has_pending(pod) else without
         return cls(node.need_kubelet_state().without(gone), pod, node.kubelet_config, Gaps.of(node))
 
@@ -87,7 +87,7 @@ class Question:
 
     @cached_property
     def dra_backed(self) -> list[str]:
-        """The pod's status tells. Before it has one, other pods' do, if no plugin is left."""
+        """The resources that claims back, by the pod's status, or others' if no plugin is left."""
         neighbours = [each.pod.dra_backed for each in self.state.active_pods if each.pod]
         on_this_node = set[str]().union(*neighbours)
         return sorted(

@@ -31,7 +31,7 @@ class _Search:
         self._pods = {pod.key: pod for pod in pods}
 
     def candidates(self) -> Iterator[list[PodKey]]:
-        """One pod if that will do. Else the largest holders of one zone, or of the node."""
+        """Removals that help: one pod if that will do, else a zone's or the node's top holders."""
         by_totals = sorted(self._pods, key=lambda key: (-self._share_of_totals(key), key))
         everyone = list(dict.fromkeys(self._in_the_way(self._zones) + by_totals))
         if not self._helps(everyone):
@@ -62,7 +62,7 @@ class _Search:
         return sorted(needed + holders)
 
     def _in_the_way(self, zones: list[ZoneReport]) -> list[PodKey]:
-        """Those that hold most of what the zones are short of come first."""
+        """The pods in the way. Those that hold most of what the zones are short of come first."""
         weights = defaultdict[PodKey, float](float)
         for zone in zones:
             for shortfall in zone.shortfalls:

@@ -28,11 +28,11 @@ class Miss(NamedTuple):
 
 
 class Room(NamedTuple):
-    answer: Answer  # For the first replica.
-    node: ClusterNode | None  # As its snapshot has it.
-    replicas: int = 0  # Once the workload's older pods have gone.
-    beside_older: int = 0  # While they are still there.
-    sure: int = 0  # Of the replicas, those that fit whatever was not judged.
+    answer: Answer  # The answer for the first replica.
+    node: ClusterNode | None  # The node as its snapshot has it.
+    replicas: int = 0  # How many fit once the workload's older pods have gone.
+    beside_older: int = 0  # How many fit while the older pods are still there.
+    sure: int = 0  # How many of `replicas` fit whatever was not judged.
     certain: bool = True
     not_judged: Sequence[Unjudged] = ()
     miss: Miss | None = None
@@ -40,12 +40,12 @@ class Room(NamedTuple):
 
 class _Count(NamedTuple):
     replicas: int
-    sure: int  # The rest depend on what the kubelet picks by chance.
+    sure: int  # The other replicas depend on what the kubelet picks by chance.
     certain: bool
 
 
 def room(node: Inspection, answer: Answer, workload: Workload, older: Set[PodKey]) -> Room:
-    """Only a conclusion is kept, without each zone's holders."""
+    """The node's room for the workload. It keeps the conclusion, and not each zone's holders."""
     question, saved = Question.about(node, workload.pod, older), node.snapshot.node
     empty = Room(replace(answer, zones=[]), saved and saved.for_scheduling, certain=answer.certain)
     if not answer.verdict.admitted:
@@ -116,7 +116,7 @@ def _count(question: Question, state: KubeletState, config: KubeletConfig, limit
 
 
 def _at_a_restart(question: Question, replicas: int) -> Iterator[str]:
-    """Replicas can take what a restart would ask for again. The answer speaks for a lone one."""
+    """Warn if replicas take what a restart asks for again. The answer covers a lone replica."""
     has_init = any(each.role == "init" for each in question.spec.containers)
     if not question.takes_from_zones or not (question.config.full_pcpus_only or has_init):
         return

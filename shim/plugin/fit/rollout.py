@@ -18,26 +18,26 @@ from shim.plugin.fit.update import Update
 @dataclass(frozen=True)
 class Rollout:
     workload: Workload
-    rooms: Mapping[str, Room]  # By the nodes that it may go to, and that were read.
-    excluded: Mapping[str, str]  # What keeps it off each of the others.
-    nodes: Mapping[str, ClusterNode]  # Those whose labels and taints are known.
+    rooms: Mapping[str, Room]  # By the nodes that the workload may go to, and that were read.
+    excluded: Mapping[str, str]  # What keeps the workload off each other node.
+    nodes: Mapping[str, ClusterNode]  # The nodes whose labels and taints are known.
     unread: Set[str]
     present: list[Binding] | None  # Its pods on the nodes in question, if they could be looked for.
     wanted: int
 
     @cached_property
     def running(self) -> list[str]:
-        """The node of each pod that it has already."""
+        """The node of each up-to-date pod that the workload has already."""
         return [each.node for each in self.present or () if not each.is_outdated]
 
     @property
     def fit(self) -> int:
-        """How many pods of this template there would be, with those that run."""
+        """How many pods of this template there would be, counting those that already run."""
         return len(self.running) + sum(self.more_on.values())
 
     @cached_property
     def more_on(self) -> dict[str, int]:
-        """Once the older pods have gone, the roomiest node first."""
+        """How many more pods fit on each node once the older pods have gone, roomiest first."""
         stuck = self.update.stuck_nodes
         more = {name: room.replicas for name, room in self._open.items() if name not in stuck}
         return dict(sorted(((n, k) for n, k in more.items() if k), key=lambda pair: -pair[1]))
@@ -49,20 +49,19 @@ class Rollout:
 
     @property
     def misses(self) -> dict[str, Miss]:
-        """The nearest first."""
         found = {name: room.miss for name, room in self.rooms.items() if room.miss}
         return dict(sorted(found.items(), key=lambda pair: pair[1].distance))
 
     @cached_property
     def not_judged(self) -> list[Unjudged]:
-        """What could leave fewer than are wanted, if enough fit."""
+        """The doubts that could leave fewer pods than are wanted. Empty if too few fit anyway."""
         if self.fit < self.wanted:
             return []
         return list(dict.fromkeys([*self._of_the_workload(), *self._of_the_nodes()]))
 
     @property
     def unjudged(self) -> list[str]:
-        """All that could make the number another, be it larger."""
+        """Everything not judged that could change the number of pods, up or down."""
         texts = [each.text for each in (*self._of_the_workload(), *self.not_judged)]
         if self.rooms.keys() - self.nodes.keys():
             texts.append("labels, taints and cordons, which the snapshot lacks")
@@ -84,7 +83,7 @@ class Rollout:
 
     def _of_the_workload(self) -> Iterator[Unjudged]:
         workload, new = self.workload, self.wanted - len(self.running)
-        if new <= 0:  # It has its pods, so nothing can keep them out.
+        if new <= 0:  # The workload has all its pods, so nothing can keep them out.
             return
         yield from workload.unjudged
         if not workload.is_count_known:
@@ -120,7 +119,7 @@ def of(
     unread: Set[str],
     pods: list[Binding] | None,
 ) -> Rollout:
-    """`pods` are the workload's that have a node and have not failed."""
+    """The workload's rollout. `pods` are those of its pods that have a node and have not failed."""
     nodes = {name: room.node for name, room in rooms.items() if room.node} | dict(nodes)
     obstacles = {
         name: constraints.obstacle(workload, name, nodes.get(name)) for name in {*nodes, *rooms}

@@ -20,7 +20,7 @@ _LIMIT = "That is a limit of the plugin"
 
 class SchedulersView(NamedTuple):
     passes: bool
-    explanation: str  # Of why the plugin and the kubelet differ. Empty if they do not.
+    explanation: str  # Why the plugin and the kubelet differ. Empty if they do not.
 
 
 def view(pod: Pod, node: Inspection, verdict: Verdict) -> SchedulersView | None:

@@ -20,7 +20,7 @@ from shim.plugin.manifests import workload_files
 from shim.plugin.where import Where
 from shim.snapshots.snapshot import PODS
 
-_SPELLINGS = {  # As kubectl takes them, and prints them with -o name.
+_SPELLINGS = {  # The kinds as kubectl takes them, and prints them with -o name.
     "deployments": ("deploy", "deployment", "deployment.apps"),
     "statefulsets": ("sts", "statefulset", "statefulset.apps"),
     "replicasets": ("rs", "replicaset", "replicaset.apps"),
@@ -35,9 +35,9 @@ _PIPE_IT = "pipe in its manifest: kubectl get pod NAME -o yaml | podresources-sh
 class Subject(NamedTuple):
     workloads: list[Workload]
     scheduler_message: str = ""
-    node: Inspection | None = None  # If it had to be read to find the pod.
+    node: Inspection | None = None  # Set if the node had to be read to find the pod.
     waits_for: str = ""  # Why no scheduler has tried to place the pod.
-    not_judged: Sequence[Unjudged] = ()  # Of the files as a whole.
+    not_judged: Sequence[Unjudged] = ()  # What is not judged of the files as a whole.
 
 
 def in_files(names: list[str], namespace: str | None, nodes: Where) -> Subject:
@@ -68,7 +68,7 @@ def in_files(names: list[str], namespace: str | None, nodes: Where) -> Subject:
 
 
 def named(text: str, namespace: str | None, nodes: Where) -> Subject:
-    """What looks like a kind may also be a namespace."""
+    """The workload or pod that the text names. What looks like a kind may be a namespace."""
     kind, _, name = text.partition("/")
     if not name or kind.lower() not in _RESOURCES:
         return _pod(PodName(text, namespace), nodes)
@@ -104,7 +104,7 @@ def _unjudged_line(objects: list[str]) -> str:
 
 
 def _files_in(name: str) -> list[str]:
-    """A directory is read as kubectl reads it: these kinds of file, and no folder within."""
+    """The files that -f names. As with kubectl, a directory gives its own JSON and YAML files."""
     if name in ("", "-") or not os.path.isdir(name):  # noqa: PTH112
         return [name]
     found = [path for suffix in ("json", "yaml", "yml") for path in Path(name).glob(f"*.{suffix}")]
@@ -121,7 +121,7 @@ def _pod(name: PodName, nodes: Where) -> Subject:
 
 
 def _binding(name: PodName, nodes: Where) -> tuple[Binding, Inspection | None]:
-    """With its node, unless it is asked about on many."""
+    """The named pod's binding, and its node unless the question is about many nodes."""
     binding = node = None
     if nodes.is_many and nodes.source is not None:
         node = _snapshot_with(name, nodes)

@@ -25,7 +25,7 @@ class Trials:
         self._steps = steps
 
     def fits(self, spec: PodSpec, without: Collection[PodKey] = ()) -> bool:
-        """True only if it is admitted whichever way the kubelet goes."""
+        """Whether the pod is admitted whichever way the kubelet goes."""
         state = self.question.state.without(set(without))
         allowance = min(self._steps, _STEPS_FOR_EACH)
         budget = Budget(allowance)
@@ -41,7 +41,7 @@ class Trials:
 
 
 def last(low: int, high: int, holds: Callable[[int], bool]) -> int:
-    """The highest number for which it holds, by bisection from a `low` for which it does."""
+    """The highest number for which `holds` is true, by bisection. It must be true for `low`."""
     while low < high:
         middle = (low + high + 1) // 2
         if holds(middle):

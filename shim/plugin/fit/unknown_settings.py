@@ -63,7 +63,7 @@ def _policies(question: Question) -> Iterator[tuple[str, KubeletConfig]]:
 
 
 def _options(question: Question) -> Iterator[tuple[str, KubeletConfig]]:
-    """Under single-numa-node each hint has one zone, so these change nothing."""
+    """Policy options to try. Under single-numa-node a hint has one zone, so none matters."""
     config = question.config
     if config.knows_options or config.policy is Policy.SINGLE_NUMA_NODE:
         return

@@ -26,11 +26,11 @@ class Update:
 
     @cached_property
     def stuck_nodes(self) -> Set[str]:
-        """Those that would have room, but get no new pod."""
+        """The nodes that would have room, but get no new pod."""
         if not self.outdated or self.running >= self.wanted:
             return set()
         roomy = {name for name, room in self.rooms.items() if room.replicas}
-        if self.workload.is_daemon_set:  # It surges on each node apart.
+        if self.workload.is_daemon_set:  # A DaemonSet surges on each node apart.
             surges = self.workload.strategy.max_surge.amount > 0
             return {name for name in roomy if surges and not self.rooms[name].beside_older}
         return roomy if self._room_now == 0 and self._may_go_first <= 0 else set()
@@ -68,6 +68,6 @@ class Update:
         """How many older pods the controller removes before one more new pod runs."""
         spare = len(self.outdated) + self.running - self.wanted
         unavailable = self.workload.strategy.unavailable(self.wanted)
-        if not self.workload.strategy.max_surge.amount:  # It must delete before it can create.
+        if not self.workload.strategy.max_surge.amount:  # With no surge, a pod has to go first.
             return max(1, spare + unavailable)
         return spare + unavailable

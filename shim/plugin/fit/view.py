@@ -150,7 +150,6 @@ def picture(answer: Answer) -> Iterator[RenderableType]:
 
 
 def other_doubts(answer: Answer) -> list[str]:
-    """Those that are not among what is named as not judged."""
     named = {each.text for each in answer.not_judged}
     return [cause for cause in answer.depends_on if cause not in named]
 

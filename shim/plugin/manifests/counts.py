@@ -9,7 +9,7 @@ from shim.plugin.manifests.written_specs import Fields, mapping, mistake
 
 
 def replicas(parents: Sequence[Fields], path: str) -> int:
-    """How many run at once. One that is scaled to 0 is asked about as if it wanted one."""
+    """How many pods run at once. A workload that is scaled to 0 counts as wanting one."""
     owner = parents[-1] if parents else {}
     parallelism = _number(owner, "parallelism", 1, path)
     at_once = min(parallelism, _number(owner, "completions", parallelism, path))
@@ -17,7 +17,7 @@ def replicas(parents: Sequence[Fields], path: str) -> int:
 
 
 def completions(job: Fields) -> tuple[int | None, int]:
-    """How many of its pods have to succeed, and how many have."""
+    """How many of a Job's pods have to succeed, and how many have."""
     spec, status = mapping(job.get("spec"), "spec"), mapping(job.get("status"), "status")
     return _number(spec, "completions", 0, "spec") or None, _number(
         status, "succeeded", 0, "status"
@@ -25,7 +25,7 @@ def completions(job: Fields) -> tuple[int | None, int]:
 
 
 def strategy(kind: str, owner: Fields, path: str) -> Strategy:
-    """Other kinds delete a pod before they make its successor."""
+    """The update strategy. Only Deployments and DaemonSets can make a pod before the old goes."""
     if kind not in ("Deployment", "DaemonSet"):
         return Strategy()
     field = "strategy" if kind == "Deployment" else "updateStrategy"

@@ -27,7 +27,7 @@ class _List(Camel):
 
 
 def parse(data: Source, spec: PodSpec) -> list[Quota]:
-    """Scopes are not read, so one that would not apply to the pod is among them too."""
+    """Each quota's room. Scopes are not read, so a quota that would not apply is included too."""
     found = []
     for quota in decode(data, _List).items or ():
         status = quota.status or _Status()

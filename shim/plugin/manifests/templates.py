@@ -13,7 +13,7 @@ _CLAIM = "claim-of-a-template"
 
 
 def as_pod(template: Mapping[str, Any], claim_templates: list[str]) -> Document:
-    """As its controller would create it. A StatefulSet adds a volume for each claim template."""
+    """The Pod that the controller would create. A StatefulSet adds a volume for each claim."""
     metadata, spec = template.get("metadata"), dict(template["spec"])
     written = metadata if isinstance(metadata, dict) else {}
     if claim_templates:
@@ -28,7 +28,7 @@ def as_pod(template: Mapping[str, Any], claim_templates: list[str]) -> Document:
 
 
 def is_made_from(pod: Document, workload: Workload) -> bool:
-    """The pod has all that the template has. It may have more, which webhooks have added.
+    """Whether the pod has all that the template has. It may have more, which webhooks have added.
 
     So what a template has lost since shows only where a dry run tells what is added: in a
     container's resources, command, arguments and variables, and in the node selector.

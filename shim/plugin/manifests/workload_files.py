@@ -14,7 +14,7 @@ from shim.plugin.manifests import counts, templates, written_specs
 from shim.plugin.manifests.written_specs import Fields, mapping, mistake
 
 MAX_PODS = 100
-_MAX_DEPTH = 12  # At which a pod template is looked for.
+_MAX_DEPTH = 12  # How deep a pod template is looked for.
 _MAX_NAME = 253
 _BELONG_IN_A_SPEC = ("resources", "initContainers", "containers")
 _WORKLOADS = {
@@ -92,7 +92,7 @@ def _workload(pod: Pod, kind: str, template: _Template, document: Fields, typed:
     written, claims = reduce(getitem, template.keys, typed), _claim_templates(template.owner)
     if claims:
         where = where._replace(unjudged=(*where.unjudged, constraints.VOLUME_CLAIMS))
-    if not is_admitted:  # One from the cluster has a node because it was bound.
+    if not is_admitted:  # A pod from the cluster has a nodeName because it was bound.
         where = where._replace(node_name=_text(template.spec, "nodeName"))
     if kind == "DaemonSet":
         where = where._replace(tolerations=where.tolerations + DAEMON_SET_TOLERATIONS)
@@ -134,7 +134,7 @@ def _selector(kind: str, document: Fields, template: _Template) -> tuple[Express
 def _templates(
     value: object, parents: tuple[Fields, ...], keys: tuple[Any, ...], path: str, label: str
 ) -> Iterator[_Template]:
-    """Each `spec` with containers, wherever it is: so other projects' workloads read too."""
+    """Each `spec` with containers, wherever it is, so that other projects' workloads read too."""
     if len(keys) < _MAX_DEPTH and isinstance(value, dict):
         for name, inner in value.items():
             if name == "spec" and isinstance(inner, dict) and "containers" in inner:

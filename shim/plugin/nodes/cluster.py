@@ -26,7 +26,7 @@ _CONFIGZ_SECONDS = 10.0
 class Cluster:
     credentials: Credentials
     given: Given
-    timeout: float  # For each node.
+    timeout: float  # For reading each node.
     shim_namespace: str | None = None
     with_configz: bool = False
     _may_proxy: bool = True
@@ -77,7 +77,7 @@ class Cluster:
             return [await dry_run.admitted(api, each, timeout=self.timeout) for each in workloads]
 
     async def pods_of(self, workload: Workload) -> list[Binding] | None:
-        """None if the caller may not list them."""
+        """The workload's pods, or None if the caller may not list them."""
         async with self._asking(f"list the pods of {workload.pod.key}") as api:
             with suppress(ForbiddenError):
                 return await cluster_objects.pods_of(api, workload)

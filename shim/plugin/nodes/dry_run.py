@@ -21,7 +21,7 @@ _MAX_MESSAGE = 400
 
 
 async def admitted(api: Session, workload: Workload, *, timeout: float) -> Workload:
-    """The workload as admission leaves it. If that is refused, as written and with the refusal."""
+    """The workload as admission leaves it or, if refused, as written and with the refusal."""
     if not workload.template:
         return workload
     namespace = f"/api/v1/namespaces/{segment(workload.pod.key.namespace)}"
@@ -73,5 +73,5 @@ async def _tightest_quota(
         async with api.request("list resourcequotas", path, (), timeout) as response:
             found = quotas.parse(await read(response, limits.OBJECT_BYTES), workload.pod.spec)
     except ApiError:
-        return Quota("", 1)  # The dry run has shown that much.
+        return Quota("", 1)  # The dry run has shown room for one pod.
     return min(found, key=lambda quota: quota.room, default=None)

@@ -16,7 +16,7 @@ from shim.model.workloads import Workload
 from shim.plugin.manifests import templates
 
 T = TypeVar("T")
-Page = tuple[list[T], str]  # With the token for the next one, or "".
+Page = tuple[list[T], str]  # The items, and the token for the next page or "".
 
 
 class ShimPod(NamedTuple):
@@ -117,7 +117,7 @@ def encode_saved_nodes(saved: SavedNodes) -> bytes:
 
 
 def parse_placed_pods(workload: Workload, data: Source) -> Page[Binding]:
-    """Those that have a node, and have neither failed nor are on their way out."""
+    """The workload's pods that have a node, have not failed and are not being deleted."""
     found, placed = decode(data, _Pods, max_values=POD_LIST_PAGE_BYTES), []
     for item in found.items or ():
         binding = parse_binding(item)

@@ -19,7 +19,7 @@ _MAX_HEAD = 4096
 
 
 class ForwardError(Exception):
-    """The API server made the way, and no whole answer came along it."""
+    """The API server opened the port-forward, but no whole answer came through it."""
 
 
 async def get(
@@ -48,7 +48,7 @@ async def _received(socket: aiohttp.ClientWebSocketResponse) -> AsyncGenerator[b
         if message.type is not aiohttp.WSMsgType.BINARY or not message.data:
             continue
         channel, data = message.data[0], message.data[1:]
-        if channel not in opened:  # Its first two bytes are the port.
+        if channel not in opened:  # A channel's first two bytes are the port.
             opened.add(channel)
             data = data[2:]
         if channel == _ERRORS and data:  # The cause comes last.
@@ -57,7 +57,7 @@ async def _received(socket: aiohttp.ClientWebSocketResponse) -> AsyncGenerator[b
 
 
 async def _body(stream: AsyncIterator[bytes], limit: int) -> bytearray:
-    """It goes by the length, since a runtime lingers for a second before it closes."""
+    """Read the body up to its Content-Length: a runtime lingers for a second before it closes."""
     data, length = bytearray(), None
     async for chunk in stream:
         data += chunk

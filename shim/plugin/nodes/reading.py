@@ -42,19 +42,19 @@ Progress = Callable[[int, int], None]  # Hears how many nodes are done, and of h
 
 
 class Chosen(NamedTuple):
-    names: Sequence[str]  # All, if there are none.
+    names: Sequence[str]  # Empty for all nodes.
     selector: str | None
     is_wanted: Wanted
 
 
 @dataclass
 class Fleet(Generic[T]):
-    """By node. Only a conclusion is kept of each, so memory does not grow with their snapshots."""
+    """Results by node. Only conclusions are kept, so memory does not grow with the snapshots."""
 
     done: dict[str, T] = field(default_factory=dict)
-    failed: dict[str, str] = field(default_factory=dict)  # Why it was not read.
+    failed: dict[str, str] = field(default_factory=dict)  # Why each node was not read.
     without_shim: list[str] = field(default_factory=list)  # The shim is not meant for these.
-    nodes: dict[str, ClusterNode] = field(default_factory=dict)  # Those not wanted too, if known.
+    nodes: dict[str, ClusterNode] = field(default_factory=dict)  # With unwanted nodes, if known.
 
     def sort(self) -> None:
         self.done = dict(sorted(self.done.items()))
@@ -62,7 +62,6 @@ class Fleet(Generic[T]):
 
 
 def grouped(causes: Mapping[str, str]) -> dict[str, list[str]]:
-    """The nodes of each cause, in their order."""
     nodes = defaultdict(list)
     for name, cause in causes.items():
         nodes[cause].append(name)

@@ -29,7 +29,7 @@ class Target(NamedTuple):
 async def find_shims(
     api: Session, namespace: str | None, nodes: list[ClusterNode]
 ) -> tuple[list[Target], list[str]]:
-    """With the nodes that no pod of the shim is meant for."""
+    """The nodes to read with their shims, and the nodes that no pod of the shim is meant for."""
     pods = await _find_shims(api, namespace, [])
     owners = {pod.daemon_set: pod for pod in pods.values()}
     ranges = [await _range_of(api, pod) for pod in owners.values()]
@@ -46,7 +46,7 @@ async def find_shims(
 
 
 async def _range_of(api: Session, pod: ShimPod) -> Constraints:
-    """Only the DaemonSet has its node affinity, and the caller may not be allowed to see it."""
+    """Where the shim may run. Only its DaemonSet has the affinity, and may be forbidden to us."""
     with suppress(ApiError):
         owner = pod.daemon_set and await cluster_objects.get_workload(
             api, "daemonsets", pod.daemon_set
@@ -98,7 +98,7 @@ async def _find_shims(api: Session, namespace: str | None, query: Pairs) -> dict
 
 
 async def _serving_pods(api: Session, namespace: str | None, query: Pairs) -> dict[str, ShimPod]:
-    """During a rollout a node has two. The one that is ready serves."""
+    """The shim's pod on each node. During a rollout a node has two, and the ready one serves."""
     found: dict[str, ShimPod] = {}
     async for pod in cluster_objects.list_shims(api, namespace, query):
         if pod.mounts_podresources:

@@ -29,7 +29,7 @@ def read(source: str, given: Given) -> Reading:
 
 
 def holds_many(source: str) -> bool:
-    """A directory that is no snapshot itself, but has some."""
+    """Whether the source is a directory of snapshots, and no snapshot itself."""
     directory = Path(source)
     if source in ("", "-") or not os.path.isdir(source) or _is_snapshot(directory):  # noqa: PTH112
         return False

@@ -27,8 +27,8 @@ class Row(NamedTuple):
     carrier: PodKey | None
     containers: list[ContainerHoldings]
     claims: dict[str, list[ClaimedDevice]]  # By container.
-    pod_level: Holdings  # What it has as a whole.
-    for_holders: tuple[Action, str] | None  # The same two. None if only exporters get the pod.
+    pod_level: Holdings  # What the pod holds as a whole.
+    for_holders: tuple[Action, str] | None  # Action and reason. None if only exporters get the pod.
 
 
 class NodePods(NamedTuple):
@@ -76,7 +76,7 @@ def is_wanted(name: str, text: str) -> bool:
 
 
 def holding(found: NodePods, wanted: Callable[[str], bool]) -> NodePods:
-    """Only the containers that hold something of a wanted name, and pods that do as a whole."""
+    """Keep the containers that hold something of a wanted name, and pods that do as a whole."""
     rows = []
     for row in found.rows:
         containers = [each for each in row.containers if any(map(wanted, _names_of(each, row)))]
@@ -100,7 +100,6 @@ def _names_of(container: ContainerHoldings, row: Row) -> Iterator[str]:
 
 
 def _names(held: Holdings) -> Iterator[str]:
-    """Of resources, CPUs and devices."""
     yield from ("cpu", *map(str, held.cpus)) if held.cpus else ()
     yield from (block.resource for block in held.memory if block.size)
     yield from (name for device in held.devices for name in device.key)

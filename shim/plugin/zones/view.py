@@ -14,7 +14,7 @@ from shim.plugin import output
 from shim.plugin.zones.account import Account
 
 _BAR_WIDTH, _LEAST_BAR_WIDTH = 24, 8
-_PARTS = (  # Each has a glyph of its own, so that no meaning rests on colour.
+_PARTS = (  # Each part has a glyph of its own, so that no meaning rests on colour.
     ("used", "█", "#", "blue"),
     ("hidden", "▓", "H", "red"),
     ("wrongly held", "░", "x", "yellow"),

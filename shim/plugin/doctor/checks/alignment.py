@@ -18,7 +18,7 @@ _Units = dict[str, Counter[int]]  # By resource, the amount that each set of zon
 
 
 def unaligned_resources(node: Inspection) -> Iterator[Note]:
-    """Each of these may be meant, so none is a finding. On one zone there is nothing to align."""
+    """What is not aligned, as notes, since it may be meant. A one-zone node gets none."""
     allocatable, config = node.need_allocatable(), node.kubelet_config
     if len({*node.need_topology().values(), *allocatable.zones({})}) < 2:
         return

@@ -179,7 +179,7 @@ def _leaves(node: Inspection) -> list[Leaf]:
 
 
 def _pinned_containers(node: Inspection) -> Iterator[tuple[Pod, str, frozenset[int]]]:
-    """By the checkpoint where it can be: a sidecar's entry may lack CPUs that others list."""
+    """Containers with exclusive CPUs. The checkpoint fills in for a sidecar's entry with none."""
     saved = node.state.checkpoints.containers if node.state.checkpoints else {}
     for outcome in node.decision.outcomes:
         if (pod := outcome.pod) and not pod.terminated:

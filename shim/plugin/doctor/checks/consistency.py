@@ -128,7 +128,7 @@ def _absent_cpus(node: Inspection, saved: Checkpoints) -> Iterator[Finding]:
 
 
 def _are_reserved(absent: set[int], shared: frozenset[int], node: Inspection) -> bool | None:
-    """None if no input tells. A kubelet keeps all of its reserved CPUs out of the file, or none."""
+    """Whether `absent` are the reserved CPUs: a kubelet omits all or none. None if unknown."""
     allocatable, found = node.snapshot.allocatable, node.snapshot.node
     if allocatable and allocatable.cpus and not shared.issubset(allocatable.cpus):
         return False

@@ -22,6 +22,6 @@ class Finding:
 
 
 class Note(NamedTuple):
-    """Worth knowing, and no fault."""
+    """Something worth knowing that is not a fault."""
 
     text: str

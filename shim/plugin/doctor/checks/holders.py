@@ -40,7 +40,7 @@ def unhealthy_devices(node: Inspection) -> Iterator[Finding]:
 
 
 def _idle_and_unhealthy(node: Inspection) -> Iterator[Finding]:
-    """The Node's capacity counts them, and the shim may know which they are."""
+    """Idle unhealthy devices. The Node's capacity counts them, and the shim may know their ids."""
     state, snapshot = node.need_kubelet_state(), node.snapshot
     seen = {device.key for device in (*state.allocatable.devices, *state.taken.devices)}
     lines = []

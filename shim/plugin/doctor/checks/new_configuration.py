@@ -14,7 +14,7 @@ from shim.model.units import format_apart, format_cpus
 from shim.plugin.doctor.checks.finding import Finding, Note
 from shim.plugin.inspection import Inspection
 
-_PARTITIONING = "management.workload.openshift.io/cores"  # Also keeps reserved CPUs out.
+_PARTITIONING = "management.workload.openshift.io/cores"  # Keeps reserved CPUs out of the file.
 
 
 def given_settings(node: Inspection) -> StartSettings | None:
@@ -45,7 +45,6 @@ def invalid_settings(node: Inspection, wanted: StartSettings) -> Iterator[Findin
 def refused_checkpoints(
     node: Inspection, saved: Checkpoints, wanted: StartSettings
 ) -> dict[str, list[str]]:
-    """The faults, by file."""
     found = {
         CPU.path: [*_cpu_faults(node, saved, wanted)],
         MEMORY.path: [*_memory_faults(saved, wanted)],

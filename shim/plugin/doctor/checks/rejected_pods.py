@@ -151,7 +151,7 @@ def _init_device(pod: Pod) -> _Cause | None:
 
 
 def _replayed(node: Inspection, pod: Pod) -> _Cause:
-    """Where the policy is not known, each one that could have given this reason is tried."""
+    """The cause, by a replay. If the policy is not known, each policy and scope is tried."""
     known = node.kubelet_config
     guesses = [KubeletConfig()]
     if not known.knows_policy:
@@ -170,7 +170,6 @@ def _replayed(node: Inspection, pod: Pod) -> _Cause:
 
 
 def _fits_without_hidden(node: Inspection, question: Question) -> bool:
-    """Whether the pod would fit if live pods held only what the kubelet lists."""
     listed, state = node.need_reply().by_key, question.state
     for each in question.state.active_pods:
         if each.hidden:

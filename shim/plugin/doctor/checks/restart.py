@@ -60,7 +60,7 @@ class _Replay:
             raise MissingInputError(str(error)) from None
 
     def under_any_policy(self) -> _Causes:
-        """Only for init containers: a pod that is too wide for a policy shows that it is not on."""
+        """Init containers that some policy rejects. A pod too wide for one shows that it is off."""
         causes = _Causes()
         for policy in (Policy.BEST_EFFORT, Policy.RESTRICTED, Policy.SINGLE_NUMA_NODE):
             for pod, verdict in self.rejections(replace(self._node.kubelet_config, policy=policy)):
@@ -91,7 +91,7 @@ class _Replay:
 
 
 def _machine(node: Inspection) -> KubeletState:
-    """With no pods, and with the reservations of the user's configuration if there is one."""
+    """The kubelet's state with no pods, and with the reservations of the user's file, if any."""
     state = replace(node.need_kubelet_state(), active_pods=(), unowned=NOTHING)
     wanted = new_configuration.given_settings(node)
     if not wanted:
