@@ -55,7 +55,7 @@ async def made(workload, user=None):
     return (await cluster(user).dry_run([workload]))[0]
 
 
-async def test_it_has_the_runtime_class_and_the_limit_range_and_leaves_no_pod(namespace):
+async def test_a_dry_run_has_the_runtime_class_and_the_limit_range_and_leaves_no_pod(namespace):
     runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "kata"}
     runtime |= {"overhead": {"podFixed": {"cpu": "1"}}, "scheduling": {"nodeSelector": {"vm": "y"}}}
     limits = {"limits": [{"type": "Container", "default": {"cpu": "2", "memory": "1Gi"}}]}

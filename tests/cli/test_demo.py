@@ -15,7 +15,7 @@ async def test_the_demo_shows_both_faults_and_exits():
     assert "default/loader holds 6, 4 of it hidden" in out
 
 
-async def test_it_then_serves_what_it_invites_to_and_cleans_up():
+async def test_the_demo_serves_the_commands_that_it_suggests_and_cleans_up():
     async with process(*COMMAND, "demo") as demo:
         out = (await demo.stdout.readuntil(b"--sysfs=") + await demo.stdout.readline()).decode()
         kubelet, shim = re.findall(r"knit podres -R unix://(\S+) list", out)

@@ -22,7 +22,7 @@ def test_a_deleted_pod_is_remembered_for_as_long_as_the_kubelet_lists_it():
     assert cache.pods == {}
 
 
-def test_a_successor_ends_that_memory():
+def test_a_successor_replaces_a_remembered_deleted_pod():
     cache = PodCache()
     cache.delete(DEAD, now=0)
     cache.put(LIVE)

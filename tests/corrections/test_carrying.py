@@ -82,7 +82,7 @@ def test_the_holders_list_and_the_outcomes_go_on_naming_the_true_holder():
 
 
 @pytest.mark.parametrize("listed", [None, entry("new"), entry("new", 5)])
-def test_none_is_carried_while_one_is_not_known_to_be_admitted(listed):
+def test_no_pod_is_carried_while_another_is_not_known_to_be_admitted(listed):
     new = pod("new", "Pending", statuses=())
     found = cpus(WEB, PULLING, (new, listed))
     assert (found["web"], found["pulling"]) == ([1], [2])

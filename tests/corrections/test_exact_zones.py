@@ -33,7 +33,7 @@ def test_an_exporter_computes_what_the_kubelet_would_admit(node, sidecars, mode)
 
 @settings(max_examples=200)
 @given(managers(ANY_ZONES), st.booleans())
-def test_so_it_does_with_blocks_over_both_zones_once_they_are_split(node, sidecars):
+def test_an_exporter_is_exact_with_blocks_over_both_zones_once_they_are_split(node, sidecars):
     assert_exact(node, served(node, sidecars=sidecars, split=True))
 
 

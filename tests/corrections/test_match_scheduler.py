@@ -29,7 +29,7 @@ def parsed(decision):
 @pytest.mark.parametrize("situation", SITUATIONS)
 @pytest.mark.parametrize("mode", InformerMode)
 @pytest.mark.parametrize("method", METHODS)
-def test_on_each_recording_both_count_the_same_pods_and_the_zones_stay_exact(
+def test_exporter_and_scheduler_count_the_same_recorded_pods_and_the_zones_stay_exact(
     situation, mode, method
 ):
     files = archive.read_directory(RECORDINGS / situation)

@@ -25,7 +25,7 @@ from tests.harness import command
 from tests.lab import container
 
 
-async def test_it_reads_no_secret_and_pins_no_volume():
+async def test_the_shims_pod_reads_no_secret_and_pins_no_volume():
     await lab.kubectl("create", "secret", "generic", "key", "--from-literal=key=open-sesame")
     app = container() | {"volumeMounts": [{"name": "key", "mountPath": "/key"}]}
     await start("holder", app, volumes=[{"name": "key", "secret": {"secretName": "key"}}])
@@ -57,7 +57,7 @@ async def test_it_reads_no_secret_and_pins_no_volume():
     assert uid not in await in_reader("cat", "/proc/self/mountinfo")
 
 
-async def test_it_works_with_a_root_elsewhere_that_has_no_pki(shim):
+async def test_the_shim_works_with_a_kubelet_root_elsewhere_that_has_no_pki(shim):
     async def move_to(root, *options):
         await clear()
         await uninstall()
@@ -78,7 +78,7 @@ async def test_it_works_with_a_root_elsewhere_that_has_no_pki(shim):
         await move_to("/var/lib/kubelet")
 
 
-async def test_it_has_no_capabilities_and_takes_nothing_exclusive(kubelet):
+async def test_the_shims_pod_has_no_capabilities_and_takes_nothing_exclusive(kubelet):
     for name in ("shim", "checkpoints"):
         assert "CapBnd:\t0000000000000000" in await in_shim("cat", "/proc/1/status", container=name)
     (pod,) = await shim_pods()
@@ -87,7 +87,7 @@ async def test_it_has_no_capabilities_and_takes_nothing_exclusive(kubelet):
     assert [(list(each.cpu_ids), list(each.memory)) for each in entry.containers] == [([], [])] * 2
 
 
-async def test_its_commands_agree_with_its_socket_and_with_its_snapshot(shim, tmp_path):
+async def test_the_commands_agree_with_the_shims_socket_and_with_its_snapshot(shim, tmp_path):
     init = container("true", name="fetch", cpu="4", memory="128Mi")
     await start("loader", container(cpu="1", memory="64Mi"), initContainers=[init])
     await settled(lab.pod("job", container("true", cpu="100m", memory="256Mi")), "Succeeded")
@@ -147,7 +147,7 @@ async def test_the_askers_role_is_enough_for_each_question_to_the_fleet(shim, tm
     assert (status, report["replicas"]["fit"], zones) == (1, 1, [1])
 
 
-async def test_that_role_opens_nothing_else_and_nobody_asks_without_it():
+async def test_the_askers_role_grants_only_what_asking_needs_and_nobody_asks_without_it():
     async def rights(user):
         table = await lab.kubectl("auth", "can-i", "--list", f"--as={user}", "-n", lab.NAMESPACE)
         return {" ".join(line.split()) for line in table.splitlines()}

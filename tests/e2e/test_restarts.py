@@ -60,14 +60,14 @@ async def test_an_init_container_whose_memory_is_still_free_survives():
 
 
 @pytest.mark.parametrize(("script", "phase"), [(None, "Running"), ("true", "Succeeded")])
-async def test_an_init_container_whose_memory_is_taken_does_not(script, phase):
+async def test_a_restart_rejects_an_init_container_whose_memory_is_taken(script, phase):
     await start("loader", container(cpu="100m", memory="1100Mi"), **init(memory="1100Mi"))
     await settled(lab.pod("filler", container(script, cpu="100m", memory="1100Mi")), phase)
     (found,) = await forecast()
     assert found["pods"] == await failed_after_a_restart() == ["default/loader"]
 
 
-async def test_an_init_container_with_a_device_does_not():
+async def test_a_restart_rejects_an_init_container_with_a_device():
     app = container(cpu="1", memory="64Mi", **{VF: "1"})
     await start("loader", app, **init(memory="64Mi", **{VF: "1"}))
     (found,) = await forecast()

@@ -93,7 +93,9 @@ POD_LEVEL = {"pod": {"pod_requests": {"cpu": Decimal(2)}}}
         (machine(), app(**{"deviceclass.resource.kubernetes.io/gpu": 1}), {}, None),
     ],
 )
-def test_only_what_is_on_and_not_modelled_makes_it_uncertain(state, container, settings, doubt):
+def test_only_what_is_on_and_not_modelled_makes_an_answer_uncertain(
+    state, container, settings, doubt
+):
     found = answer(state, container, **settings)
     assert found.certain is (doubt is None)
     assert [doubt in each for each in found.depends_on] == [True] * bool(doubt)

@@ -154,7 +154,7 @@ def test_a_pending_resize_is_named_as_the_cause_of_out_of_cpu(run, tmp_path):
         ),
     ],
 )
-def test_zones_has_what_is_really_free_in_them(run, case, free):
+def test_zones_has_what_is_really_free_in_the_reported_cases(run, case, free):
     assert {row["resource"]: row["free"] for row in run("zones", CASES / case)["zones"]} == free
 
 
@@ -249,7 +249,7 @@ async def test_the_shim_is_advised_only_if_it_would_have_helped(node, cpus, help
     assert f"zone 1: cpu is short by {cpus - 2}" in " ".join(found["evidence"])
 
 
-async def test_as_a_gate_it_passes_what_a_running_shim_corrects(node):
+async def test_doctor_as_a_gate_passes_what_a_running_shim_corrects(node):
     node.run(Pod("loader", (Container("i", cpus=6, role="init"), Container(cpus=1)), zones=(1,)))
     node.finish(node.run(Pod("done", (Container(memory=MI),))))
     async with running(node.flags, checkpoints="false"):
@@ -330,7 +330,9 @@ async def test_a_shim_that_does_not_match_the_scheduler_stalls_the_default_one(n
     assert await far_end(node, "--match-scheduler=shared") == [TRUE, f"{SATISFIES} Shared."]
 
 
-async def test_one_that_matches_passes_until_the_exporter_falls_behind(node, tmp_path, run):
+async def test_a_shim_that_matches_the_scheduler_passes_until_the_exporter_falls_behind(
+    node, tmp_path, run
+):
     async with running(node.flags, match_scheduler="dedicated") as shim:
         await publish(node, shim.exporters.path)
         assert await far_end(node) == [TRUE, f"{SATISFIES} Dedicated."]
@@ -346,7 +348,7 @@ async def test_one_that_matches_passes_until_the_exporter_falls_behind(node, tmp
     assert [each["action"] for each in run("pods", tmp_path / "saved")["pods"]] == ["empty", "keep"]
 
 
-async def test_without_the_object_or_the_permission_the_check_is_skipped(node):
+async def test_published_topology_is_skipped_without_its_object_or_the_permission(node):
     async def reason():
         return {each["check"]: each["reason"] for each in (await live(node))[1]["skipped"]}[
             "published-topology"
@@ -370,7 +372,7 @@ def test_a_check_that_cannot_read_its_input_fails_the_gate(in_process, tmp_path,
     assert in_process("doctor", "--from", source, "--ignore", blind, *gate)[0] == 0
 
 
-def test_it_names_what_the_scheduler_does_not_model(run, tmp_path):
+def test_doctor_names_what_the_scheduler_does_not_model(run, tmp_path):
     source = shutil.copytree(CASES / "crio-empty-sandbox", tmp_path / "node")
     proxy, fetch = Container("proxy", cpus=1, role="sidecar"), Container("fetch", 2, role="init")
     rejected = Pod("sent", (proxy, fetch, Container(cpus=9)), rejection="TopologyAffinityError")

@@ -43,7 +43,7 @@ def gist(outcome):
 
 
 @pytest.mark.parametrize("situation", VERDICTS)
-def test_it_agrees_with_each_verdict_of_a_real_kubelet(situation, fit, tmp_path):
+def test_fit_agrees_with_each_verdict_of_a_real_kubelet(situation, fit, tmp_path):
     source = shutil.copytree(RECORDINGS / situation, tmp_path / "node")
     recorded = json.loads((source / "verdicts.json").read_text())
     flags = (f"--topology-policy={recorded['policy']}", f"--topology-scope={recorded['scope']}")

@@ -109,7 +109,7 @@ def has_pod(cluster, node, *, phase="Running", app="solver", cpus="4"):
     cluster.replicas.append({"metadata": metadata, "spec": spec, "status": {"phase": phase}})
 
 
-async def test_pods_that_it_has_count_if_they_are_placed_and_as_wanted(cluster):
+async def test_a_workloads_existing_pods_count_if_they_are_placed_and_as_wanted(cluster):
     has_pod(cluster, "busy")
     has_pod(cluster, "", phase="Pending")
     has_pod(cluster, "busy", phase="Failed")

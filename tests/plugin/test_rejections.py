@@ -61,7 +61,7 @@ async def test_fit_names_a_holder_that_has_gone_and_then_says_what_holds_now(nod
     assert 0 <= answer["rejection"]["zones_age"] < 20
 
 
-async def test_doctor_does_too(node, emptied):
+async def test_doctor_names_a_holder_that_has_gone(node, emptied):
     findings = {each["check"]: each for each in (await ask(node, "doctor"))[1]["findings"]}
     assert "default/loader holds 6" in " ".join(findings["admission-rejections"]["evidence"])
 
@@ -74,7 +74,7 @@ async def test_the_record_outlives_the_pod_and_goes_into_a_snapshot(node, emptie
     assert "default/late was rejected" in json.dumps((await ask(node, "doctor"))[1]["notes"])
 
 
-async def test_the_log_has_it_in_one_line_and_the_http_port_not_at_all(emptied, caplog):
+async def test_a_rejection_is_logged_in_one_line_and_is_not_on_the_http_port(emptied, caplog):
     lines = [each.getMessage() for each in caplog.get_records("setup")]
     (line,) = [each for each in lines if each.startswith("the kubelet rejected default/late")]
     assert "TopologyAffinityError" in line

@@ -63,7 +63,9 @@ def first_block(state):
     ],
 )
 @pytest.mark.parametrize("kubelet", ["up", "down"])
-def test_a_state_that_it_would_refuse(source, faults, kubelet, file, change, fault):
+def test_a_state_that_the_kubelet_would_refuse_is_found(
+    source, faults, kubelet, file, change, fault
+):
     if kubelet == "down":
         for name in (*source.glob("list*"), *source.glob("allocatable*")):
             name.unlink()
@@ -219,7 +221,9 @@ async def test_an_init_container_that_has_not_ended_keeps_its_memory(empty_node)
 
 
 @pytest.mark.parametrize(("init", "pods"), [(1500, ["default/p"]), (1600, [])])
-async def test_pod_scope_ties_it_down_only_if_hints_are_regenerated(empty_node, init, pods):
+async def test_pod_scope_ties_an_init_container_down_only_if_hints_are_regenerated(
+    empty_node, init, pods
+):
     empty_node.run(loader(init, 1500))
     assert await at_risk(empty_node, scope="pod") == pods
 

@@ -151,7 +151,7 @@ async def test_an_api_server_restored_from_backup_is_listed_afresh(node, shim, l
     await eventually(shim.names, [])
 
 
-async def test_so_is_one_that_no_broken_connection_gives_away(node):
+async def test_a_restored_api_server_is_listed_afresh_though_no_connection_breaks(node):
     backup = node.api.backup()
     async with running(node.flags, quick(watch_length=(1, 1))) as shim:
         for _ in range(10):

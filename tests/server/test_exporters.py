@@ -225,7 +225,7 @@ async def test_what_the_kubelet_does_not_align_is_plentiful_in_every_zone(node):
         assert zones[zone][DEVICE] == 4
 
 
-async def test_an_empty_reply_alone_does_not_show_that(node):
+async def test_an_empty_allocatable_alone_does_not_show_that_a_manager_is_off(node):
     turn_off(node, policy_too=False)
     async with running(node.flags) as shim:
         assert (await failure(shim.exporters.call(api.ALLOCATABLE, timeout=1)))[0] == "UNAVAILABLE"
@@ -241,7 +241,7 @@ async def test_an_exporter_waits_for_the_policies_while_the_reader_is_away(node)
     assert (code, "aligns cpu or memory" in text) == ("UNAVAILABLE", True)
 
 
-async def test_and_while_a_checkpoint_is_torn(node):
+async def test_an_exporter_waits_for_the_policies_while_a_checkpoint_is_torn(node):
     turn_off(node)
     (node.root / "memory_manager_state").write_text("{")
     async with running(node.flags) as shim:
@@ -249,7 +249,7 @@ async def test_and_while_a_checkpoint_is_torn(node):
     assert (code, "aligns memory" in text) == ("UNAVAILABLE", True)
 
 
-async def test_doctor_finds_an_exporter_that_has_not_seen_that(node):
+async def test_doctor_finds_an_exporter_that_publishes_no_unaligned_cpus_or_memory(node):
     turn_off(node)
     policy = {"name": "topologyManagerPolicy", "value": "single-numa-node"}
     zones = [{"name": "node-0", "resources": [{"name": DEVICE, "available": "4"}]}]

@@ -70,7 +70,7 @@ async def test_a_pending_pod_is_missed_only_if_the_kubelet_had_admitted_it(node)
         await eventually(shim.names, ["starting", "web"], timeout=5)
 
 
-async def test_the_wait_ends_and_begins_again_with_each_restart_however_quiet(node):
+async def test_the_wait_for_a_new_kubelet_ends_and_begins_again_with_each_restart(node):
     async with running(node.flags, quick(kubelet_startup=1.5)) as shim:
         for _ in range(2):
             await restart_listing(node)

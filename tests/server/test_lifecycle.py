@@ -130,7 +130,7 @@ async def test_a_rollout_that_is_undone_fails_no_call(node):
     assert [result for *_, result in calls if result != ["web"]] == []
 
 
-async def test_the_old_one_serves_until_a_stalled_successor_does(node):
+async def test_the_old_shim_serves_until_a_stalled_successor_does(node):
     async def names():
         async with Client(holders_socket(node.flags["listen"])) as client:
             return await client.names(timeout=1)
@@ -148,7 +148,7 @@ async def test_the_old_one_serves_until_a_stalled_successor_does(node):
     assert [result for *_, result in calls if result != ["web"]] == []
 
 
-async def test_but_not_beyond_its_grace_period(node):
+async def test_the_old_shim_waits_for_a_stalled_successor_only_for_its_grace_period(node):
     async with running(node.flags, quick(handover=0.5)) as old, serving(node.flags) as new:
         new.send_signal(signal.SIGSTOP)
         old.stop.set()

@@ -37,7 +37,7 @@ async def test_checkpoints_reveal_a_successor_with_the_same_resources(node):
         assert [len(each.cpu_ids) for each in (await shim.get("job")).containers] == [0, 3]
 
 
-async def test_so_does_a_checkpoint_that_cannot_be_read(node):
+async def test_a_write_to_an_unreadable_checkpoint_reveals_a_successor(node):
     memory = node.root / "memory_manager_state"
     memory.write_text('{"version": 9}')
     async with running(node.flags, kubelet_dir=node.root) as shim:
@@ -82,7 +82,9 @@ async def test_a_confirmation_does_not_stand_for_the_next_pod_of_that_name(node,
     assert await shim.names() == ["job", "web"]
 
 
-async def test_nor_for_a_name_that_has_held_nothing_in_between(node, shim):
+async def test_a_confirmation_does_not_stand_for_a_name_that_has_held_nothing_in_between(
+    node, shim
+):
     node.managers.collect()
     assert await shim.names() == ["web"]
     reuse_unseen(node, pod("job"))
@@ -90,7 +92,7 @@ async def test_nor_for_a_name_that_has_held_nothing_in_between(node, shim):
 
 
 @pytest.mark.parametrize("step", [1, -1])
-async def test_nor_for_a_name_that_was_listed_twice_in_between(node, shim, step):
+async def test_a_confirmation_does_not_stand_for_a_name_listed_twice_in_between(node, shim, step):
     twins = [{"name": "job", "namespace": "default"}, render.entry(node.job)]
     node.kubelet.listing = lambda: listing(render.entry(node.web), *twins[::step])
     assert await shim.names() == ["job", "job", "web"]
@@ -125,7 +127,7 @@ async def test_a_pods_end_costs_one_get_though_its_cpus_go_before_its_memory(nod
         assert node.api.requests["get"] == gets + 1
 
 
-async def test_the_documented_case_ends_when_the_watch_is_renewed(node):
+async def test_an_unseen_successor_is_listed_once_the_watch_is_renewed(node):
     async with running(node.flags, quick(watch_length=(1, 1), watch_overdue=0.5)) as shim:
         reuse_unseen(node, pod("job"))
         await eventually(shim.names, ["job", "web"])

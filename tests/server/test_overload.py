@@ -74,7 +74,7 @@ async def test_a_client_that_never_reads_is_refused_and_others_are_served(node):
         assert await asyncio.gather(*(shim.names() for _ in range(20))) == [["big", "web"]] * 20
 
 
-async def test_its_connection_is_closed_in_the_end(node):
+async def test_the_connection_of_a_client_that_never_reads_is_closed_in_the_end(node):
     async with (
         running(node.flags, quick(call=0.5)) as shim,
         never_reading(shim.path, calls=1) as stream,
@@ -100,7 +100,7 @@ async def test_requests_whose_headers_never_end_lock_nobody_out(node):
 @pytest.mark.parametrize(
     "more", [b"", b"X: y\r\n" * 200, b"X: " + b"y" * 9000], ids=["time", "count", "size"]
 )
-async def test_each_such_request_is_ended(node, more):
+async def test_each_request_whose_headers_never_end_is_cut_off(node, more):
     async with running(node.flags, quick(http_connection=3600 if more else 0.2)) as shim:
         stream, writer = await asyncio.open_connection("127.0.0.1", shim.port)
         writer.write(b"GET /livez HTTP/1.1\r\nHost: x\r\n" + more)

@@ -73,7 +73,7 @@ async def test_the_holders_socket_lists_exactly_the_live_pods(empty_node, situat
 
 
 @pytest.mark.parametrize("situation", SITUATIONS)
-async def test_without_checkpoints_they_keep_their_bytes(empty_node, situation):
+async def test_without_checkpoints_the_live_pods_keep_their_bytes(empty_node, situation):
     async with running(replay(empty_node, RECORDINGS / situation), checkpoints="false") as shim:
         kept = list(Envelope.FromString(await shim.call()).pod_resources)
     sent = Envelope.FromString(empty_node.kubelet.listing()).pod_resources
@@ -89,7 +89,9 @@ async def test_both_exporters_publish_what_the_kubelet_would_admit(empty_node, s
 
 
 @pytest.mark.parametrize("case", sorted(CASES.glob("*/list.*")), ids=lambda path: path.parent.name)
-async def test_so_they_do_in_each_case(empty_node, in_process, case):
+async def test_both_exporters_publish_what_is_really_free_in_each_case(
+    empty_node, in_process, case
+):
     async with running(replay(empty_node, case.parent)) as shim:
         free = await as_published(empty_node, shim, NOT_ADMITTED.get(case.parent.name, ()))
     assert free[0].items() >= FREE_IN_CASES.get(case.parent.name, {}).items()

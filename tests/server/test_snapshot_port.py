@@ -97,7 +97,7 @@ async def test_a_pod_that_was_just_bound_is_not_carried_yet_as_on_the_socket(nod
     assert actions["new"] == "keep"
 
 
-async def test_a_pod_that_the_stalled_watch_lacks_is_in_it(node):
+async def test_a_pod_that_the_stalled_watch_lacks_is_in_the_snapshot(node):
     async with askable(node) as shim:
         node.api.stall()
         node.delete(node.job)
@@ -120,7 +120,7 @@ async def test_old_phases_are_used_as_the_sockets_use_them_and_nothing_is_certai
         assert "answered 403" in problems(await shim.ask("doctor"))["The shim cannot watch pods."]
 
 
-async def test_without_the_kubelet_it_has_the_rest_and_the_cause(node):
+async def test_without_the_kubelet_a_snapshot_has_the_other_inputs_and_the_cause(node):
     async with askable(node) as shim:
         await node.kubelet.stop()
         files = await download(shim)
@@ -129,7 +129,7 @@ async def test_without_the_kubelet_it_has_the_rest_and_the_cause(node):
     assert ("list.pb" in files, "nothing answers at" in evidence) == (False, True)
 
 
-async def test_no_secret_is_in_it(node):
+async def test_no_secret_is_in_a_served_snapshot(node):
     node.run(Pod("trainer", (Container(devices=1),)))
     path = node.root / "device-plugins/kubelet_internal_checkpoint"
     saved = json.loads(path.read_text())
@@ -144,7 +144,7 @@ async def test_no_secret_is_in_it(node):
     assert [name for name, data in files.items() if b"hunter2" in data] == []
 
 
-async def test_it_is_on_loopback_alone(node):
+async def test_the_snapshot_port_is_on_loopback_alone(node):
     async with askable(node) as shim:
         with pytest.raises(ConnectionRefusedError):
             await asyncio.open_connection("127.0.0.2", shim.snapshot_port)

@@ -73,7 +73,7 @@ async def test_while_a_file_is_bad_its_last_good_content_stands(node, shim, logg
     assert await added(shim) == EVERYTHING
 
 
-async def test_so_it_does_for_a_file_that_goes(node, shim):
+async def test_the_last_good_content_stands_for_a_file_that_goes(node, shim):
     (node.root / MEMORY.path).unlink()
     assert await added(shim) == EVERYTHING
 
@@ -156,7 +156,7 @@ async def test_while_the_reader_is_away_calls_go_on_as_with_unreadable_files(nod
             assert await added(shim) == EVERYTHING
 
 
-async def test_nor_does_a_confirmation_stand_meanwhile(node):
+async def test_no_confirmation_stands_while_the_reader_is_away(node):
     async with running(
         node.flags, checkpoint_socket=node.directory / "away", sync_timeout="1s"
     ) as shim:
@@ -167,7 +167,7 @@ async def test_nor_does_a_confirmation_stand_meanwhile(node):
         assert await shim.names() == ["job", "web"]
 
 
-async def test_dead_pods_stay_dropped_meanwhile_and_callers_share_paced_gets(node):
+async def test_without_the_reader_dead_pods_stay_dropped_and_callers_share_paced_gets(node):
     for each in [node.run(pod(f"done-{number}", memory=MI)) for number in range(24)]:
         node.finish(each)
     node.api.intercept = lambda verb, _: asyncio.sleep(0.02 if verb == "get" else 0)

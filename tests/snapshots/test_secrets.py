@@ -70,7 +70,7 @@ async def test_an_exec_plugins_words_reach_the_terminal_and_neither_log_nor_snap
     assert ("exec plugin failed" in log, "abc123" in log) == (True, False)
 
 
-async def test_nor_do_the_api_servers(node):
+async def test_the_api_servers_words_do_not_reach_a_snapshot(node):
     node.api.intercept = lambda *_: asyncio.sleep(0, refusal(500, "InternalError", SECRET))
     text = await save(node)
     assert ("answered 500" in text, SECRET in text) == (True, False)
