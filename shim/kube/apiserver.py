@@ -41,7 +41,7 @@ class ForbiddenError(ApiError):
 
 
 class Session:
-    """To the API server, with credentials that are read again when they are turned down."""
+    """A session with the API server. It reads its credentials again when they are turned down."""
 
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials

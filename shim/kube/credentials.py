@@ -57,7 +57,7 @@ class Client:
         return await self._session.post(data=body, allow_redirects=False, **request)
 
     async def get_from_kubelet(self, url: str) -> aiohttp.ClientResponse:
-        """With the token alone. The certificate is not checked: most kubelets sign their own."""
+        """Sends the token alone, and checks no certificate: most kubelets sign their own."""
         request = await self._prepare("/", (), "application/json")
         token = [pair for pair in request["headers"] if pair[0].lower() == "authorization"]
         quick = aiohttp.ClientTimeout(sock_connect=2)  # A firewall may drop it without a word.
@@ -136,7 +136,7 @@ class Credentials:
         self._from_plugin = None
 
     def namespace(self) -> str:
-        """That of the context. `connect` is the one to report a kubeconfig that cannot be read."""
+        """The context's namespace. A kubeconfig that cannot be read is reported by `connect`."""
         with suppress(Exception):
             if paths := self._kubeconfig_paths():
                 return kubeconfig.load(paths, self.context).namespace
@@ -155,7 +155,7 @@ class Credentials:
         return context._replace(user=user)
 
     def _kubeconfig_paths(self) -> list[Path]:
-        """None at all stands for the pod's service account."""
+        """An empty list stands for the pod's service account."""
         named = self.kubeconfig or os.environ.get("KUBECONFIG")
         names = (named or _DEFAULT_KUBECONFIG).split(os.pathsep)
         paths = [Path(os.path.expanduser(name)) for name in names if name]  # noqa: PTH111

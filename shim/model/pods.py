@@ -38,7 +38,7 @@ class PodKey(NamedTuple):
 
 
 class PodName(NamedTuple):
-    """As a user gives it. A part that is left out matches any pod."""
+    """A pod's name as a user gives it. A part that is left out matches any pod."""
 
     text: str | None  # NAME, NAMESPACE/NAME or pod/NAME.
     namespace: str | None
@@ -71,7 +71,7 @@ class Container(NamedTuple):
 
     @property
     def unguaranteed(self) -> list[str]:
-        """Those of cpu and memory for which it has no limit, or another request."""
+        """Which of cpu and memory the container has no limit for, or another request."""
         limits, requests = self.limits, self.requests
         return [n for n in ("cpu", "memory") if not limits.get(n) or limits[n] != requests.get(n)]
 
@@ -88,7 +88,7 @@ class PodSpec(NamedTuple):
 
     @property
     def complete(self) -> bool:
-        """False for an unreadable pod, and in snapshots that kept only init containers' names."""
+        """Whether the spec was read. Old snapshots kept only the names of init containers."""
         return bool(self.containers) and self.containers[-1].role == "app"
 
     @property
@@ -184,7 +184,7 @@ class Pod:
 
     @property
     def allocated_spec(self) -> PodSpec:
-        """With the requests that the kubelet has granted, where a resize asks for others."""
+        """The spec with the requests that the kubelet has granted, where a resize asks for others."""
         allocated = {status.name: status.allocated for status in self.statuses if status.allocated}
         if not allocated:
             return self.spec

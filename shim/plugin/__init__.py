@@ -8,6 +8,6 @@ Read in this order:
 
 1. inspection.py: a snapshot with its decision, which is all that a command knows of a node.
 2. where.py and nodes/: how the flags lead to one such node, or to a fleet.
-3. Any of zones/, pods/, doctor/ and fit/. Each has its flags in command.py and draws in view.py.
-   The rest of its folder is analysis, with no I/O.
+3. Any of zones/, pods/, doctor/ and fit/. Each has its flags in command.py and draws in its views.
+   The rest of its folder is the analysis.
 """

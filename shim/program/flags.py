@@ -119,7 +119,7 @@ def resolve(given: Mapping[str, object], environ: Mapping[str, str] = os.environ
 
 
 def chosen_modes(given: Mapping[str, object]) -> dict[str, str]:
-    """Those that the user has set. The others are as the shim that is asked about has them."""
+    """The modes that the user has set. The others are those of the shim that is asked about."""
     texts = {
         name: next(_texts(name.replace("_", "-"), given, os.environ), None)
         for name in modes.CHOICES

@@ -46,7 +46,7 @@ def count(text: str) -> int:
 
 
 def timeout(text: str) -> float:
-    """As kubectl reads it: a bare number is seconds, and 0 is no limit."""
+    """A timeout as kubectl reads it: a bare number is seconds, and 0 is no limit."""
     return duration(f"{text}s" if text.isdecimal() else text) or _A_DAY
 
 
@@ -132,7 +132,7 @@ def switch(text: str) -> bool:
 
 
 def chosen(flag: str, given: Sequence[str], choices: Sequence[str]) -> list[str]:
-    """Of a flag that can be repeated, and takes lists with commas."""
+    """The names given to a flag that can be repeated, and takes lists with commas."""
     names = [name.strip() for name in ",".join(given).split(",")] if given else []
     for name in names:
         if name not in choices:

@@ -184,7 +184,7 @@ async def test_an_older_kubelets_settings_can_be_named_and_its_port_left_alone()
     assert yaml.safe_load(settings.kubelet_settings) == {"cpuManagerPolicy": "static"}
 
 
-async def test_and_each_other_value_the_field_that_it_names():
+async def test_each_plain_value_sets_the_field_that_it_names():
     manifests = await render(EVERYTHING, "--set=nameOverride=app,fullnameOverride=full")
     objects = {each["kind"]: each for each in yaml.safe_load_all(manifests)}
     assert {each["metadata"]["labels"]["team"] for each in objects.values()} == {"numa"}

@@ -94,7 +94,7 @@ def fires(directory, name, series, *options):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_it_fires_when_it_should_and_only_then(tmp_path, name):
+def test_each_alert_fires_when_it_should_and_only_then(tmp_path, name):
     assert [fires(tmp_path, name, series) for series in CASES[name]] == [True] + [False] * (
         len(CASES[name]) - 1
     )
