@@ -14,13 +14,21 @@ from aiohttp import ClientResponse
 
 from shim.base import limits
 from shim.base.errors import FormatError, QuotingError, TooLargeError, UsageError
-from shim.kube import documents, pods, watch
+from shim.kube import documents, pods
 from shim.kube.credentials import Client, Credentials, Pairs
 from shim.kube.exec_plugin import PluginError
 from shim.model.pods import Binding, Pod, PodKey
 
 _MAX_RETRY_AFTER = 300
 _PLUGIN_PATIENCE_AT_START = 5.0
+
+
+class Status(documents.Camel):
+    """How the API server tells of a failure."""
+
+    code: int | None = None
+    reason: str | None = None
+    message: str | None = None
 
 
 class ApiError(QuotingError):
@@ -187,16 +195,16 @@ def network_cause(error: Exception) -> str:
 
 
 async def accepted(response: ClientResponse, what: str) -> ClientResponse:
-    if response.status == HTTPStatus.OK:
+    if response.status in (HTTPStatus.OK, HTTPStatus.CREATED):
         return response
     async with response:
         raise await _refusal(response, what)
 
 
 async def _refusal(response: ClientResponse, what: str) -> ApiError:
-    status = watch.Status()
+    status = Status()
     with suppress(FormatError, aiohttp.ClientPayloadError):
-        status = documents.decode(await read(response, limits.MIB), watch.Status)
+        status = documents.decode(await read(response, limits.MIB), Status)
     message, said = f"the API server answered {response.status} to '{what}'", ""
     if response.status == HTTPStatus.NOT_FOUND and status.reason == "NotFound":
         return AbsentError(message, response.status)

@@ -51,10 +51,13 @@ class Client:
         request = await self._prepare(path, query, "application/json", as_user)
         return await self._session.get(**request)
 
-    async def post(self, path: str, query: Pairs, body: bytes) -> aiohttp.ClientResponse:
+    async def send(
+        self, method: str, path: str, query: Pairs, body: bytes
+    ) -> aiohttp.ClientResponse:
         request = await self._prepare(path, query, "application/json")
-        request["headers"].append(("Content-Type", "application/json"))
-        return await self._session.post(data=body, allow_redirects=False, **request)
+        kind = "merge-patch+json" if method == "PATCH" else "json"
+        request["headers"].append(("Content-Type", f"application/{kind}"))
+        return await self._session.request(method, data=body, allow_redirects=False, **request)
 
     async def get_from_kubelet(self, url: str) -> aiohttp.ClientResponse:
         """Sends the token alone, and checks no certificate: most kubelets sign their own."""

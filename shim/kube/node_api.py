@@ -2,16 +2,12 @@
 
 import logging
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from typing import Self
 
-import aiohttp
 from aiohttp import ClientResponse
-from aiohttp.http_exceptions import LineTooLong
 
 from shim.base import limits
-from shim.base.errors import TooLargeError
 from shim.base.settings import Settings
 from shim.kube import pods, watch
 from shim.kube.apiserver import ForbiddenError, Session, accepted, get_pod, read, segment
@@ -26,6 +22,7 @@ class ApiServer(Session):
         super().__init__(credentials)
         self.node = node
         self.selector = ("fieldSelector", f"spec.nodeName={node}")
+        self.pods = watch.Collection("pods", "/api/v1/pods", [self.selector])
         # For pods: whom we ask as, and whom we try if that is refused. "" is ourselves.
         self._identities = ("", f"system:node:{node}") if as_node else None
         self._looks_up_by_list = False
@@ -69,20 +66,6 @@ class ApiServer(Session):
         async with self.request("list pods", path, query, timeout) as response:
             return next(pods.parse_list(await read(response, limits.OBJECT_BYTES)).pods, None)
 
-    @asynccontextmanager
-    async def watch_pods(
-        self, *, since: str, seconds: int, timeout: float
-    ) -> AsyncIterator[AsyncIterator[watch.Event]]:
-        query = [
-            self.selector,
-            ("watch", "true"),
-            ("allowWatchBookmarks", "true"),
-            ("resourceVersion", since),
-            ("timeoutSeconds", str(seconds)),
-        ]
-        async with self.request("watch pods", "/api/v1/pods", query, timeout) as response:
-            yield _events(response.content)
-
     async def get_node(self, *, timeout: float) -> bytes:
         return await self._get_own("nodes", "/api/v1", timeout)
 
@@ -94,11 +77,3 @@ class ApiServer(Session):
         path = f"{group}/{resource}/{segment(self.node)}"
         async with self.request(f"get {resource}", path, (), timeout) as response:
             return bytes(await read(response, limits.OBJECT_BYTES))
-
-
-async def _events(stream: aiohttp.StreamReader) -> AsyncIterator[watch.Event]:
-    try:
-        while line := await stream.readline(max_line_length=limits.OBJECT_BYTES):
-            yield watch.parse_event(line)
-    except LineTooLong:
-        raise TooLargeError(limits.OBJECT_BYTES, "an event") from None

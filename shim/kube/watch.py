@@ -1,29 +1,30 @@
-"""One event of a watch of pods."""
+"""One watch of a collection, as a stream of events."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Literal, NamedTuple
 
+from aiohttp import StreamReader
+from aiohttp.http_exceptions import LineTooLong
 from msgspec import Raw
 
+from shim.base.errors import TooLargeError
 from shim.base.limits import OBJECT_BYTES
-from shim.kube import pods
+from shim.kube.apiserver import ApiError, Session, Status
+from shim.kube.credentials import Pairs
 from shim.kube.documents import Camel, decode
-from shim.model.pods import Pod
+
+
+class Collection(NamedTuple):
+    resource: str
+    path: str
+    selector: Pairs = ()
 
 
 class Event(NamedTuple):
     type: str
-    version: str = ""
-    pod: Pod | None = None
-    code: int = 0
-    message: str = ""
-
-
-class Status(Camel):
-    """How the API server tells of a failure."""
-
-    code: int | None = None
-    reason: str | None = None
-    message: str | None = None
+    version: str
+    object: Raw
 
 
 class _Event(Camel):
@@ -39,11 +40,37 @@ class _Versioned(Camel):
     metadata: _Version
 
 
-def parse_event(line: bytes) -> Event:
-    event = decode(line, _Event, max_values=OBJECT_BYTES)
-    if event.type == "ERROR":
-        status = decode(event.object, Status)
-        return Event(event.type, code=status.code or 0, message=status.message or "")
-    version = decode(event.object, _Versioned, max_values=OBJECT_BYTES).metadata.resource_version
-    pod = None if event.type == "BOOKMARK" else pods.parse_pod(event.object)
-    return Event(event.type, version, pod)
+def as_number(version: str) -> int:
+    """The versions of one resource grow, as Kubernetes has promised since 1.35 and always done."""
+    return int(version) if version.isdecimal() and len(version) < 20 else 0
+
+
+@asynccontextmanager
+async def opened(
+    api: Session, collection: Collection, *, since: str, seconds: int, timeout: float
+) -> AsyncIterator[AsyncIterator[Event]]:
+    query = [
+        *collection.selector,
+        ("watch", "true"),
+        ("allowWatchBookmarks", "true"),
+        ("resourceVersion", since),
+        ("timeoutSeconds", str(seconds)),
+    ]
+    async with api.request(
+        f"watch {collection.resource}", collection.path, query, timeout
+    ) as reply:
+        yield _events(reply.content, collection.resource)
+
+
+async def _events(stream: StreamReader, resource: str) -> AsyncIterator[Event]:
+    try:
+        while line := await stream.readline(max_line_length=OBJECT_BYTES):
+            event = decode(line, _Event, max_values=OBJECT_BYTES)
+            if event.type == "ERROR":
+                status = decode(event.object, Status)
+                cause = f"the API server ended the {resource.removesuffix('s')} watch"
+                raise ApiError(cause, status.code or 0, quote=status.message or "")
+            metadata = decode(event.object, _Versioned, max_values=OBJECT_BYTES).metadata
+            yield Event(event.type, metadata.resource_version, event.object)
+    except LineTooLong:
+        raise TooLargeError(OBJECT_BYTES, "an event") from None

@@ -10,16 +10,14 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest
 
 
-def routes(ready: Callable[[], bool], registry: CollectorRegistry) -> list[web.RouteDef]:
+def routes(why_not_ready: Callable[[], str], registry: CollectorRegistry) -> list[web.RouteDef]:
     async def livez(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:
-        if ready():
-            return web.Response(text="ok\n")
-        return web.Response(
-            status=503, text="the sockets are not served yet, or the pods not listed; see the log\n"
-        )
+        if why := why_not_ready():
+            return web.Response(status=503, text=f"{why}; see the log\n")
+        return web.Response(text="ok\n")
 
     async def metrics(_: web.Request) -> web.Response:
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}

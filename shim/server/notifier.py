@@ -101,7 +101,7 @@ class Notifier:
     def start_watching(self, latest: Decision | None) -> None:
         if self._files:
             self._signalled = _digest(latest) if latest else None
-            self._watch.on_change = self._note_change
+            self._watch.listeners.append(self._note_change)
             self._service.on_exporters_list = self._note_exporters_list
 
     def wake(self) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from time import monotonic
@@ -10,7 +9,7 @@ from time import monotonic
 import grpc
 
 from shim import __version__
-from shim.base.errors import FaultError, FormatError
+from shim.base.errors import FormatError
 from shim.base.settings import Settings
 from shim.base.timing import Timing
 from shim.corrections.decision import Audience, Options
@@ -18,6 +17,7 @@ from shim.kube import documents
 from shim.kube.credentials import Credentials
 from shim.kube.node_api import ApiServer
 from shim.model.topology import Topology
+from shim.program.tasks import Tasks
 from shim.server.allocatable import AllocatableCache
 from shim.server.corrector import Corrector
 from shim.server.decision_log import DecisionLog
@@ -40,8 +40,6 @@ from shim.snapshots.kubelet import CallError, Kubelet
 from shim.snapshots.sysfs import parse_zones
 
 log = logging.getLogger(__name__)
-
-_Start = Callable[[str, Coroutine[None, None, object]], None]
 
 
 async def serve(settings: Settings, stop: asyncio.Event, timing: Timing) -> None:
@@ -123,36 +121,22 @@ class _Process:
     async def run(self, stop: asyncio.Event) -> None:
         """Things end in reverse, so the watch still runs while the last calls are answered."""
         async with AsyncExitStack() as stack:
-            tasks: dict[asyncio.Task[object], str] = {}
-
-            def start(name: str, work: Coroutine[None, None, object]) -> None:
-                task = asyncio.create_task(work)
-                tasks[task] = name
-                stack.push_async_callback(_cancel, task)
-
+            tasks = Tasks(stack)
             if self.checkpoints:
                 stack.callback(self.checkpoints.source.close)
             stack.callback(self.upstream.coalescer.close)
             stack.callback(self.lookups.close)
             stack.callback(self.allocatable.close)
             if self.settings.http:
-                await self._serve_http(stack, start, *self.settings.http)
+                await self._serve_http(stack, tasks, *self.settings.http)
             if self.settings.snapshot_port:
                 await self._serve_snapshots(stack, self.settings.snapshot_port)
             self.notifier.create_files()
-            start("the pod watch", self.watch.run())
+            tasks.start("the pod watch", self.watch.run())
             stack.push_async_callback(self._close_listeners)
-            start("the listener", self._listen())
-            start("the notifier", self.notifier.run())
-            start("the wait for a signal", stop.wait())
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            if not stop.is_set():
-                task = done.pop()
-                error = None if task.cancelled() else task.exception()
-                if isinstance(error, FaultError):
-                    raise error
-                log.error("%s died", tasks[task], exc_info=error)
-                raise FaultError(f"{tasks[task]} died; restart the shim, and report its log")
+            tasks.start("the listener", self._listen())
+            tasks.start("the notifier", self.notifier.run())
+            await tasks.until(stop)
 
     async def _listen(self) -> None:
         with suppress(TimeoutError):
@@ -184,9 +168,10 @@ class _Process:
     async def _close_listeners(self) -> None:
         await asyncio.gather(*(listener.close() for listener in self.listeners))
 
-    def _is_ready(self) -> bool:
+    def _why_not_ready(self) -> str:
         """A shim that has never seen the pods serves, but an install must not pass for done."""
-        return self.watch.synced.is_set() and all(each.serving for each in self.listeners)
+        is_ready = self.watch.synced.is_set() and all(each.serving for each in self.listeners)
+        return "" if is_ready else "the sockets are not served yet, or the pods not listed"
 
     async def _reader_is_away(self) -> bool:
         if self.checkpoints:
@@ -209,7 +194,7 @@ class _Process:
             return "terminated pods cannot be confirmed"
         return None
 
-    async def _serve_http(self, stack: AsyncExitStack, start: _Start, host: str, port: int) -> None:
+    async def _serve_http(self, stack: AsyncExitStack, tasks: Tasks, host: str, port: int) -> None:
         from shim.program import http, probes
         from shim.server import metrics, sampler
 
@@ -226,11 +211,11 @@ class _Process:
         )
         recorder = metrics.Metrics(state)
         self.handlers.observe = recorder.observe
-        routes = probes.routes(self._is_ready, recorder.registry)
+        routes = probes.routes(self._why_not_ready, recorder.registry)
         await stack.enter_async_context(
             http.serve(routes, (host, port), flag="--http", lifetime=self.timing.http_connection)
         )
-        start("the zone sampler", zones.run())
+        tasks.start("the zone sampler", zones.run())
 
     async def _serve_snapshots(self, stack: AsyncExitStack, port: int) -> None:
         from shim.program import http
@@ -256,8 +241,3 @@ class _Process:
         except (OSError, FormatError) as error:
             log.warning("%s; CPUs have no zone, so NFD may miscount them; pass --sysfs", error)
             return {}
-
-
-async def _cancel(task: asyncio.Task[object]) -> None:
-    task.cancel()
-    await asyncio.gather(task, return_exceptions=True)

@@ -12,6 +12,7 @@ import aiohttp
 from shim.base import limits
 from shim.base.errors import FormatError, MissingInputError, own_words
 from shim.base.settings import Settings
+from shim.base.text import join_host_port
 from shim.kube.apiserver import ApiError, Session, read
 from shim.model.kubelet_config import CONFIGZ, KUBELETS_FILE, SHIMS_SETTINGS, KubeletConfig
 from shim.model.node import Node
@@ -51,7 +52,7 @@ async def find(
 
 
 async def _ask(api: Session, address: str, port: int, timeout: float) -> bytes:
-    url = f"https://{f'[{address}]' if ':' in address else address}:{port}/configz"
+    url = f"https://{join_host_port(address, port)}/configz"
     async with api.client("get nodes/configz", 2 * timeout) as client:
         try:
             async with asyncio.timeout(timeout), await client.get_from_kubelet(url) as response:

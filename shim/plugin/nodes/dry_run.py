@@ -10,8 +10,8 @@ from http import HTTPStatus
 
 from shim.base import limits
 from shim.base.errors import FormatError
-from shim.kube import documents, pods, watch
-from shim.kube.apiserver import ApiError, Session, read, segment
+from shim.kube import documents, pods
+from shim.kube.apiserver import ApiError, Session, Status, read, segment
 from shim.kube.documents import Document
 from shim.model.unjudged import Topic, Unjudged
 from shim.model.workloads import Quota, Workload
@@ -28,7 +28,7 @@ async def admitted(api: Session, workload: Workload, *, timeout: float) -> Workl
     body = documents.encode(workload.template)
     async with (
         api.client("create pods", timeout) as client,
-        await client.post(f"{namespace}/pods", [("dryRun", "All")], body) as response,
+        await client.send("POST", f"{namespace}/pods", [("dryRun", "All")], body) as response,
     ):
         data = await read(response, limits.OBJECT_BYTES)
         if response.status != HTTPStatus.CREATED:
@@ -57,7 +57,7 @@ def _as_made(written: Workload, data: bytearray) -> Workload:
 def _refused(workload: Workload, status: int, data: bytearray) -> Workload:
     why = f"it answered {status}"
     with suppress(FormatError):
-        why = (documents.decode(data, watch.Status).message or why)[:_MAX_MESSAGE]
+        why = (documents.decode(data, Status).message or why)[:_MAX_MESSAGE]
     refusal = Unjudged(
         Topic.DRY_RUN, f"the API server's admission, which refused a dry run ({why})"
     )

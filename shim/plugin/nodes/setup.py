@@ -7,8 +7,10 @@ import aiohttp
 from shim import api
 from shim.base.errors import FormatError
 from shim.base.modes import Mode
+from shim.base.text import join_host_port
 from shim.corrections.decision import Decision
 from shim.corrections.outcome import Status
+from shim.kube import watch
 from shim.kube.apiserver import ApiError, ForbiddenError, get_pod
 from shim.kube.node_api import ApiServer
 from shim.model.pods import PodKey, Pods
@@ -33,7 +35,7 @@ async def try_verbs(found: Collection, server: ApiServer, pods: Pods, version: s
     except ApiError as error:
         note_refusal(found, "get", error)
     try:
-        async with server.watch_pods(since=version, seconds=1, timeout=TIMEOUT):
+        async with watch.opened(server, server.pods, since=version, seconds=1, timeout=TIMEOUT):
             pass
     except ApiError as error:
         note_refusal(found, "watch", error)
@@ -67,7 +69,7 @@ async def try_shim(found: Collection, decision: Decision | None) -> None:
 
 async def _says_unfiltered(found: Collection, host: str, port: int) -> bool:
     host = "127.0.0.1" if host in ("", "0.0.0.0") else "::1" if host == "::" else host
-    url = f"http://{f'[{host}]' if ':' in host else host}:{port}/metrics"
+    url = f"http://{join_host_port(host, port)}/metrics"
     try:
         async with asyncio.timeout(TIMEOUT), aiohttp.request("GET", url) as response:
             return b"\npodresources_shim_filtering 0" in await response.read()
