@@ -9,6 +9,7 @@ from typing import NamedTuple
 from shim.admission.bitmask import mask_of, zones_of
 from shim.model import holdings
 from shim.model.holdings import NOTHING, Device, Holdings, Zones
+from shim.model.kubelet_config import KubeletConfig
 from shim.model.pods import Pod, PodKey, Resources
 from shim.model.tally import Tally, tally
 from shim.model.topology import CpuLayout, Distances, Topology, cpus_of_zones
@@ -134,3 +135,25 @@ class KubeletState:
 
     def has_healthy(self, resource: str) -> bool:
         return any(device.resource == resource for device in self.allocatable.devices)
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a shim tells the scheduler's extender. Its pods have the keys that `key_of` gives."""
+
+    state: KubeletState
+    config: KubeletConfig
+    pods_version: int  # The resourceVersion of the pods that the shim knew before it read.
+    admitting: bool = False  # The state may have only a part of some pod.
+
+    @cached_property
+    def uids(self) -> frozenset[str]:
+        return frozenset(each.key.name for each in self.state.active_pods)
+
+    def has_the_means_of(self, other: "Report") -> bool:
+        """Whether the kubelet has the same settings and the same healthy devices in both."""
+        return (self.config, self.state.allocatable) == (other.config, other.state.allocatable)
+
+
+def key_of(uid: str) -> PodKey:
+    return PodKey("", uid)

@@ -5,3 +5,4 @@ GET = "/v1.PodResourcesLister/Get"
 ALLOCATABLE = "/v1.PodResourcesLister/GetAllocatableResources"
 LIST_V1ALPHA1 = "/v1alpha1.PodResourcesLister/List"
 REJECTIONS = "/podresources_shim.Shim/Rejections"  # Our own. It answers with rejections.json.
+WATCH_STATE = "/podresources_shim.States/Watch"

@@ -5,6 +5,7 @@ MIB = 2**20
 REPLY_BYTES = 20 * MIB  # Exporters accept 16 MiB.
 DECODED_ALLOCATABLE_BYTES = 2 * MIB  # A larger one is passed on, and not kept.
 REQUEST_BYTES = 2**14  # The largest real one has two names.
+STATE_BYTES = 4 * MIB  # For the extender. A device takes some 50 bytes of it.
 PODS = 52_000
 POD_LIST_PAGE_BYTES = 24 * MIB
 OBJECT_BYTES = 8 * MIB  # One API object, watch event, checkpoint or manifest.

@@ -37,6 +37,9 @@ class Settings(NamedTuple):
     cgroup_root: Path
     http: tuple[str, int] | None
     snapshot_port: int | None
+    state_address: tuple[str, int] | None
+    daemonset: tuple[str, str]  # Its namespace and name.
+    extender_port: int
     log_level: str
     log_format: str
 

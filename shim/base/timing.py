@@ -36,3 +36,11 @@ class Timing:
     wake_gap: float = 0.5
     wake_repeats: tuple[float, ...] = (5.5, 6.5)  # Just after a scheduler's usual resync of 5 s.
     sample: float = 15.0
+
+    state_gap: float = 0.1  # Between two states of one node, so that a burst makes few Lists.
+    state_poll: float = 0.5  # For what no pod's event tells, such as a device's failure.
+    state_heartbeat: float = 10.0
+    state_age: float = 30.0  # Two heartbeats and a slow call. After that a state is old.
+    state_backoff: tuple[float, float] = (0.5, 5.0)
+    write: float = 10.0  # For a Binding. Two of them fit in the chart's httpTimeout.
+    wake_pods: float = 0.1

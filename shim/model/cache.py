@@ -47,7 +47,7 @@ class PodCache:
             return False
         was_rejected = known and known.rejected and known.uid == pod.uid
         if pod.rejected and not pod.deleted and not was_rejected:
-            self.rejections[next(filter(pod.rejection.startswith, REJECTIONS))] += 1
+            self.rejections[pod.rejection_kind] += 1
             self.on_rejection(pod)
         self._forget(pod.key)
         if len(self._pods) >= limits.PODS and self._deleted_at:

@@ -112,3 +112,8 @@ class Constraints(NamedTuple):
             if repels and not is_tolerated:
                 return "a cordon" if taint == CORDON else f"the taint {taint}"
         return ""
+
+    def leaves_out(self, node: ClusterNode) -> bool:
+        """Whether a DaemonSet is not meant for the node. Kubernetes' own taints are no choice."""
+        taints = tuple(t for t in node.taints if not t.key.startswith("node.kubernetes.io/"))
+        return bool(self.obstacle(node._replace(taints=taints)))

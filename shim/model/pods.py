@@ -101,6 +101,11 @@ class PodSpec(NamedTuple):
         return self.guaranteed and not self.pod_requests
 
     @property
+    def may_take_from_zones(self) -> bool:
+        """Whether a node's CPU, memory or device manager could have something to give to it."""
+        return self.guaranteed or any(map(is_extended, self.resource_names))
+
+    @property
     def critical(self) -> bool:
         return self.priority >= CRITICAL_PRIORITY
 
@@ -171,6 +176,11 @@ class Pod:
         return self.phase == "Failed" and bool(self.rejection)
 
     @property
+    def rejection_kind(self) -> str:
+        """The one of REJECTIONS that a rejected pod's reason is counted under."""
+        return next(filter(self.rejection.startswith, REJECTIONS))
+
+    @property
     def guaranteed(self) -> bool:
         """A rejected pod's status has no class."""
         return self.qos_class == "Guaranteed" if self.qos_class else self.spec.guaranteed
@@ -184,7 +194,7 @@ class Pod:
 
     @property
     def allocated_spec(self) -> PodSpec:
-        """The spec with the requests that the kubelet has granted, where a resize asks for others."""
+        """The spec with the requests that are granted, where a resize asks for others."""
         allocated = {status.name: status.allocated for status in self.statuses if status.allocated}
         if not allocated:
             return self.spec

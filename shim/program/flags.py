@@ -84,12 +84,26 @@ _FLAGS = {
     "snapshot-port": _Flag(
         "PORT", values.port, None, "the port on 127.0.0.1 at which --node gets snapshots"
     ),
+    "state-address": _Flag(
+        "HOST:PORT", values.host_port, None, "where the scheduler's extender gets this node's state"
+    ),
+    "daemonset": _Flag(
+        "NAMESPACE/NAME",
+        values.namespaced_name,
+        "podresources-shim/podresources-shim",
+        "the DaemonSet of the shims",
+    ),
+    "extender-port": _Flag(
+        "PORT", values.port, "9443", "the port on 127.0.0.1 at which kube-scheduler asks"
+    ),
     "log-level": _choice(("debug", "info", "warning", "error"), "info", "the least that is logged"),
     "log-format": _choice(("text", "json"), "text", "how log lines look"),
 }
 CONNECTING = ("kubeconfig", "context", "as")
 READER = ("kubelet-dir", "device-plugins-dir", "checkpoint-socket")
-SERVING = tuple(name for name in _FLAGS if name not in CONNECTING)
+_ONLY_EXTENDERS = ("daemonset", "extender-port")
+EXTENDER = (*_ONLY_EXTENDERS, "http", "log-level", "log-format")
+SERVING = tuple(name for name in _FLAGS if name not in (*CONNECTING, *_ONLY_EXTENDERS))
 LOCAL = (
     *("kubelet-socket", "listen", "node-name", "as-node", "terminated", "match-scheduler"),
     *("checkpoints", *READER, "sysfs", "cgroup-root", "http"),

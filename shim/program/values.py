@@ -94,6 +94,12 @@ def node_name(text: str) -> str:
     return text
 
 
+def namespaced_name(text: str) -> tuple[str, str]:
+    if not (match := re.fullmatch("([-a-z0-9]{1,63})/([-a-z0-9.]{1,253})", text)):
+        raise ValueError("write NAMESPACE/NAME, as 'kubectl get daemonsets -A' shows them")
+    return match[1], match[2]
+
+
 def name(text: str) -> str:
     if not text or not text.isprintable():
         raise ValueError("give a name without control characters")

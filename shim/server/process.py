@@ -131,6 +131,8 @@ class _Process:
                 await self._serve_http(stack, tasks, *self.settings.http)
             if self.settings.snapshot_port:
                 await self._serve_snapshots(stack, self.settings.snapshot_port)
+            if self.settings.state_address:
+                await self._serve_states(stack, tasks, *self.settings.state_address)
             self.notifier.create_files()
             tasks.start("the pod watch", self.watch.run())
             stack.push_async_callback(self._close_listeners)
@@ -234,6 +236,24 @@ class _Process:
         await stack.enter_async_context(
             http.serve(routes, ("127.0.0.1", port), flag="--snapshot-port", lifetime=lifetime)
         )
+
+    async def _serve_states(
+        self, stack: AsyncExitStack, tasks: Tasks, host: str, port: int
+    ) -> None:
+        from shim.server import state_feed, state_reader
+
+        reader = state_reader.StateReader(
+            settings=self.settings,
+            api=self.api,
+            service=self.service,
+            watch=self.watch,
+            checkpoints=self.checkpoints,
+            timing=self.timing,
+        )
+        feed = state_feed.StateFeed(reader, self.api.node, self.timing)
+        self.watch.listeners.append(lambda key, before: feed.wake())
+        tasks.start("the feed of states", feed.run())
+        await stack.enter_async_context(feed.serving(host, port))
 
     def _read_topology(self) -> Topology:
         try:

@@ -1,10 +1,11 @@
 """The machine's zones, cores, sockets and memory, from sysfs and as a snapshot keeps them."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from shim.base.errors import FormatError
-from shim.kube.documents import Camel, decode
+from shim.kube.documents import Camel, decode, encode
 from shim.model.topology import CpuLayout, Distances, Topology
 from shim.model.units import format_bytes, parse_cpus
 
@@ -109,3 +110,13 @@ def _disjoint(lists: Iterable[str], what: str) -> tuple[frozenset[int], ...]:
             raise FormatError(f"it has CPU {min(twice)} in two {what}")
         seen |= cpus
     return tuple(sets)
+
+
+def read_machine(sysfs: Path) -> tuple[CpuLayout | None, Distances | None]:
+    """The cores and sockets, and the zones' distances. Each is None if sysfs does not tell."""
+    layout = distances = None
+    with suppress(OSError, ValueError):
+        layout = parse_layout(encode(read_cpu_layout(sysfs)))
+    with suppress(OSError, ValueError):
+        distances = parse_distances(encode(read_distances(sysfs)))
+    return layout, distances

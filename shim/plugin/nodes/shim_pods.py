@@ -35,9 +35,7 @@ async def find_shims(
     ranges = [await _range_of(api, pod) for pod in owners.values()]
     targets, others = [], []
     for node in nodes:
-        # Kubernetes' own taints stand for trouble, and not for a choice.
-        taints = tuple(t for t in node.taints if not t.key.startswith("node.kubernetes.io/"))
-        is_left_out = all(each.obstacle(node._replace(taints=taints)) for each in ranges)
+        is_left_out = all(each.leaves_out(node) for each in ranges)
         if ranges and is_left_out and node.name not in pods:
             others.append(node.name)
         else:

@@ -1,0 +1,159 @@
+"""Reads the state in which this node's kubelet will admit the next pod, for the extender.
+
+The kubelet allocates to a pod step by step, and reports the pod's status afterwards. So a List
+and the checkpoints have all of a pod only if the watch had its status before they were read.
+"""
+
+import logging
+from dataclasses import dataclass, replace
+from math import inf
+from time import monotonic
+
+from shim.admission.state import ActivePod, Report, key_of
+from shim.base import limits
+from shim.base.errors import FormatError, MissingInputError
+from shim.base.settings import Settings
+from shim.base.timing import Timing
+from shim.corrections import kubelet_state
+from shim.corrections.decision import Decision, Options, decide
+from shim.kube import node
+from shim.kube.apiserver import ApiError
+from shim.kube.node_api import ApiServer
+from shim.kube.watch import as_number
+from shim.model.checkpoints import Checkpoints
+from shim.model.holdings import NOTHING
+from shim.model.kubelet_config import PREFER_CLOSEST, KubeletConfig
+from shim.model.pods import Pod, Pods
+from shim.model.topology import CpuLayout, Distances
+from shim.server.podwatch import PodWatch
+from shim.server.service import PodResourcesService
+from shim.snapshots import kubelet_settings, state_format, sysfs
+from shim.snapshots.checkpoint_cache import CheckpointCache, Current
+from shim.snapshots.kubelet import CallError
+
+log = logging.getLogger(__name__)
+
+
+class _DoubtError(Exception):
+    """Its text goes into the events of pods, so it is the same on every node with that trouble."""
+
+
+@dataclass(eq=False, kw_only=True)
+class StateReader:
+    settings: Settings
+    api: ApiServer
+    service: PodResourcesService
+    watch: PodWatch
+    checkpoints: CheckpointCache | None
+    timing: Timing
+    _unsettled_since: float = inf  # Unless it is settled, a state may change with no sign.
+    _read_again_at: float = inf
+    _seen: Current | None = None
+    _doubt: str = ""
+    _kubelet: tuple[float, KubeletConfig, CpuLayout | None, Distances | None] | None = None
+    _next_attempt: float = 0.0  # To learn the kubelet's settings.
+
+    async def read(self) -> bytes:
+        self._unsettled_since = min(self._unsettled_since, monotonic())
+        try:
+            data = state_format.encode(await self._report())
+            if len(data) > limits.STATE_BYTES:
+                raise _DoubtError(f"its state is past the limit of {limits.STATE_BYTES >> 20} MiB")
+            doubt = ""
+        except _DoubtError as error:
+            data, doubt = state_format.encode_doubt(str(error)), str(error)
+        if doubt and doubt != self._doubt:
+            log.warning("the scheduler sends no pinned pod to this node: %s", doubt)
+        elif self._doubt and not doubt:
+            log.info("the scheduler has this node's state again")
+        self._doubt = doubt
+        waited = monotonic() - self._unsettled_since
+        self._read_again_at = monotonic() + waited / 2 if waited >= 0 else inf
+        return data
+
+    async def may_have_changed(self) -> bool:
+        if monotonic() >= self._read_again_at or not (self.watch.fresh or self._doubt):
+            return True
+        current = self.checkpoints and await self.checkpoints.read()
+        return current != self._seen and not self._doubt
+
+    async def _report(self) -> Report:
+        if not self.checkpoints:
+            raise _DoubtError("its shim reads no checkpoints")
+        known, version = self.watch.cache.pods, as_number(self.watch.version)
+        self._seen = await self.checkpoints.read()
+        try:
+            decision = await self.service.decision(monotonic() + self.timing.call)
+        except CallError:
+            raise _DoubtError("its kubelet does not answer, or has just started") from None
+        if not decision.options.split_memory:
+            decision = decide(decision.state, Options(split_memory=True))
+        if doubt := _doubt_about(decision, pods_are_fresh=self.watch.fresh):
+            raise _DoubtError(doubt)
+        config, layout, distances = await self._learn(decision.state.kubelet_started)
+        state = kubelet_state.of(decision, layout, distances)
+        if not state.cpu_layout or (PREFER_CLOSEST in config.options and not state.distances):
+            raise _DoubtError("its cores, or the distances of its zones, are not known")
+        pods = {pod.uid: pod for pod in _pods_for_zones(decision)}
+        active = [_by_uid(each) for each in state.active_pods if each.held]
+        idle = pods.keys() - {each.key.name for each in active}
+        active += [ActivePod(key_of(uid), None, NOTHING) for uid in idle]
+        admitting = not all(_was_admitted(pod, known) for pod in pods.values())
+        if all(each.status.is_surely_live for each in decision.holders):
+            self._unsettled_since = inf
+        return Report(replace(state, active_pods=tuple(active)), config, version, admitting)
+
+    async def _learn(
+        self, kubelet_started: float
+    ) -> tuple[KubeletConfig, CpuLayout | None, Distances | None]:
+        """The kubelet's settings and the machine's layout hold until the kubelet restarts."""
+        if self._kubelet and self._kubelet[0] == kubelet_started:
+            return self._kubelet[1:]
+        if monotonic() >= self._next_attempt:
+            try:
+                found = node.parse_node(await self.api.get_node(timeout=self.timing.call))
+                config = await kubelet_settings.find(
+                    self.settings, self.api, found, timeout=self.timing.call
+                )
+                self._kubelet = kubelet_started, config, *sysfs.read_machine(self.settings.sysfs)
+                return self._kubelet[1:]
+            except (ApiError, FormatError, MissingInputError) as error:
+                self._next_attempt = monotonic() + self.timing.state_heartbeat
+                if not self._doubt:
+                    log.warning("cannot learn the kubelet's settings: %s", error)
+        raise _DoubtError("its kubelet's settings are not known")
+
+
+def _doubt_about(decision: Decision, *, pods_are_fresh: bool) -> str:
+    state = decision.state
+    if not pods_are_fresh or not state.knows_phases:
+        return "its shim cannot watch the pods"
+    if state.allocatable is None or state.health_unknown:
+        return "its kubelet has not told what it has to give"
+    if not state.topology.keys() >= set(state.allocatable.cpus):
+        return "the zones of its CPUs are not known"
+    saved = state.checkpoints or Checkpoints()
+    at_work = {"cpu": state.allocatable.cpus, "memory": state.allocatable.memory}
+    is_missing = any(held and name not in saved.aligns for name, held in at_work.items())
+    if saved.stale or is_missing or (state.allocatable.devices and not saved.registered_resources):
+        return "a checkpoint of its kubelet cannot be read"
+    if any(o.held and not o.pod and o.key not in state.lookups for o in decision.holders):
+        return "its kubelet lists a pod that its shim does not know yet"
+    return ""
+
+
+def _pods_for_zones(decision: Decision) -> list[Pod]:
+    watched = (decision.state.pods or {}).values()
+    pods = (*watched, *(each.pod for each in decision.holders if each.pod))
+    return [p for p in pods if p.spec.may_take_from_zones and not (p.terminated or p.deleted)]
+
+
+def _was_admitted(pod: Pod, known: Pods) -> bool:
+    before = known.get(pod.key)
+    if not before or before.uid != pod.uid:
+        return False
+    return before.admitted or before.phase != "Pending"
+
+
+def _by_uid(pod: ActivePod) -> ActivePod:
+    return pod._replace(key=key_of(pod.pod.uid if pod.pod else ""))
