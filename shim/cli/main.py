@@ -21,6 +21,7 @@ COMMANDS = {
         "server.serve_checkpoints",
         "hand the kubelet's checkpoints to a shim beside it",
     ),
+    "extender": ("scheduler.command", "let a kube-scheduler place pods as the kubelets admit them"),
     "demo": ("cli.demo", "run the shim on a simulated node; needs no cluster and no root"),
     "zones": ("plugin.zones.command", "show what each NUMA zone really has free"),
     "pods": ("plugin.pods.command", "show what each pod holds, and what the shim does with it"),
@@ -120,6 +121,6 @@ def _fail(message: object, status: int) -> int:
 
 def _on_sigterm(command: str) -> Callable[..., None]:
     """What happens until the command handles the signal itself."""
-    if command.startswith("serve"):  # Nothing to clean up, and an import can swallow SystemExit.
+    if command in ("serve", "serve-checkpoints", "extender"):  # An import can swallow SystemExit.
         return lambda *_: os._exit(0)
     return lambda *_: sys.exit(0 if command == "demo" else 128 + signal.SIGTERM)

@@ -1,0 +1,73 @@
+"""Why a node is refused. kube-scheduler counts the nodes of each text, so none names a node."""
+
+from typing import NamedTuple
+
+from shim.admission.verdict import Failure, Verdict
+from shim.model.kubelet_config import FULL_PCPUS_ONLY, KubeletConfig, Policy
+from shim.model.pods import PodSpec
+from shim.model.tally import in_order
+from shim.model.units import format_amount
+
+_MAX_DOUBT = 200
+
+
+class Cause(NamedTuple):
+    kind: str  # A label of the metrics, and so one of a fixed few.
+    text: str
+
+
+KINDS = ("no-room", "changing", "no-state", "in-doubt", "not-modelled", "nominated")
+
+NO_SHIM = Cause("no-state", "no shim that offers its state runs on the node")
+NO_ANSWER = Cause("no-state", "the node's shim does not answer")
+OLD_STATE = Cause("no-state", "the node's state is old")
+NO_WATCH = Cause("in-doubt", "the extender cannot watch the pods")
+ADMITTING = Cause("changing", "the node has yet to report a pod that was just bound")
+CHANGING = Cause("changing", "it depends on a pod that is starting or ending on the node")
+TOO_MANY_WAYS = Cause("not-modelled", "there are too many ways to spread it over the NUMA zones")
+NOMINATED = Cause("nominated", "the NUMA zones' room is kept for a pod that has preempted")
+
+
+def unreadable(why: object) -> Cause:
+    return Cause("no-state", f"the node's state cannot be read: {why}"[:_MAX_DOUBT])
+
+
+def in_doubt(doubt: str) -> Cause:
+    return Cause("in-doubt", f"the node's state is in doubt: {doubt}"[:_MAX_DOUBT])
+
+
+def unmodelled(setting: str) -> Cause:
+    return Cause("not-modelled", f"the kubelet has {setting}, which is not modelled"[:_MAX_DOUBT])
+
+
+def of(verdict: Verdict, spec: PodSpec, config: KubeletConfig) -> Cause:
+    failure = verdict.failure
+    if not failure or not failure.requested:
+        return Cause("no-room", verdict.message)
+    is_one_of_many = failure.container and len(spec.containers) > 1
+    text = _what_lacks(verdict.reason, failure, config.policy) or verdict.message
+    return Cause(
+        "no-room", f"{text}, for container {failure.container}" if is_one_of_many else text
+    )
+
+
+def _what_lacks(reason: str, failure: Failure, policy: Policy) -> str:
+    requested = failure.requested
+    if reason == "SMTAlignmentError":
+        return f"{FULL_PCPUS_ONLY} cannot give {requested['cpu']} cpu as whole cores"
+    short = {
+        zone: {
+            name for name in requested if failure.available.get((zone, name), 0) < requested[name]
+        }
+        for zone, _ in failure.available
+    }
+    names = set[str]().union(*short.values())
+    wanted = " and ".join(
+        f"{format_amount(name, requested[name])} {name}"
+        for _, name in in_order((0, name) for name in names or requested)
+    )
+    if names and failure.init_zones and not all(short.values()):
+        return f"the NUMA zone of its init containers lacks {wanted}"
+    if policy is Policy.SINGLE_NUMA_NODE and all(short.values()):
+        return f"no NUMA zone has {wanted}"
+    return f"no NUMA zones that the kubelet may use together have {wanted}" if names else ""

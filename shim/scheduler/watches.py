@@ -1,0 +1,121 @@
+"""Keeps the extender's cluster current with the API server's pods, nodes and one DaemonSet."""
+
+import logging
+from abc import abstractmethod
+
+from msgspec import Raw
+
+from shim.base import limits
+from shim.base.timing import Timing
+from shim.kube import documents
+from shim.kube.apiserver import Session, read, segment
+from shim.kube.documents import Camel
+from shim.kube.pods import ListMetadata
+from shim.kube.reflector import Reflector
+from shim.kube.watch import Collection
+from shim.model.pods import PodKey
+from shim.scheduler import objects
+from shim.scheduler.cluster import Cluster
+from shim.scheduler.shims import Shims
+
+log = logging.getLogger(__name__)
+
+_PAGE_SIZE = 500
+_PAGE_BYTES = 64 * limits.MIB
+
+
+class _Page(Camel):
+    metadata: ListMetadata
+    items: list[Raw] | None = None
+
+
+class _PagedWatch(Reflector):
+    """Lists the latest state, page by page, so that a large cluster is never in memory as JSON."""
+
+    async def _list(self) -> str:
+        kept: set[str] = set()
+        query = [*self.collection.selector, ("limit", str(_PAGE_SIZE))]
+        what, path = f"list {self.collection.resource}", self.collection.path
+        token: str | None = None
+        while token != "":
+            paging: list[tuple[str, str]] = [("continue", token)] if token else []
+            async with self._api.request(what, path, query + paging, self._timing.request) as reply:
+                data = await read(reply, _PAGE_BYTES)
+                page = documents.decode(data, _Page, max_values=_PAGE_BYTES)
+                kept.update(self._put(item, is_deleted=False) for item in page.items or ())
+            token = page.metadata.token or ""
+        self._keep_only(kept)
+        return page.metadata.resource_version or ""
+
+    def _apply(self, data: Raw, *, is_deleted: bool) -> None:
+        self._put(data, is_deleted=is_deleted)
+
+    @abstractmethod
+    def _put(self, data: Raw, *, is_deleted: bool) -> str:
+        """Take an object in, and return what `_keep_only` will know it by."""
+
+    @abstractmethod
+    def _keep_only(self, listed: set[str]) -> None:
+        """Drop the objects that a whole list has lacked."""
+
+
+class PodWatch(_PagedWatch):
+    def __init__(
+        self, api: Session, cluster: Cluster, shims: Shims, daemon_set: PodKey, timing: Timing
+    ) -> None:
+        # A pod that succeeds counts as deleted. Failed ones are watched, to count rejections.
+        selector = [("fieldSelector", "status.phase!=Succeeded")]
+        super().__init__(api, Collection("pods", "/api/v1/pods", selector), timing)
+        self._cluster = cluster
+        self._shims = shims
+        self._daemon_set = daemon_set
+
+    def _put(self, data: Raw, *, is_deleted: bool) -> str:
+        seen, shim = objects.parse_pod(data, self._daemon_set, is_gone=is_deleted)
+        self._cluster.observe(seen)
+        self._shims.put(seen.pod.uid, shim)
+        return seen.pod.uid
+
+    def _keep_only(self, listed: set[str]) -> None:
+        self._cluster.keep_only(listed)
+        self._shims.keep_only(listed)
+        self._cluster.note_all_changed()  # Pods were refused everywhere while the watch was down.
+
+
+class NodeWatch(_PagedWatch):
+    def __init__(self, api: Session, cluster: Cluster, timing: Timing) -> None:
+        super().__init__(api, Collection("nodes", "/api/v1/nodes"), timing)
+        self._cluster = cluster
+
+    def _put(self, data: Raw, *, is_deleted: bool) -> str:
+        found, capacity = objects.parse_node(data)
+        if is_deleted:
+            self._cluster.remove_node(found.name)
+        else:
+            self._cluster.put_node(found)
+            self._cluster.nodes[found.name].set_capacity(capacity)
+        return found.name
+
+    def _keep_only(self, listed: set[str]) -> None:
+        for name in self._cluster.objects.keys() - listed:
+            self._cluster.remove_node(name)
+
+
+class DaemonSetWatch(_PagedWatch):
+    def __init__(self, api: Session, cluster: Cluster, key: PodKey, timing: Timing) -> None:
+        path = f"/apis/apps/v1/namespaces/{segment(key.namespace)}/daemonsets"
+        selector = [("fieldSelector", f"metadata.name={key.name}")]
+        super().__init__(api, Collection("daemonsets", path, selector), timing)
+        self._cluster = cluster
+        self._key = key
+
+    def _put(self, data: Raw, *, is_deleted: bool) -> str:
+        self._cluster.set_shims_range(None if is_deleted else objects.parse_daemon_set(data))
+        return self._key.name
+
+    def _keep_only(self, listed: set[str]) -> None:
+        if not listed:
+            log.warning(
+                "there is no DaemonSet %s, so no node has a state; see --daemonset", self._key
+            )
+            self._cluster.set_shims_range(None)
