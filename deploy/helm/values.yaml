@@ -57,6 +57,25 @@ notify:
   rte: true # SOCKET_DIRECTORY/notify
   nfd: true # SOCKET_DIRECTORY/nfd/
 
+# Runs the stock kube-scheduler with the shim's extender beside it. A pod opts in with schedulerName.
+scheduler:
+  enabled: false
+  name: numa-scheduler
+  replicas: 2 # One is the leader.
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    tag: "" # The cluster's version if empty.
+  statePort: 9442 # On each shim's pod. A NetworkPolicy lets only the scheduler reach it.
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  extenderResources:
+    requests: {cpu: 50m, memory: 128Mi}
+  priorityClassName: system-cluster-critical
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  affinity: {} # If empty, the replicas prefer different nodes.
+
 # Mounts the host's cgroups read-only, for three checks of `doctor`.
 hostCgroups: true
 
@@ -101,7 +120,7 @@ extraVolumes: []
 extraVolumeMounts: []
 
 networkPolicy:
-  enabled: false
+  enabled: false # With the scheduler there is one anyway, which leaves the metrics open.
   from: [] # The peers that may reach the metrics. With none, only the kubelet's probes get in.
 
 # Both need the Prometheus operator's CRDs.

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from tests import lab
+from tests.e2e.states import STATES, set_broken, set_memory_manager
 from tests.e2e.steps import clear, install, wait
 from tests.harness import ROOT, Client
 
@@ -61,3 +62,15 @@ async def shim():
     ):
         await wait(client.names)
         yield client
+
+
+@pytest.fixture(params=STATES)
+async def state(request):
+    if request.param == "no-memory-manager":
+        await set_memory_manager("None")
+    await STATES[request.param]()
+    yield request.param
+    await clear()
+    await set_broken([])
+    if request.param == "no-memory-manager":
+        await set_memory_manager("Static")

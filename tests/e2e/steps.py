@@ -13,6 +13,8 @@ DAEMONSET = ("-n", lab.NAMESPACE, "ds/podresources-shim")
 IMAGE = "--set=image.repository=lab.test/podresources-shim,image.tag=e2e"
 ASKER = "--set=rbac.askers[0].kind=User,rbac.askers[0].name=asker"
 VF = "example.com/vf"
+WHOLE, SPREAD, SOCKET = "full-pcpus-only", "distribute-cpus-across-numa", "align-by-socket"
+STRICT, CLOSEST = "strict-cpu-reservation", "prefer-closest-numa-nodes"
 
 wait = partial(eventually, timeout=600, interval=0.5)
 
@@ -52,6 +54,26 @@ async def restart_kubelet(change):
         return (await lab.get("node", lab.NODE))["status"]["allocatable"].get(VF)
 
     await wait(advertised, "8")
+
+
+async def configure(settings):
+    """The checkpoints go too: random pods can lose CPUs, and then the kubelet would not start."""
+    policy, scope, *options = settings.split()
+    fields = {
+        "topologyManagerPolicy": policy,
+        "topologyManagerScope": scope,
+        "cpuManagerPolicyOptions": {name: "true" for name in options if name != CLOSEST},
+        "topologyManagerPolicyOptions": {name: "true" for name in options if name == CLOSEST},
+        "featureGates": {"CPUManagerPolicyAlphaOptions": True}
+        if {SPREAD, SOCKET, STRICT} & {*options}
+        else {},
+    }
+    script = ["rm /var/lib/kubelet/*_manager_state", "cd /etc/lab"]
+    for name, value in fields.items():
+        script.append(f"sed -i '/^{name}:/d' kubelet.yaml")
+        if value:
+            script.append(f"echo '{name}: {json.dumps(value)}' >>kubelet.yaml")
+    await restart_kubelet("; ".join(script))
 
 
 async def clear():
@@ -112,7 +134,7 @@ async def free(client):
 
 
 async def shim_pods():
-    return (await lab.get("pods", "-n", lab.NAMESPACE))["items"]
+    return (await lab.get("pods", "-n", lab.NAMESPACE, "-lpodresources-shim/container"))["items"]
 
 
 async def in_shim(*words, container="shim", **options):

@@ -16,11 +16,9 @@ from shim.plugin.manifests import workload_files
 from shim.snapshots import snapshot_format
 from tests import lab
 from tests.e2e.probes import PODS, checkpoint_files, random_pod, remove, verdict_of_kubelet
-from tests.e2e.steps import install, restart_kubelet, uninstall
+from tests.e2e.steps import CLOSEST, SOCKET, SPREAD, STRICT, WHOLE, configure, install, uninstall
 
 PROBES = int(os.environ.get("LAB_PROBES", "8"))
-WHOLE, SPREAD, SOCKET = "full-pcpus-only", "distribute-cpus-across-numa", "align-by-socket"
-STRICT, CLOSEST = "strict-cpu-reservation", "prefer-closest-numa-nodes"
 SETTINGS = [
     *(
         f"{policy} {scope}"
@@ -39,26 +37,6 @@ if lab.ZONES > 2 and lab.MINOR >= 32:
         f"restricted pod {CLOSEST} {STRICT}",
         f"best-effort container {CLOSEST} {SPREAD}",
     ]
-
-
-async def configure(settings):
-    """The checkpoints go too: random pods can lose CPUs, and then the kubelet would not start."""
-    policy, scope, *options = settings.split()
-    fields = {
-        "topologyManagerPolicy": policy,
-        "topologyManagerScope": scope,
-        "cpuManagerPolicyOptions": {name: "true" for name in options if name != CLOSEST},
-        "topologyManagerPolicyOptions": {name: "true" for name in options if name == CLOSEST},
-        "featureGates": {"CPUManagerPolicyAlphaOptions": True}
-        if {SPREAD, SOCKET, STRICT} & {*options}
-        else {},
-    }
-    script = ["rm /var/lib/kubelet/*_manager_state", "cd /etc/lab"]
-    for name, value in fields.items():
-        script.append(f"sed -i '/^{name}:/d' kubelet.yaml")
-        if value:
-            script.append(f"echo '{name}: {json.dumps(value)}' >>kubelet.yaml")
-    await restart_kubelet("; ".join(script))
 
 
 @pytest.fixture(scope="module", autouse=True)

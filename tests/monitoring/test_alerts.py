@@ -58,6 +58,12 @@ CASES = {
     "KubeletErrors": ({OK: "0+1x30", UNAVAILABLE: "0+5x30"}, {OK: "0+5x30", UNAVAILABLE: "0+1x30"}),
     "CheckpointUnreadable": ({UNREADABLE: "0x20 1x10"}, {UNREADABLE: "0x27 1x3"}),
 }
+BOUND = of("extender_rejections_total", 'reason="TopologyAffinityError"')
+STATELESS = of("extender_nodes_without_state")
+WITH_SCHEDULER = {
+    "BoundPodRejected": ({BOUND: "0x27 1x3"}, {BOUND: "0x5 1x25"}),
+    "NodesWithoutState": ({STATELESS: "0x15 2x15"}, {STATELESS: "0x25 2x5"}),
+}
 
 
 def rules(*options):
@@ -98,6 +104,15 @@ def test_each_alert_fires_when_it_should_and_only_then(tmp_path, name):
     assert [fires(tmp_path, name, series) for series in CASES[name]] == [True] + [False] * (
         len(CASES[name]) - 1
     )
+
+
+@pytest.mark.parametrize("name", WITH_SCHEDULER)
+def test_each_of_the_schedulers_alerts_fires_and_has_its_row(tmp_path, name):
+    found = [
+        fires(tmp_path, name, each, "--set=scheduler.enabled=true") for each in WITH_SCHEDULER[name]
+    ]
+    assert found == [True, False]
+    assert f'id="podresourcesshim{name.lower()}"' in (ROOT / "docs/troubleshooting.md").read_text()
 
 
 def test_with_a_node_selector_only_nodes_that_had_a_shim_miss_it(tmp_path):

@@ -30,6 +30,25 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{ include "shim.labelsWith" (list . dict) }}
 {{- end }}
 
+{{/* An upgrade with --reuse-values lacks the values that are new. */}}
+{{- define "shim.hasScheduler" -}}
+{{- if (.Values.scheduler).enabled }}true{{ end }}
+{{- end }}
+
+{{- define "shim.schedulerName" -}}
+{{ include "shim.name" . | trunc 53 | trimSuffix "-" }}-scheduler
+{{- end }}
+
+{{/* The name differs from the shim's, so that no selector of either takes in the other's pods. */}}
+{{- define "shim.schedulerSelector" -}}
+app.kubernetes.io/name: {{ printf "%s-scheduler" (include "shim.appName" . | trunc 53) | quote }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "shim.schedulerLabels" -}}
+{{ merge (include "shim.schedulerSelector" . | fromYaml) (include "shim.labels" . | fromYaml) | toYaml }}
+{{- end }}
+
 {{- define "shim.socketDirectory" -}}
 {{ .Values.socket.directory | default (printf "%s/pod-resources-shim" .Values.kubeletRoot) | clean }}
 {{- end }}
@@ -82,6 +101,22 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 securityContext: {{- mergeOverwrite $confined (.Values.securityContext | default dict) | toYaml | nindent 2 }}
 {{- end }}
 
+{{- define "shim.probes" -}}
+startupProbe:
+  httpGet: {path: /livez, port: http}
+  periodSeconds: 2
+  timeoutSeconds: 5
+  failureThreshold: 90
+livenessProbe:
+  httpGet: {path: /livez, port: http}
+  periodSeconds: 20
+  timeoutSeconds: 10
+readinessProbe:
+  httpGet: {path: /readyz, port: http}
+  periodSeconds: 10
+  timeoutSeconds: 10
+{{- end }}
+
 {{/* Settings go in the environment, where a command that is run in the pod finds them too. */}}
 {{- define "shim.settings" -}}
 KUBELET_SOCKET: /run/kubelet/pod-resources/kubelet.sock
@@ -96,6 +131,9 @@ LOG_FORMAT: {{ .Values.logFormat }}
 HTTP: ":{{ .Values.port }}"
 SNAPSHOT_PORT: {{ .Values.snapshotPort }}
 CGROUP_ROOT: /host/cgroup
+{{- if include "shim.hasScheduler" . }}
+STATE_ADDRESS: ":{{ .Values.scheduler.statePort }}"
+{{- end }}
 {{- if .Values.rbac.create }}
 AS_NODE: "true"
 {{- end }}
@@ -125,6 +163,17 @@ NOTIFY_DIR: /run/shim/nfd
 {{- define "shim.validate" -}}
 {{- if eq (int .Values.port) (int .Values.snapshotPort) }}
 {{- fail "port and snapshotPort are the same; change one" }}
+{{- end }}
+{{- if include "shim.hasScheduler" . }}
+{{- if has (int .Values.scheduler.statePort) (list (int .Values.port) (int .Values.snapshotPort)) }}
+{{- fail "scheduler.statePort is the same as port or snapshotPort; change one" }}
+{{- end }}
+{{- if not .Values.checkpoints.enabled }}
+{{- fail "the scheduler needs the kubelet's checkpoints; set checkpoints.enabled=true" }}
+{{- end }}
+{{- if semverCompare "<1.25.0-0" .Capabilities.KubeVersion.Version }}
+{{- fail "the scheduler needs Kubernetes 1.25 or later; set scheduler.enabled=false" }}
+{{- end }}
 {{- end }}
 {{- $root := clean .Values.kubeletRoot }}
 {{- $own := list $root (printf "%s/pod-resources" $root) (printf "%s/device-plugins" $root) (include "shim.devicePluginsDir" .) }}

@@ -34,10 +34,12 @@ spec:
           expr: {{ printf "max by (node) (%s) == 0" $up | quote }}
           for: 5m
         {{- end }}
+        {{- if not (include "shim.hasScheduler" .) }}{{/* That needs no exporter. */}}
         - {{ include "shim.alert" (list . "NoClient" "No exporter has called the shim on NODE for 15 minutes.") | nindent 10 | trim }}
           expr: |
             time() - podresources_shim_last_list_timestamp_seconds > 900
               and time() - process_start_time_seconds > 900
+        {{- end }}
         - {{ include "shim.alert" (list . "RejectionBurst" "The kubelet on NODE is rejecting many pods.") | nindent 10 | trim }}
           expr: sum without (reason) (increase(podresources_shim_rejections_total[10m])) >= 5
         {{- if ne .Values.terminated "keep" }}
@@ -63,4 +65,11 @@ spec:
         - {{ include "shim.alert" (list . "CheckpointUnreadable" "The {{ $labels.checkpoint }} checkpoint on NODE cannot be read.") | nindent 10 | trim }}
           expr: podresources_shim_checkpoint_state{state="unreadable"} == 1
           for: 5m
+        {{- if include "shim.hasScheduler" . }}
+        - {{ include "shim.alert" (list . "BoundPodRejected" "A kubelet has rejected a pod that the extender bound.") | nindent 10 | trim }}
+          expr: sum without (reason) (increase(podresources_shim_extender_rejections_total[10m])) > 0
+        - {{ include "shim.alert" (list . "NodesWithoutState" "The extender sends no pinned pods to some nodes, since it lacks their state.") | nindent 10 | trim }}
+          expr: podresources_shim_extender_nodes_without_state > 0
+          for: 10m
+        {{- end }}
 {{- end }}

@@ -27,6 +27,9 @@ spec:
       {{- $labels := merge (dict "podresources-shim/container" "shim") (.Values.podLabels | default dict) }}
       labels: {{- include "shim.labelsWith" (list . $labels) | nindent 8 }}
       {{- $annotations := dict "kubectl.kubernetes.io/default-container" "shim" "podresources-shim/snapshot-port" (int .Values.snapshotPort | toString) }}
+      {{- if include "shim.hasScheduler" . }}
+      {{- $_ := set $annotations "podresources-shim/state-port" (int .Values.scheduler.statePort | toString) }}
+      {{- end }}
       annotations: {{- merge $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "shim.serviceAccount" . | quote }}
@@ -86,19 +89,7 @@ spec:
             {{- with .Values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - {name: http, containerPort: {{ .Values.port }}}
-          startupProbe:
-            httpGet: {path: /livez, port: http}
-            periodSeconds: 2
-            timeoutSeconds: 5
-            failureThreshold: 90
-          livenessProbe:
-            httpGet: {path: /livez, port: http}
-            periodSeconds: 20
-            timeoutSeconds: 10
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 10
-            timeoutSeconds: 10
+          {{- include "shim.probes" . | nindent 10 }}
           resources: {{- toYaml .Values.resources | nindent 12 }}
           # Directories only: a mounted file goes stale when its owner replaces it.
           volumeMounts:

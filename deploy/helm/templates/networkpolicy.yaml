@@ -1,4 +1,4 @@
-{{- if .Values.networkPolicy.enabled -}}
+{{- if or .Values.networkPolicy.enabled (include "shim.hasScheduler" .) -}}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -9,9 +9,18 @@ spec:
   podSelector:
     matchLabels: {{- include "shim.selector" . | nindent 6 }}
   policyTypes: [Ingress]
-  {{- with .Values.networkPolicy.from }}
-  ingress:
-    - ports: [{port: {{ $.Values.port }}}]
-      from: {{- toYaml . | nindent 8 }}
+  {{- $rules := list }}
+  {{- $metrics := dict "ports" (list (dict "port" (int .Values.port))) }}
+  {{- if not .Values.networkPolicy.enabled }}
+  {{- $rules = append $rules $metrics }}
+  {{- else if .Values.networkPolicy.from }}
+  {{- $rules = append $rules (set $metrics "from" .Values.networkPolicy.from) }}
+  {{- end }}
+  {{- if include "shim.hasScheduler" . }}
+  {{- $scheduler := dict "podSelector" (dict "matchLabels" (include "shim.schedulerSelector" . | fromYaml)) }}
+  {{- $rules = append $rules (dict "ports" (list (dict "port" (int .Values.scheduler.statePort))) "from" (list $scheduler)) }}
+  {{- end }}
+  {{- with $rules }}
+  ingress: {{- toYaml . | nindent 4 }}
   {{- end }}
 {{- end }}

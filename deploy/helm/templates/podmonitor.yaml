@@ -1,13 +1,20 @@
-{{- if .Values.podMonitor.enabled -}}
+{{- if .Values.podMonitor.enabled }}
+{{- $selectors := dict (include "shim.name" .) (include "shim.selector" .) }}
+{{- if include "shim.hasScheduler" . }}
+{{- $_ := set $selectors (include "shim.schedulerName" .) (include "shim.schedulerSelector" .) }}
+{{- end }}
+{{- range $name, $selector := $selectors }}
+{{- with $ }}
+---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  name: {{ include "shim.name" . }}
+  name: {{ $name }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "shim.labelsWith" (list . .Values.podMonitor.labels) | nindent 4 }}
 spec:
   selector:
-    matchLabels: {{- include "shim.selector" . | nindent 6 }}
+    matchLabels: {{- $selector | nindent 6 }}
   podMetricsEndpoints:
     - port: http
       interval: {{ .Values.podMonitor.interval }}
@@ -17,4 +24,6 @@ spec:
       {{- with .Values.podMonitor.metricRelabelings }}
       metricRelabelings: {{- toYaml . | nindent 8 }}
       {{- end }}
+{{- end }}
+{{- end }}
 {{- end }}
