@@ -4,10 +4,12 @@ Each container gets the lowest zone that has room. One that follows an init cont
 the zone of the CPUs that it can reuse. Under best-effort, what no zone has comes from anywhere.
 """
 
+from decimal import Decimal
 from typing import NamedTuple
 
 from shim.api import state_pb2 as wire
 from shim.api import v1_pb2 as v1
+from shim.model.pods import Container, PodSpec
 
 GPU = "a.io/gpu"
 
@@ -82,6 +84,15 @@ class FirstFit:
             group = found.devices.add(resource_name=GPU, device_ids=[f"gpu-{gpu}"])
             group.topology.nodes.add(ID=gpu // self.gpus)
         return found
+
+
+def spec_of(*asks, priority=0):
+    def container(number, ask):
+        amounts = {"cpu": Decimal(ask.cpus), "memory": Decimal(64)}
+        amounts |= {GPU: Decimal(ask.gpus)} if ask.gpus else {}
+        return Container(f"c{number}", "init" if ask.is_init else "app", amounts, amounts)
+
+    return PodSpec(tuple(container(*each) for each in enumerate(asks)), priority=priority)
 
 
 def manifest(name, asks, **more):

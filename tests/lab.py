@@ -11,7 +11,7 @@ from pathlib import Path
 import aiohttp
 import yaml
 
-from tests.harness import ROOT, process
+from tests.harness import ROOT, eventually, process
 
 SCRIPT = ROOT / "tests/e2e/lab"
 DIRECTORY = Path(os.environ.get("LAB", "/tmp/numa-lab"))
@@ -66,6 +66,18 @@ async def apply(*objects):
 
 async def helm(*words, **options):
     return await run("helm", f"--kubeconfig={KUBECONFIG}", f"-n{NAMESPACE}", *words, **options)
+
+
+async def restart_api_server(meanwhile=None):
+    await lab("stop", "apiserver")
+    if meanwhile:
+        await lab("stop", "etcd")
+        meanwhile()
+        await lab("start", "etcd")
+    await lab("start", "apiserver")
+    await eventually(
+        lambda: kubectl("get", "--raw=/readyz", status=None), "ok", timeout=120, interval=0.5
+    )
 
 
 def admin():

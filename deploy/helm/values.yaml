@@ -62,6 +62,9 @@ scheduler:
   enabled: false
   name: numa-scheduler
   replicas: 2 # One is the leader.
+  # Of the extender's score: alignment first, and then whole zones left free. At 3, a pod's preferred
+  # affinity and its spreading each outweigh either. 0 turns the score off.
+  weight: 3
   image:
     repository: registry.k8s.io/kube-scheduler
     tag: "" # The cluster's version if empty.

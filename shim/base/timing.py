@@ -1,6 +1,8 @@
 """Every interval that the guarantees name, in seconds. Tests shorten them; users cannot."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from time import monotonic
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,3 +46,11 @@ class Timing:
     state_backoff: tuple[float, float] = (0.5, 5.0)
     write: float = 10.0  # For a Binding. Two of them fit in the chart's httpTimeout.
     wake_pods: float = 0.1
+    judging: float = 0.2  # For one filter call. The nodes that are left are judged between calls,
+    judging_slice: float = 0.002  # for so long at a time.
+
+
+def time_for(seconds: float) -> Callable[[], bool]:
+    """A check that is true for that long from now."""
+    deadline = monotonic() + seconds
+    return lambda: monotonic() < deadline

@@ -10,7 +10,7 @@ Filter advises, and bind decides: kube-scheduler filters the next pod before it 
 Read in this order:
 
 1. node.py: the states of an assumed pod, and the verdict for one node. It has no I/O and no clock.
-2. cluster.py: all nodes, and the pods that wait for one. Nor has it any.
+2. scores.py, cluster.py and waiting.py: the choice among all nodes. They are as pure.
 3. verbs.py and binder.py: the answers to kube-scheduler.
 4. watches.py and shims.py: what the API server and the shims tell.
 5. process.py: wires those, the probes and the metrics.

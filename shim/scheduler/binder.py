@@ -5,18 +5,20 @@ import logging
 from contextlib import suppress
 from datetime import UTC, datetime
 from http import HTTPStatus
+from itertools import islice
 from typing import NoReturn
 from weakref import WeakValueDictionary
 
 from shim.base import limits
-from shim.base.timing import Timing
+from shim.base.timing import Timing, time_for
 from shim.kube import documents
 from shim.kube.apiserver import AbsentError, ApiError, Session, accepted, pod_path, read
 from shim.model.pods import PodKey
 from shim.scheduler import objects
 from shim.scheduler.causes import Cause
-from shim.scheduler.cluster import Candidate, Cluster, WakeUp
+from shim.scheduler.cluster import Candidate, Cluster
 from shim.scheduler.node import Stage
+from shim.scheduler.waiting import WaitingPod
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +41,7 @@ class Binder:
             await self._create_binding(uid, pod.key, name)
             return None
         async with self._turns.setdefault(name, asyncio.Lock()):
-            if cause := self._cluster.refusals(pod.shape, [name]).get(name):
+            if cause := self._cluster.judge(pod.shape, name).cause:
                 return cause
             if uid in self._cluster.nodes[name].pods:
                 raise ApiError("the pod is bound to that node already", HTTPStatus.CONFLICT)
@@ -61,10 +63,12 @@ class Binder:
     async def wake_waiting_pods(self) -> NoReturn:
         """kube-scheduler tries a refused pod again when that changes, and else after 5 minutes."""
         while True:
-            await asyncio.sleep(self._timing.wake_pods)
-            await asyncio.gather(
-                *map(self._wake, self._cluster.take_pods_to_wake(_WAKE_UPS_AT_ONCE))
-            )
+            found = self._cluster.take_pods_to_wake(time_for(self._timing.judging_slice))
+            due = list(islice(found, _WAKE_UPS_AT_ONCE))
+            await asyncio.gather(*map(self._wake, due))
+            # The rest of a group is woken only if these leave it any room.
+            is_busy = self._cluster.waiting.has_work and not due
+            await asyncio.sleep(0 if is_busy else self._timing.wake_pods)
 
     def close(self) -> None:
         for task in self._checks:
@@ -75,9 +79,9 @@ class Binder:
         binding = {"metadata": metadata, "target": {"kind": "Node", "name": node}}
         await self._write("create pods/binding", "POST", f"{pod_path(key)}/binding", binding)
 
-    async def _wake(self, pod: WakeUp) -> None:
+    async def _wake(self, pod: WaitingPod) -> None:
         """The status subresource takes annotations too, and lets no part of the spec be changed."""
-        uid, key, _ = pod
+        uid, key = pod.uid, pod.key
         patch = {"metadata": {"uid": uid, "annotations": {_WOKEN: datetime.now(UTC).isoformat()}}}
         try:
             await self._write("patch pods/status", "PATCH", f"{pod_path(key)}/status", patch)
@@ -85,7 +89,8 @@ class Binder:
             if error.status not in _POD_HAS_GONE:
                 log.warning("cannot wake %s: %s", key, error)
                 await asyncio.sleep(self._timing.backoff[0])
-                self._cluster.wait_again(pod)
+                if uid in self._cluster.candidates:
+                    self._cluster.waiting.add(pod, untried=pod.nodes)
 
     async def _write(self, what: str, method: str, path: str, document: object) -> None:
         """The API server is told the timeout too, so that it commits nothing long after it."""

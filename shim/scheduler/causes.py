@@ -16,14 +16,13 @@ class Cause(NamedTuple):
     text: str
 
 
-KINDS = ("no-room", "changing", "no-state", "in-doubt", "not-modelled", "nominated")
-
 NO_SHIM = Cause("no-state", "no shim that offers its state runs on the node")
 NO_ANSWER = Cause("no-state", "the node's shim does not answer")
 OLD_STATE = Cause("no-state", "the node's state is old")
 NO_WATCH = Cause("in-doubt", "the extender cannot watch the pods")
 ADMITTING = Cause("changing", "the node has yet to report a pod that was just bound")
 CHANGING = Cause("changing", "it depends on a pod that is starting or ending on the node")
+NOT_YET = Cause("changing", "the extender is still judging the node")
 TOO_MANY_WAYS = Cause("not-modelled", "there are too many ways to spread it over the NUMA zones")
 NOMINATED = Cause("nominated", "the NUMA zones' room is kept for a pod that has preempted")
 

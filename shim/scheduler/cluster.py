@@ -1,15 +1,17 @@
 """All nodes as the extender knows them, and the pods that wait for room on one."""
 
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence, Set
+from collections.abc import Callable, Collection, Iterator, Set
 from typing import NamedTuple
 
 from shim.model.constraints import ClusterNode, Constraints
 from shim.model.pods import Pod, PodKey
 from shim.scheduler import causes
 from shim.scheduler.causes import Cause
-from shim.scheduler.node import Node, Shape, Stage
+from shim.scheduler.node import Judgement, Node, Shape, Stage
+from shim.scheduler.waiting import Waiting, WaitingPod
 
+_PASSED = Judgement(None)
 _MAX_CANDIDATES = 50_000  # The oldest is forgotten, and kube-scheduler then filters it again.
 
 
@@ -30,10 +32,9 @@ class Candidate(NamedTuple):
     shape: Shape
 
 
-class WakeUp(NamedTuple):
-    uid: str
-    key: PodKey
-    nodes: frozenset[str]  # Those that had refused the pod.
+class Filtered(NamedTuple):
+    passed: list[str]
+    refused: dict[str, Cause]
 
 
 class Cluster:
@@ -43,28 +44,27 @@ class Cluster:
         self.knows_pods: Callable[[], bool] = lambda: True
         self.on_rejection: Callable[[Sighting], None] = lambda seen: None
         self.candidates = OrderedDict[str, Candidate]()
-        self.waiting: dict[str, frozenset[str]] = {}  # For a candidate, the nodes that refused it.
+        self.waiting = Waiting()
         self.objects: dict[str, ClusterNode] = {}
         self._shims_range: Constraints | None = None
         self._left_out: set[str] = set()
         self._nominations: dict[str, str] = {}
-        self._changed: set[str] = set()  # Nodes that the waiting pods have not been tried on since.
+        self._next_start = 0
 
     def node(self, name: str) -> Node:
         """The node, for a change that may let a waiting pod in."""
-        self._changed.add(name)
+        self.waiting.changed.add(name)
         return self.nodes[name]
 
     def note_all_changed(self) -> None:
-        self._changed.update(self.objects)
+        self.waiting.changed.update(self.objects)
 
     def put_node(self, found: ClusterNode) -> None:
         self.objects[found.name] = found
+        self._left_out.discard(found.name)
         if self._shims_range and self._shims_range.leaves_out(found):
             self._left_out.add(found.name)
-        else:
-            self._left_out.discard(found.name)
-        self._changed.add(found.name)
+        self.waiting.changed.add(found.name)
 
     def remove_node(self, name: str) -> None:
         self.objects.pop(name, None)
@@ -85,7 +85,7 @@ class Cluster:
         is_unbound = not seen.node and seen.stage is not Stage.ENDED
         if not is_unbound:
             self.candidates.pop(uid, None)
-            self.waiting.pop(uid, None)
+            self.waiting.remove(uid)
         if not spec.may_take_from_zones:
             return
         self._nominate(seen, seen.nominated_node if is_unbound else "")
@@ -106,56 +106,53 @@ class Cluster:
         for uid in self._nominations.keys() - listed:
             self.node(self._nominations.pop(uid)).nominate(uid, None)
 
-    def refusals(
-        self, shape: Shape, names: Iterable[str], victims: Collection[str] = ()
-    ) -> dict[str, Cause]:
-        """Why each of these nodes may reject the pod, once the victims have gone."""
-        if not shape.spec.may_take_from_zones:
-            return {}
-        judged = [name for name in names if name not in self._left_out]
+    def judge(self, shape: Shape, name: str, victims: Collection[str] = ()) -> Judgement:
+        """What the node's kubelet would do with the pod, once the victims have gone."""
+        if not shape.spec.may_take_from_zones or name in self._left_out:
+            return _PASSED
         if not self.knows_pods():
-            return dict.fromkeys(judged, causes.NO_WATCH)
+            return Judgement(causes.NO_WATCH)
+        node = self.nodes.get(name)
+        if not node:
+            return Judgement(causes.NO_SHIM)
+        return node.judge_without(victims, shape.spec) if victims else node.judge(shape)
 
-        def cause_on(node: Node | None) -> Cause | None:
-            if not node:
-                return causes.NO_SHIM
-            return node.judge_without(victims, shape.spec) if victims else node.judge(shape)
+    def filter(self, pod: Pod, names: list[str], has_time: Callable[[], bool]) -> Filtered:
+        """Stops once enough nodes have passed. The next pod starts where this one has stopped."""
+        shape = self._remember(pod)
+        start, enough = self._next_start % max(1, len(names)), _enough_of(len(names))
+        found, untried = Filtered([], {}), set[str]()
+        can_recall = self.knows_pods() and shape.spec.may_take_from_zones
+        for name in names[start:] + names[:start]:
+            node = self.nodes.get(name) if can_recall and name not in self._left_out else None
+            judgement = node and node.judged(shape)
+            if not judgement and not has_time():
+                untried.add(name)
+            elif cause := (judgement or self.judge(shape, name)).cause:
+                found.refused[name] = cause
+            else:
+                found.passed.append(name)
+                if len(found.passed) == enough:
+                    break
+        self._next_start = start + len(found.passed) + len(found.refused)
+        if not found.passed:
+            found.refused.update(dict.fromkeys(untried, causes.NOT_YET))
+            self.waiting.add(WaitingPod(pod.uid, pod.key, shape, frozenset(names)), untried)
+        return found
 
-        return {name: cause for name in judged if (cause := cause_on(self.nodes.get(name)))}
+    def take_pods_to_wake(self, has_time: Callable[[], bool]) -> Iterator[WaitingPod]:
+        return self.waiting.take_those_that_fit(
+            lambda shape, name: not self.judge(shape, name).cause, has_time
+        )
 
-    def filter(self, pod: Pod, names: Sequence[str]) -> dict[str, Cause]:
+    def _remember(self, pod: Pod) -> Shape:
         shape = Shape.of(pod.spec)
+        self.waiting.remove(pod.uid)
         self.candidates[pod.uid] = Candidate(pod.key, shape)
         self.candidates.move_to_end(pod.uid)
         if len(self.candidates) > _MAX_CANDIDATES:
-            self.waiting.pop(self.candidates.popitem(last=False)[0], None)
-        refused = self.refusals(shape, names)
-        if len(refused) < len(names):
-            self.waiting.pop(pod.uid, None)
-        else:
-            nodes, previous = frozenset(refused), next(reversed(self.waiting.values()), None)
-            self.waiting[pod.uid] = previous if previous and previous == nodes else nodes
-        return refused
-
-    def take_pods_to_wake(self, most: int) -> list[WakeUp]:
-        """Waiting pods that a node has room for by now, the highest priority first."""
-        if not self._changed or not self.knows_pods():
-            return []
-        due: list[WakeUp] = []
-        for uid in sorted(self.waiting, key=lambda uid: -self.candidates[uid].shape.spec.priority):
-            key, shape = self.candidates[uid]
-            changed = self._changed & self.waiting[uid]
-            if len(self.refusals(shape, changed)) < len(changed):
-                if len(due) == most:
-                    return due  # The rest are tried next time, if these leave them any room.
-                due.append(WakeUp(uid, key, self.waiting.pop(uid)))
-        self._changed.clear()
-        return due
-
-    def wait_again(self, failed: WakeUp) -> None:
-        if failed.uid in self.candidates:
-            self.waiting.setdefault(failed.uid, failed.nodes)
-            self._changed |= failed.nodes
+            self.waiting.remove(self.candidates.popitem(last=False)[0])
+        return shape
 
     def _nominate(self, seen: Sighting, name: str) -> None:
         uid = seen.pod.uid
@@ -165,3 +162,8 @@ class Cluster:
             if name:
                 self._nominations[uid] = name
                 self.node(name).nominate(uid, seen.pod.spec)
+
+
+def _enough_of(nodes: int) -> int:
+    """As many as kube-scheduler scores by default: numFeasibleNodesToFind."""
+    return max(100, nodes * max(5, 50 - nodes // 125) // 100)

@@ -31,12 +31,12 @@ from shim.admission.hints import Budget, SearchLimitError
 from shim.admission.state import KubeletState, Report, key_of
 from shim.admission.verdict import Verdicts
 from shim.model.pods import Pod, PodKey, PodSpec, Resources
-from shim.scheduler import causes
+from shim.scheduler import causes, scores
 from shim.scheduler.causes import Cause
 
 _MAX_STATES = 64  # With more, the next pod waits for a report. That takes about a second.
 _MAX_LEAVING = 4  # Of more pods than this, only each alone and all together are tried as gone.
-_MAX_SHAPES = 64  # Whose verdicts are remembered.
+_MAX_SHAPES = 64  # Whose judgements are remembered.
 
 
 class Stage(Enum):
@@ -65,6 +65,11 @@ class Shape(NamedTuple):
         return cls(repr(spec), spec)
 
 
+class Judgement(NamedTuple):
+    cause: Cause | None  # Why the kubelet may reject the pod if it is bound now. None if it cannot.
+    score: int = 0
+
+
 class _UnforeseenError(Exception):
     """What an admission leads to cannot be listed."""
 
@@ -78,7 +83,7 @@ class Node:
         self._confirmed: Report | None = None
         self._latest: Report | None = None
         self._states: list[KubeletState] | None = None
-        self._verdicts: dict[str, Cause | None] = {}
+        self._judgements: dict[str, Judgement] = {}
 
     def assume(self, uid: str, spec: PodSpec) -> None:
         self.pods[uid] = TrackedPod(spec, Stage.BINDING, is_ours=True)
@@ -127,36 +132,35 @@ class Node:
         self._latest, self._confirmed, self.trouble = None, None, trouble
         self._changed()
 
-    def judge(self, shape: Shape) -> Cause | None:
-        """Why the kubelet may reject the pod if it is bound now. None if it is sure to admit it."""
-        if shape.key not in self._verdicts:
-            if len(self._verdicts) >= _MAX_SHAPES:
-                self._verdicts.clear()
-            self._verdicts[shape.key] = self.judge_without((), shape.spec)
-        return self._verdicts[shape.key]
+    def judged(self, shape: Shape) -> Judgement | None:
+        """The judgement that `judge` has made since the node last changed, if it has."""
+        return self._judgements.get(shape.key)
 
-    def judge_without(self, victims: Collection[str], spec: PodSpec) -> Cause | None:
-        report = self._confirmed
-        if self.trouble or not report:
-            return self.trouble or causes.ADMITTING
-        if setting := next(report.config.unmodelled(with_cpus=spec.pinned), None):
-            return causes.unmodelled(setting)
-        gone = set(map(key_of, victims))
-        for number, state in enumerate(self.states):
-            try:
-                verdicts = self._admit(state.without(gone), spec)
-            except _UnforeseenError:
-                return causes.TOO_MANY_WAYS
-            if not verdicts.worst.admitted:
-                is_as_reported = number == 0
-                return (
-                    causes.of(verdicts.worst, spec, report.config)
-                    if is_as_reported
-                    else causes.CHANGING
-                )
-        if not self.states:
-            return causes.ADMITTING
-        return None if self._leaves_room_for_nominees(spec, gone) else causes.NOMINATED
+    def judge(self, shape: Shape) -> Judgement:
+        if shape.key not in self._judgements:
+            if len(self._judgements) >= _MAX_SHAPES:
+                self._judgements.clear()
+            self._judgements[shape.key] = self.judge_without((), shape.spec)
+        return self._judgements[shape.key]
+
+    def judge_without(self, victims: Collection[str], spec: PodSpec) -> Judgement:
+        if self.trouble or not self._confirmed or not self.states:
+            return Judgement(self.trouble or causes.ADMITTING)
+        config, gone = self._confirmed.config, set(map(key_of, victims))
+        if setting := next(config.unmodelled(with_cpus=spec.pinned), None):
+            return Judgement(causes.unmodelled(setting))
+        as_reported, *others = (state.without(gone) for state in self.states)
+        try:
+            verdict = self._admit(as_reported, spec).worst
+            if not verdict.admitted:
+                return Judgement(causes.of(verdict, spec, config))
+            if not all(self._admit(state, spec).worst.admitted for state in others):
+                return Judgement(causes.CHANGING)
+            if not self._leaves_room_for_nominees(as_reported, spec):
+                return Judgement(causes.NOMINATED)
+        except _UnforeseenError:
+            return Judgement(causes.TOO_MANY_WAYS)
+        return Judgement(None, scores.of(verdict, as_reported))
 
     @property
     def states(self) -> list[KubeletState]:
@@ -170,7 +174,7 @@ class Node:
 
     def _changed(self) -> None:
         self._states = None
-        self._verdicts.clear()
+        self._judgements.clear()
         latest = self._latest
         if not latest or latest.admitting:
             return
@@ -240,18 +244,14 @@ class Node:
             raise _UnforeseenError
         return verdicts
 
-    def _leaves_room_for_nominees(self, spec: PodSpec, gone: set[PodKey]) -> bool:
+    def _leaves_room_for_nominees(self, state: KubeletState, spec: PodSpec) -> bool:
         """kube-scheduler keeps only the node's totals for a pod whose victims are on their way."""
-        for nominee in self._nominees.values():
-            if nominee.priority > spec.priority:
-                emptied = self.states[0].without({*gone, *self._leaving(self.states[0])})
-                try:
-                    after = self._after(emptied, "", spec)
-                    if not all(self._admit(each, nominee).worst.admitted for each in after):
-                        return False
-                except _UnforeseenError:
-                    return False
-        return True
+        return all(
+            self._admit(after, nominee).worst.admitted
+            for nominee in self._nominees.values()
+            if nominee.priority > spec.priority
+            for after in self._after(state.without(self._leaving(state)), "", spec)
+        )
 
 
 def _subsets(keys: list[PodKey]) -> Iterable[tuple[PodKey, ...]]:

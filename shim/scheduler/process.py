@@ -56,7 +56,7 @@ async def run(settings: Settings, stop: asyncio.Event, timing: Timing) -> None:
                 http.serve(routes, settings.http, flag="--http", lifetime=timing.http_connection)
             )
         await _serve_verbs(
-            stack, verbs.Verbs(cluster, binder, metrics), settings.extender_port, timing
+            stack, verbs.Verbs(cluster, binder, metrics, timing), settings.extender_port, timing
         )
         await tasks.until(stop)
 

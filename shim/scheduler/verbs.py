@@ -12,6 +12,7 @@ from msgspec import Raw, Struct, field
 
 from shim.base import limits
 from shim.base.errors import FormatError
+from shim.base.timing import Timing, time_for
 from shim.kube import documents, pods
 from shim.kube.apiserver import ApiError
 from shim.model.pods import Pod
@@ -58,7 +59,8 @@ class _PreemptionArgs(Struct, rename="pascal"):
 
 
 class Verbs:
-    def __init__(self, cluster: Cluster, binder: Binder, metrics: Metrics) -> None:
+    def __init__(self, cluster: Cluster, binder: Binder, metrics: Metrics, timing: Timing) -> None:
+        self._timing = timing
         self._cluster = cluster
         self._binder = binder
         self._metrics = metrics
@@ -66,6 +68,7 @@ class Verbs:
     def routes(self) -> list[web.RouteDef]:
         return [
             web.post("/filter", partial(self._answer, "filter", _Args, self._filter)),
+            web.post("/prioritize", partial(self._answer, "prioritize", _Args, self._prioritize)),
             web.post("/bind", partial(self._answer, "bind", _BindingArgs, self._bind)),
             web.post("/preempt", partial(self._answer, "preempt", _PreemptionArgs, self._preempt)),
         ]
@@ -94,10 +97,19 @@ class Verbs:
     async def _filter(self, args: _Args) -> object:
         if args.node_names is None:
             raise FormatError(_NEEDS_NAMES)
-        refused = self._cluster.filter(_pod(args.pod), args.node_names)
-        passed = [name for name in args.node_names if name not in refused]
+        has_time = time_for(self._timing.judging)
+        passed, refused = self._cluster.filter(_pod(args.pod), args.node_names, has_time)
         self._metrics.count("filter", len(passed), refused.values())
-        return {"NodeNames": passed, "FailedNodes": {n: cause.text for n, cause in refused.items()}}
+        # kube-scheduler reads the causes only if no node has passed.
+        causes = {} if passed else {name: cause.text for name, cause in refused.items()}
+        return {"NodeNames": passed, "FailedNodes": causes}
+
+    async def _prioritize(self, args: _Args) -> object:
+        if args.node_names is None:
+            raise FormatError(_NEEDS_NAMES)
+        shape = Shape.of(_pod(args.pod).spec)
+        scores = ((name, self._cluster.judge(shape, name).score) for name in args.node_names)
+        return [{"Host": name, "Score": score} for name, score in scores if score]
 
     async def _bind(self, args: _BindingArgs) -> object:
         pod = self._cluster.candidates.get(args.uid)
@@ -123,7 +135,8 @@ class Verbs:
             raise FormatError(_NEEDS_NAMES)
         shape, refused = Shape.of(_pod(args.pod).spec), dict[str, Cause]()
         for name, victims in args.victims.items():
-            refused |= self._cluster.refusals(shape, [name], {each.uid for each in victims.pods})
+            if cause := self._cluster.judge(shape, name, {each.uid for each in victims.pods}).cause:
+                refused[name] = cause
         kept = {name: victims for name, victims in args.victims.items() if name not in refused}
         self._metrics.count("preempt", len(kept), refused.values())
         return {"NodeNameToMetaVictims": kept}

@@ -26,6 +26,7 @@ VARIANTS = {
     "default": [],
     "everything": [EVERYTHING],
     "least": ["--set=checkpoints.enabled=false,hostCgroups=false"],
+    "scheduler": ["--set=scheduler.enabled=true,podMonitor.enabled=true,alerts.enabled=true"],
     "nulls": ["--set=podLabels=null,podAnnotations=null,nodeSelector=null,alerts.enabled=true"],
     "node-identity": ["--values=deploy/recipes/node-identity-values.yaml"],
     "node-scoped-token": ["--set=rbac.nodeScoped=true"],
@@ -272,3 +273,38 @@ async def test_the_alerts_use_metrics_that_exist():
         offered = set(re.findall(r"^\w+", (await shim.http("/metrics"))[1], re.MULTILINE))
     assert len(used) == 8
     assert used <= offered
+
+
+def of_kind(manifests, kind):
+    return [each for each in yaml.safe_load_all(manifests) if each and each["kind"] == kind]
+
+
+async def test_without_the_scheduler_no_shim_offers_its_state():
+    assert not re.search("state|numa-scheduler|NetworkPolicy", await render(), re.IGNORECASE)
+
+
+@pytest.mark.parametrize("closed", ["false", "true"])
+async def test_only_the_schedulers_pods_may_reach_the_shims_states(closed):
+    manifests = await render(f"--set=scheduler.enabled=true,networkPolicy.enabled={closed}")
+    (policy,), (scheduler,), (shims,) = (
+        of_kind(manifests, k) for k in ("NetworkPolicy", "Deployment", "DaemonSet")
+    )
+    states = {"ports": [{"port": 9442}], "from": [{"podSelector": scheduler["spec"]["selector"]}]}
+    assert policy["spec"]["ingress"] == [{"ports": [{"port": 9440}]}] * (closed == "false") + [
+        states
+    ]
+    assert (
+        policy["spec"]["podSelector"] == shims["spec"]["selector"] != scheduler["spec"]["selector"]
+    )
+
+
+@pytest.mark.parametrize(
+    "version", ["v1.33.5", "v1.33.5-eks-3025e55", "v1.33.5-gke.1080000", "v1.33.5+k3s1"]
+)
+async def test_the_scheduler_has_the_clusters_version_without_the_providers_suffix(version):
+    (scheduler,) = of_kind(
+        await render("--set=scheduler.enabled=true", f"--kube-version={version}"), "Deployment"
+    )
+    assert scheduler["spec"]["template"]["spec"]["containers"][1]["image"].endswith(
+        "/kube-scheduler:v1.33.5"
+    )

@@ -81,35 +81,23 @@ async def test_watches_are_renewed_and_miss_nothing(node):
         assert await shim.metric("watch_restarts_total", result="failed") == 0
 
 
-async def restart_api_server(meanwhile=None):
-    await lab.lab("stop", "apiserver")
-    if meanwhile:
-        await lab.lab("stop", "etcd")
-        meanwhile()
-        await lab.lab("start", "etcd")
-    await lab.lab("start", "apiserver")
-    await eventually(
-        lambda: lab.kubectl("get", "--raw=/readyz", status=None), "ok", timeout=120, interval=0.5
-    )
-
-
 async def test_a_version_that_a_restart_has_expired_is_left_behind(node):
     async with running(node.real) as shim:
         await lab.kubectl("create", "configmap", "later-than-any-pod")
-        await restart_api_server()
+        await lab.restart_api_server()
         await set_status("job", phase="Succeeded")
         await eventually(shim.names, ["web"])
 
 
 async def test_a_restore_of_etcd_is_noticed(node, tmp_path):
     data = lab.DIRECTORY / "etcd"
-    await restart_api_server(lambda: shutil.copytree(data, tmp_path / "backup"))
+    await lab.restart_api_server(lambda: shutil.copytree(data, tmp_path / "backup"))
     async with running(node.real, quick(backoff=(1, 2))) as shim:
         for number in range(30):
             await lab.kubectl("label", "pod", "job", f"step={number}", "--overwrite")
         await set_status("job", phase="Succeeded")
         await eventually(shim.names, ["web"])
-        await restart_api_server(
+        await lab.restart_api_server(
             lambda: (shutil.rmtree(data), shutil.move(tmp_path / "backup", data))
         )
         await eventually(shim.names, ["job", "web"], timeout=20)

@@ -2,30 +2,19 @@
 
 import random
 from collections import Counter, deque
-from decimal import Decimal
 
 import pytest
 
-from shim.model.pods import Container, PodSpec
 from shim.scheduler import causes
 from shim.scheduler.node import Node, Shape, Stage
 from shim.snapshots import state_format
-from tests.first_fit import GPU, Ask, FirstFit
+from tests.first_fit import Ask, FirstFit, spec_of
 
 NOTHING = (), ()
 
 
-def spec_of(*asks, priority=0):
-    def container(number, ask):
-        amounts = {"cpu": Decimal(ask.cpus), "memory": Decimal(64)}
-        amounts |= {GPU: Decimal(ask.gpus)} if ask.gpus else {}
-        return Container(f"c{number}", "init" if ask.is_init else "app", amounts, amounts)
-
-    return PodSpec(tuple(container(*each) for each in enumerate(asks)), priority=priority)
-
-
 def why_not(node, *asks, **more):
-    cause = node.judge(Shape.of(spec_of(*asks, **more)))
+    cause = node.judge(Shape.of(spec_of(*asks, **more))).cause
     return cause.text if cause else ""
 
 
@@ -137,8 +126,8 @@ def test_a_device_that_fails_while_a_pod_is_assumed_closes_the_node_until_that_i
 
 def test_victims_help_only_if_they_free_one_zone():
     node, _ = running(a=Ask(3), low_a=Ask(4), b=Ask(4), low_b=Ask(4))
-    assert node.judge_without({"low_a", "low_b"}, spec_of(Ask(6))).kind == "no-room"
-    assert node.judge_without({"b", "low_b"}, spec_of(Ask(6))) is None
+    assert node.judge_without({"low_a", "low_b"}, spec_of(Ask(6))).cause.kind == "no-room"
+    assert node.judge_without({"b", "low_b"}, spec_of(Ask(6))).cause is None
 
 
 def test_a_zone_is_kept_for_the_pod_that_has_preempted_for_it():
@@ -148,6 +137,19 @@ def test_a_zone_is_kept_for_the_pod_that_has_preempted_for_it():
     assert (why_not(node, Ask(3)), why_not(node, Ask(4))) == ("", causes.NOMINATED.text)
     node.nominate("high", None)
     assert not why_not(node, Ask(4))
+
+
+def test_a_pod_scores_best_where_it_is_aligned_and_then_where_it_spares_whole_zones():
+    best_first = [
+        {"a": Ask(1, 2)},  # It fills zone 0.
+        {"a": Ask(1, 1)},
+        {"a": Ask(1, 4)},  # It takes half of the last whole zone.
+        {},
+        {"a": Ask(1, 3), "b": Ask(1, 3)},  # It gets one GPU of each zone.
+    ]
+    shape = Shape.of(spec_of(Ask(1, 2)))
+    scores = [running("best-effort", **pods)[0].judge(shape).score for pods in best_first]
+    assert scores == sorted(set(scores), reverse=True)
 
 
 class World:

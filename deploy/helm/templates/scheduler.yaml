@@ -4,7 +4,7 @@ kind: KubeSchedulerConfiguration
 leaderElection:
   resourceNamespace: {{ .Release.Namespace | quote }}
   resourceName: {{ include "shim.schedulerName" . }}
-# The extender would otherwise see only a sample of the nodes, and the one with room may not be in it.
+# The extender takes the sample itself, and goes on until it has found the nodes that have room.
 percentageOfNodesToScore: 100
 # The extender wakes a pod when a node has room for it. A longer backoff would hold that pod up.
 podMaxBackoffSeconds: 1
@@ -13,6 +13,10 @@ profiles:
 extenders:
   - urlPrefix: http://127.0.0.1:9443
     filterVerb: filter
+    {{- with .Values.scheduler.weight }}
+    prioritizeVerb: prioritize
+    weight: {{ int . }}
+    {{- end }}
     preemptVerb: preempt
     bindVerb: bind
     nodeCacheCapable: true

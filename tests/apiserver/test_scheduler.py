@@ -1,0 +1,371 @@
+"""The real kube-scheduler and the extender, with the chart's configuration and its role."""
+
+import asyncio
+import random
+import ssl
+from collections import Counter
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import aiohttp
+import pytest
+import yaml
+from aiohttp import web
+
+from shim.api import state_pb2 as wire
+from shim.base import limits
+from shim.program.flags import resolve
+from shim.scheduler import process
+from shim.sim.apiserver import refusal
+from tests import lab
+from tests.first_fit import Ask
+from tests.fleet import CHART, NAME, SHIMS, extender, kube_scheduler, simulate_fleet
+from tests.harness import DirectClient, eventually, free_port, quick
+
+pytestmark = pytest.mark.skipif(lab.MINOR < 25, reason="the chart's scheduler needs 1.25")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _chart():
+    asyncio.run(lab.helm("install", NAME, *CHART))
+    yield
+    asyncio.run(lab.helm("uninstall", NAME))
+
+
+@pytest.fixture
+async def fleet(tmp_path):
+    async with simulate_fleet() as fleet:
+        fleet.kubeconfig = await lab.kubeconfig_of(f"{NAME}-scheduler", tmp_path / "kubeconfig")
+        yield fleet
+        assert fleet.rejected == []
+
+
+@asynccontextmanager
+async def scheduling(fleet, kubeconfig=None, **timing):
+    """The extender runs in this process, with short intervals. Yields a client of its metrics."""
+    port, probes, stop = free_port(), DirectClient("", free_port()), asyncio.Event()
+    flags = {"daemonset": f"{lab.NAMESPACE}/{NAME}", "extender_port": port}
+    flags |= {"kubeconfig": kubeconfig or fleet.kubeconfig, "http": f"127.0.0.1:{probes.port}"}
+    intervals = quick(state_backoff=(0.05, 0.2), **timing)
+    task = asyncio.create_task(process.run(resolve(flags, environ={}), stop, intervals))
+    try:
+        async with kube_scheduler(fleet.kubeconfig, port):
+            yield probes
+    finally:
+        stop.set()
+        await task
+
+
+async def is_told(fleet, name, text):
+    async def has_it():
+        told = await fleet.cause(name)
+        return text in told or told
+
+    await eventually(has_it, True, interval=0.05)
+
+
+def placed(fleet, *names):
+    return eventually(lambda: sorted(fleet.placed.keys() & {*names}), sorted(names), timeout=60)
+
+
+async def queue(fleet, *, pods=60, meanwhile=None):
+    """Far more pods than fit, which the totals misjudge. Each goes soon after it is placed."""
+    chance, left = random.Random(0), {f"q{number}" for number in range(pods)}
+    for name in sorted(left):
+        init = [Ask(chance.randint(1, 3), is_init=True)] * chance.randint(0, 1)
+        await fleet.submit(name, *init, Ask(5, chance.randint(0, 3)))
+    async with asyncio.timeout(120):
+        while left:
+            await asyncio.sleep(0.05)
+            if meanwhile and len(left) < 0.8 * pods and fleet.placed:
+                meanwhile, fault = None, meanwhile
+                await fault()
+            for name in left & {*fleet.placed, *fleet.rejected}:
+                await fleet.delete(name)
+                left.remove(name)
+    assert not meanwhile
+    assert set(Counter(name for name, _ in fleet.bindings).values()) == {1}
+
+
+async def add_nodes(fleet, number=4):
+    await asyncio.gather(*(fleet.add(f"n{n}") for n in range(number)))
+
+
+async def test_a_burst_fills_each_zone_and_the_rest_wait_with_their_cause(fleet):
+    await add_nodes(fleet)
+    async with scheduling(fleet) as probes:
+        await asyncio.gather(*(fleet.submit(f"p{n}", Ask(5)) for n in range(12)))  # The totals' 12.
+        await eventually(lambda: len(fleet.placed), 8)
+        for name in {f"p{n}" for n in range(12)} - fleet.placed.keys():
+            await is_told(fleet, name, "4 no NUMA zone has 5 cpu")
+        await eventually(lambda: probes.metric("extender_waiting_pods"), 4)
+        assert await probes.metric("extender_verdicts_total", verb="bind", cause="passed") == 8
+
+
+async def test_a_waiting_pod_is_woken_for_room_that_no_event_tells_of(fleet):
+    node = await fleet.add("n")
+    node.kubelet.held[""] = {1, 8}, set()  # A static pod with no mirror.
+    async with scheduling(fleet):
+        await fleet.submit("wide", Ask(8))
+        await is_told(fleet, "wide", "no NUMA zone has 8 cpu")
+        await asyncio.sleep(2.5)  # For the retries that its own status brings.
+        del node.kubelet.held[""]
+        node.publish()
+        await placed(fleet, "wide")
+
+
+async def test_a_pod_of_another_scheduler_counts_before_its_node_has_reported_it(fleet):
+    node = await fleet.add("n")
+    async with scheduling(fleet):
+        await fleet.submit("first", Ask(4))
+        await placed(fleet, "first")
+        node.publish("hang")
+        await fleet.submit("foreign", Ask(5), nodeName="n")
+        await fleet.submit("ours", Ask(4))
+        await is_told(fleet, "ours", "no NUMA zone has 4 cpu")
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("away", "the node's shim does not answer"),
+        ("hang", "the node's state is old"),
+        (b"\xff\xff", "the node's state cannot be read"),
+        (wire.State(format=2).SerializeToString(), "its format is 2, and this extender reads 1"),
+        (wire.State(doubt="x").SerializeToString(), "its format is 0"),
+        (wire.State(format=1, doubt="it is so").SerializeToString(), "in doubt: it is so"),
+        (bytes(limits.STATE_BYTES + 1), "past the limit of 4 MiB"),
+    ],
+    ids=["away", "hang", "garbage", "next", "previous", "doubt", "large"],
+)
+async def test_a_bad_state_closes_its_own_node_until_it_is_good_again(fleet, fault, cause):
+    (await fleet.add("bad")).publish(fault)
+    await fleet.add("good")
+    async with scheduling(fleet, state_age=2 if fault == "hang" else 30) as probes:
+        await fleet.submit("anywhere", Ask(1))
+        await fleet.submit("there", Ask(1), nodeSelector={"kubernetes.io/hostname": "bad"})
+        await is_told(fleet, "there", cause)
+        await eventually(lambda: fleet.placed, {"anywhere": "good"})
+        assert await probes.metric("extender_nodes_without_state") >= 1
+        fleet.nodes["bad"].publish()
+        await placed(fleet, "there")
+
+
+async def test_without_a_shim_a_node_takes_pinned_pods_only_if_none_is_meant_for_it(fleet):
+    await fleet.add("linux", with_shim=False)
+    async with scheduling(fleet):
+        await fleet.submit("pinned", Ask(1))
+        await fleet.submit("shared", containers=[{"name": "c0", "image": "i"}])
+        await is_told(fleet, "pinned", "no shim that offers its state runs on the node")
+        await placed(fleet, "shared")
+        await fleet.add("windows", with_shim=False, labels={"kubernetes.io/os": "windows"})
+        await eventually(lambda: fleet.placed.get("pinned"), "windows")
+
+
+async def test_small_pods_share_a_zone_unless_they_prefer_another_node(fleet):
+    await add_nodes(fleet)
+    async with scheduling(fleet):
+        for number in range(3):
+            await fleet.submit(f"p{number}", Ask(1, 1))
+            await placed(fleet, f"p{number}")
+        (used,) = set(fleet.placed.values())
+        other = next(name for name in fleet.nodes if name != used)
+        term = {
+            "matchExpressions": [
+                {"key": "kubernetes.io/hostname", "operator": "In", "values": [other]}
+            ]
+        }
+        wish = {
+            "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": term}]
+        }
+        await fleet.submit("choosy", Ask(1, 1), affinity={"nodeAffinity": wish})
+        await eventually(lambda: fleet.placed.get("choosy"), other)
+
+
+async def test_a_rejection_of_a_pod_that_the_extender_bound_is_counted_and_logged(fleet, logged):
+    node = await fleet.add("n")
+    async with scheduling(fleet) as probes:
+        await fleet.submit("first", Ask(7))
+        await placed(fleet, "first")
+        await asyncio.sleep(0.5)
+        node.kubelet.held[""] = {8}, set()  # Its shim does not tell.
+        await fleet.submit("ours", Ask(8))
+        await eventually(lambda: probes.metric("extender_rejections_total"), 1)
+        assert logged("the kubelet of n rejected default/ours with TopologyAffinityError") == 1
+        assert fleet.rejected.pop() == "ours"
+
+
+@asynccontextmanager
+async def relay(fleet, intercept):
+    """Yields a kubeconfig whose requests go to `intercept`, with a way to pass them on."""
+    config = yaml.safe_load(fleet.kubeconfig.read_text())
+    context = ssl.create_default_context(cafile=lab.DIRECTORY / "tls.crt")
+    server = config["clusters"][0]["cluster"]["server"]
+
+    async def handle(request):
+        body = await request.read()
+
+        async def forward(on_chunk=lambda: asyncio.sleep(0), *, answer=True):
+            headers = {
+                k: v for k, v in request.headers.items() if k in ("Authorization", "Content-Type")
+            }
+            async with session.request(
+                request.method, request.rel_url, data=body, headers=headers
+            ) as reply:
+                response = web.StreamResponse(status=reply.status)
+                if answer:
+                    await response.prepare(request)
+                    async for chunk in reply.content.iter_any():
+                        await on_chunk()
+                        await response.write(chunk)
+                return response
+
+        return await intercept(request, forward)
+
+    runner = web.ServerRunner(web.Server(handle, handler_cancellation=True), shutdown_timeout=0.01)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    config["clusters"][0]["cluster"] = {"server": f"http://127.0.0.1:{runner.addresses[0][1]}"}
+    path = fleet.kubeconfig.with_name("relayed")
+    path.write_text(yaml.safe_dump(config))
+    async with aiohttp.ClientSession(
+        server, connector=aiohttp.TCPConnector(ssl=context)
+    ) as session:
+        try:
+            yield path
+        finally:
+            await runner.cleanup()
+
+
+@pytest.mark.parametrize("fault", ["committed", "lost", "failed", "refused", "deleted"])
+async def test_scheduling_goes_on_after_a_fault_in_every_fifth_binding(fleet, fault):
+    bindings = []
+
+    async def intercept(request, forward):
+        if not request.path.endswith("/binding"):
+            return await forward()
+        bindings.append(name := request.path.split("/")[-2])
+        if len(bindings) % 5:
+            return await forward()
+        if fault == "deleted":  # And made again, with another UID.
+            await fleet.delete(name)
+            await fleet.submit(name, Ask(5))
+            return await forward()
+        if fault == "committed":
+            await forward(answer=False)
+        if fault in ("committed", "lost"):
+            await asyncio.sleep(60)
+        return refusal(500 if fault == "failed" else 429, "Fault")
+
+    await add_nodes(fleet)
+    async with (
+        relay(fleet, intercept) as kubeconfig,
+        scheduling(fleet, kubeconfig, write=1) as probes,
+    ):
+        await queue(fleet, pods=30)
+        await eventually(lambda: probes.metric("extender_failed_bindings_total"))
+
+
+async def test_scheduling_goes_on_after_the_extenders_watch_has_stalled(fleet):
+    flowing = asyncio.Event()
+    flowing.set()
+
+    async def intercept(request, forward):
+        return await forward(flowing.wait) if "watch" in request.query else await forward()
+
+    async def stall():
+        flowing.clear()
+        asyncio.get_running_loop().call_later(5, flowing.set)
+
+    await add_nodes(fleet)
+    timing = {"watch_length": (2, 2), "watch_overdue": 1}
+    async with relay(fleet, intercept) as kubeconfig, scheduling(fleet, kubeconfig, **timing):
+        await queue(fleet, meanwhile=stall)
+
+
+async def test_scheduling_goes_on_after_the_api_server_was_away_and_the_watches_have_expired(fleet):
+    await add_nodes(fleet)
+    async with scheduling(fleet):
+        await queue(fleet, meanwhile=lab.restart_api_server)
+
+
+async def test_scheduling_goes_on_through_restarts_and_a_rollout_of_the_shims(fleet):
+    async def replace_shims():
+        for name, node in fleet.nodes.items():
+            node.publish("away")
+            await fleet.add_shim(name, "-new")
+            await fleet.call("DELETE", f"{SHIMS}/shim-{name}?gracePeriodSeconds=0")
+            node.publish()
+
+    await add_nodes(fleet)
+    async with scheduling(fleet):
+        await queue(fleet, meanwhile=replace_shims)
+
+
+async def test_new_nodes_take_the_pods_that_waited_for_those_that_went(fleet):
+    async def replace_nodes():
+        for name in list(fleet.nodes):
+            await fleet.call("DELETE", f"/api/v1/nodes/{name}")
+            await fleet.add(f"new-{name}")
+
+    await add_nodes(fleet, 2)
+    async with scheduling(fleet) as probes:
+        await queue(fleet, pods=30, meanwhile=replace_nodes)
+        assert await probes.metric("extender_nodes_without_state") == 0
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+async def test_an_extender_that_is_killed_beside_a_binding_is_followed_by_the_next(fleet, moment):
+    port, bindings, killed = free_port(), [], asyncio.Event()
+
+    async def intercept(request, forward):
+        if not request.path.endswith("/binding"):
+            return await forward()
+        bindings.append(request.path)
+        if len(bindings) != 9:
+            return await forward()
+        if moment == "after":
+            await forward(answer=False)
+        first.kill()
+        killed.set()
+        return refusal(500, "Nobody reads this")
+
+    async def start_again():
+        await killed.wait()
+        await first.wait()
+        await stack.enter_async_context(extender(fleet.kubeconfig, port))
+
+    await add_nodes(fleet)
+    async with AsyncExitStack() as stack:
+        kubeconfig = await stack.enter_async_context(relay(fleet, intercept))
+        first = await stack.enter_async_context(extender(kubeconfig, port))
+        await stack.enter_async_context(kube_scheduler(fleet.kubeconfig, port))
+        await asyncio.gather(queue(fleet, pods=30), start_again())
+
+
+async def test_only_the_leader_binds_and_the_other_replica_takes_over(fleet):
+    def elect(config):
+        config["leaderElection"] |= {"leaderElect": True, "leaseDuration": "6s"}
+        config["leaderElection"] |= {"renewDeadline": "5s", "retryPeriod": "500ms"}
+
+    def bound_by(replica):
+        return replica[0].probes.metric("extender_verdicts_total", verb="bind", cause="passed")
+
+    async def kill_the_leader():
+        counts = [await bound_by(each) for each in replicas]
+        assert min(counts) == 0
+        for child in replicas.pop(counts.index(max(counts))):
+            child.kill()
+
+    await add_nodes(fleet)
+    async with AsyncExitStack() as stack:
+        replicas = [
+            (
+                await stack.enter_async_context(extender(fleet.kubeconfig, port)),
+                await stack.enter_async_context(
+                    kube_scheduler(fleet.kubeconfig, port, change=elect)
+                ),
+            )
+            for port in (free_port(), free_port())
+        ]
+        await queue(fleet, meanwhile=kill_the_leader)
+        assert await bound_by(replicas[0]) > 0

@@ -1,0 +1,64 @@
+"""A kubelet's state on its way from a shim to the extender."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from shim.admission.state import Report, key_of
+from shim.api import state_pb2 as wire
+from shim.base.errors import FormatError
+from shim.model.kubelet_config import KubeletConfig, Policy, Scope
+from shim.plugin.inspection import Inspection
+from shim.scheduler.node import Node, Shape
+from shim.snapshots import archive, snapshot_format, state_format
+from tests.first_fit import Ask, FirstFit, spec_of
+from tests.harness import RECORDINGS, SITUATIONS
+
+CONFIG = KubeletConfig(
+    Policy.RESTRICTED, Scope.POD, True, frozenset("a"), frozenset("b"), gates={"CPUManager": True}
+)
+
+
+@pytest.mark.parametrize("situation", SITUATIONS)
+def test_a_real_kubelets_state_arrives_whole(situation):
+    node = Inspection(snapshot_format.parse(archive.read_directory(RECORDINGS / situation)))
+    pods = (p._replace(key=key_of(p.key.name)) for p in node.kubelet_state.active_pods)
+    sent = replace(node.kubelet_state, active_pods=tuple(pods))
+    report = state_format.parse(state_format.encode(Report(sent, CONFIG, 7, admitting=True)))
+    assert (report.config, report.pods_version, report.admitting) == (CONFIG, 7, True)
+    for name in (
+        "topology",
+        "free_cpus",
+        "free_memory",
+        "free_devices",
+        "all_devices",
+        "memory_groups",
+    ):
+        assert getattr(report.state, name) == getattr(sent, name)
+
+
+def test_a_zone_past_the_limit_is_refused():
+    state = wire.State.FromString(FirstFit().state({}, 1))
+    state.cells[2**31].values.append(0)
+    with pytest.raises(FormatError, match="past the limit of 1024"):
+        state_format.parse(state.SerializeToString())
+
+
+def test_a_damaged_state_is_refused_or_can_be_judged():
+    chance, kubelet = random.Random(0), FirstFit()
+    kubelet.admit("a", [Ask(3, 2)])
+    refused, whole = 0, kubelet.state(kubelet.held, 1)
+    for _ in range(1500):
+        data, node = bytearray(whole), Node()
+        data[chance.randrange(len(data))] = chance.randrange(256)
+        try:
+            report = state_format.parse(bytes(data))
+        except FormatError:
+            refused += 1
+            continue
+        if not isinstance(report, str):
+            node.receive(report)
+            node.assume("b", spec_of(Ask(2, 1)))
+            assert 0 <= node.judge(Shape.of(spec_of(Ask(1, is_init=True), Ask(3, 1)))).score <= 10
+    assert 0 < refused < 1500
