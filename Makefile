@@ -34,7 +34,7 @@ e2e: .venv/dev $(TOOLS)/helm build/released.tar
 build/released.tar: # What the test of upgrades starts from.
 	tests/e2e/build-image $@ lab.test/podresources-shim:0.3.0 d6a7bbc
 
-bench: .venv/dev
+bench: .venv/dev $(TOOLS)/helm
 	$(BIN)/python -m tests.bench $(ARGS)
 
 # Changes the pure folders a little at a time, and lists each change that no test notices.

@@ -24,6 +24,7 @@ class FirstFit:
     def __init__(self, *, zones=2, cpus=8, gpus=4, policy="single-numa-node"):
         """Each zone has so many CPUs and GPUs. CPU 0 is the system's, and no two share a core."""
         self.zones, self.cpus, self.gpus, self.policy = range(zones), cpus, gpus, policy
+        self.pins_memory = False  # If it does, there is always enough.
         self.held = {}  # By UID, the pod's CPUs and GPUs as two sets of numbers.
 
     def grant(self, asks):
@@ -66,20 +67,27 @@ class FirstFit:
             z: wire.Numbers(values=every_cpu[z * self.cpus :][: self.cpus]) for z in self.zones
         }
         cores = [wire.Numbers(values=[cpu]) for cpu in every_cpu]
+        memory = dict.fromkeys(self.zones if self.pins_memory else (), 2**37)
         return wire.State(
             **{"format": 1} | more,
             pods_version=version,
             admitting=admitting,
             settings=wire.Settings(topology_policy=self.policy, topology_scope="container"),
             machine=wire.Machine(cpus=of_zones, cores=cores, sockets=of_zones.values()),
-            allocatable=self._resources(every_cpu[1:], range(len(self.zones) * self.gpus)),
-            pods=[
-                wire.ActivePod(uid=uid, held=self._resources(*held)) for uid, held in pods.items()
-            ],
+            allocatable=self._resources(every_cpu[1:], range(len(self.zones) * self.gpus), memory),
+            pods=[self._pod(uid, *held) for uid, held in pods.items()],
         ).SerializeToString()
 
-    def _resources(self, cpus, gpus):
+    def _pod(self, uid, cpus, gpus):
+        zones = sorted({cpu // self.cpus for cpu in cpus}) if self.pins_memory else []
+        affinities = [wire.Numbers(values=[zone]) for zone in zones]
+        held = self._resources(cpus, gpus, dict.fromkeys(zones, 2**26))
+        return wire.ActivePod(uid=uid, held=held, memory_affinities=affinities)
+
+    def _resources(self, cpus, gpus, memory):
         found = v1.ContainerResources(cpu_ids=cpus)
+        for zone, size in memory.items():
+            found.memory.add(memory_type="memory", size=size).topology.nodes.add(ID=zone)
         for gpu in gpus:
             group = found.devices.add(resource_name=GPU, device_ids=[f"gpu-{gpu}"])
             group.topology.nodes.add(ID=gpu // self.gpus)

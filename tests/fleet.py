@@ -48,7 +48,7 @@ class Fleet:
         self.admin, self.nodes, self.port = admin, {}, 0
         self.placed, self.rejected = {}, []  # The node of each pod that was admitted, by name.
         self.bindings = []  # For each one, its pod's name and when it was seen.
-        self.posts_status = True
+        self.posts_status, self.heartbeat = True, 10
         self._seen, self._posts = set(), set()
 
     async def add(self, name, *, with_shim=True, labels=None, **machine):
@@ -148,7 +148,19 @@ class Fleet:
         with suppress(aiohttp.ClientError):
             await self.call("PATCH", f"{PODS}/{name}/status", {"status": status})
 
-    async def serve_states(self, request, context):
+    async def start_shims(self):
+        handler = grpc.unary_stream_rpc_method_handler(self._serve, wire.WatchRequest.FromString)
+        service = grpc.method_handlers_generic_handler(
+            "podresources_shim.States", {"Watch": handler}
+        )
+        server = grpc.aio.server(
+            handlers=[service], options=[("grpc.server.max_pending_requests", 10_000)]
+        )
+        self.port = server.add_insecure_port("127.0.0.1:0")
+        await server.start()
+        return server
+
+    async def _serve(self, request, context):
         node = self.nodes[request.node]
         while node.fault != "away":
             changed = node.changed
@@ -158,7 +170,7 @@ class Fleet:
                 )
             while not changed.is_set():
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), 10)
+                    await asyncio.wait_for(changed.wait(), self.heartbeat)
                 if not changed.is_set() and node.fault != "hang":
                     await context.write(b"")
         await context.abort(grpc.StatusCode.UNAVAILABLE, "it has gone")
@@ -169,16 +181,7 @@ async def simulate_fleet():
     """The chart has to be installed. All nodes and pods go afterwards."""
     async with lab.admin() as admin:
         fleet = Fleet(admin)
-        watch = grpc.unary_stream_rpc_method_handler(
-            fleet.serve_states, wire.WatchRequest.FromString
-        )
-        server = grpc.aio.server(
-            handlers=[
-                grpc.method_handlers_generic_handler("podresources_shim.States", {"Watch": watch})
-            ]
-        )
-        fleet.port = server.add_insecure_port("127.0.0.1:0")
-        await server.start()
+        server = await fleet.start_shims()
         kubelets = asyncio.create_task(fleet.run_kubelets())
         try:
             yield fleet
@@ -192,7 +195,7 @@ async def simulate_fleet():
 
 
 @asynccontextmanager
-async def extender(kubeconfig, port, **options):
+async def extender(kubeconfig, port, until="/readyz", **options):
     """The extender in its own process. Yields that, with a client of its metrics as `probes`."""
     probes = DirectClient("", free_port())
     flags = (
@@ -206,7 +209,7 @@ async def extender(kubeconfig, port, **options):
 
         async def is_ready():
             with suppress(aiohttp.ClientError):
-                return (await probes.http("/readyz"))[0] == 200
+                return (await probes.http(until))[0] == 200
 
         await eventually(is_ready, timeout=300, interval=0.05)
         child.probes = probes

@@ -138,7 +138,7 @@ def parse_binding(data: Source) -> Binding:
     answer = next((each for each in conditions if each.type == "PodScheduled"), None)
     message = (answer and answer.message) or ""
     return Binding(
-        _pod(parts),
+        replace(_pod(parts), scheduler=placement.scheduler_name or ""),
         placement.node_name or "",
         message[: 4 * _MAX_MESSAGE],
         constraints.of_spec(spec),

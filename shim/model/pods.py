@@ -145,7 +145,7 @@ class Pod:
     finished_at: float = 0.0  # When a mirror pod's last container ended, by the node's clock.
     rejection: str = ""
     rejection_message: str = ""
-    scheduler: str = ""  # This and the next are kept only for a rejected pod.
+    scheduler: str = ""  # A node's list keeps this and the next only for a rejected pod.
     controller: str = ""  # As KIND/NAME.
     created_at: float = 0.0
     of_daemon_set: bool = False

@@ -15,8 +15,14 @@ class Cause(NamedTuple):
     kind: str  # A label of the metrics, and so one of a fixed few.
     text: str
 
+    @property
+    def is_transient(self) -> bool:
+        """Whether it will give way to another verdict by itself, as a rule within seconds."""
+        return self.kind == "changing" or self in (CONNECTING, NO_WATCH)
+
 
 NO_SHIM = Cause("no-state", "no shim that offers its state runs on the node")
+CONNECTING = Cause("no-state", "the extender is connecting to the node's shim")
 NO_ANSWER = Cause("no-state", "the node's shim does not answer")
 OLD_STATE = Cause("no-state", "the node's state is old")
 NO_WATCH = Cause("in-doubt", "the extender cannot watch the pods")

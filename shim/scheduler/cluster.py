@@ -137,13 +137,19 @@ class Cluster:
         self._next_start = start + len(found.passed) + len(found.refused)
         if not found.passed:
             found.refused.update(dict.fromkeys(untried, causes.NOT_YET))
-            self.waiting.add(WaitingPod(pod.uid, pod.key, shape, frozenset(names)), untried)
+            lacks_a_cause = all(cause.is_transient for cause in found.refused.values())
+            waiting = WaitingPod(pod.uid, pod.key, shape, frozenset(names), lacks_a_cause)
+            self.waiting.add(waiting, untried)
         return found
 
     def take_pods_to_wake(self, has_time: Callable[[], bool]) -> Iterator[WaitingPod]:
-        return self.waiting.take_those_that_fit(
-            lambda shape, name: not self.judge(shape, name).cause, has_time
-        )
+        """Those that fit by now, and those that have yet to be told why they do not."""
+
+        def has_news(pod: WaitingPod, name: str) -> bool:
+            cause = self.judge(pod.shape, name).cause
+            return not cause or (pod.lacks_a_cause and not cause.is_transient)
+
+        return self.waiting.take_those_with_news(has_news, has_time)
 
     def _remember(self, pod: Pod) -> Shape:
         shape = Shape.of(pod.spec)

@@ -65,7 +65,7 @@ class Shims:
             return
         if task:
             task.cancel()
-        self._cluster.node(node).lose(causes.NO_ANSWER if best else causes.NO_SHIM)
+        self._cluster.node(node).lose(causes.CONNECTING if best else causes.NO_SHIM)
         if best:
             self._streams[node] = (
                 best.address,

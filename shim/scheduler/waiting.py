@@ -1,6 +1,6 @@
 """The pods that every node has refused, and the nodes that each has yet to be tried on again."""
 
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Hashable, Iterator, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,12 +13,18 @@ class WaitingPod(NamedTuple):
     key: PodKey
     shape: Shape
     nodes: frozenset[str]  # Those that kube-scheduler's own filters have passed.
+    lacks_a_cause: bool  # Its event has only transient ones.
+
+    @property
+    def group(self) -> Hashable:
+        return self.shape.key, self.nodes, self.lacks_a_cause
 
 
 @dataclass
 class _Group:
     """Pods with the same shape and the same nodes, such as the replicas of a workload."""
 
+    nodes: frozenset[str]
     pods: dict[str, WaitingPod] = field(default_factory=dict)
     untried: set[str] = field(default_factory=set)
 
@@ -26,7 +32,7 @@ class _Group:
 class Waiting:
     def __init__(self) -> None:
         self.changed: set[str] = set()  # Nodes that may have more room than when they refused.
-        self._groups: dict[tuple[str, frozenset[str]], _Group] = {}
+        self._groups: dict[Hashable, _Group] = {}
         self._pods: dict[str, WaitingPod] = {}
 
     def __len__(self) -> int:
@@ -38,30 +44,29 @@ class Waiting:
 
     def add(self, pod: WaitingPod, untried: Set[str]) -> None:
         self.remove(pod.uid)
-        group = self._groups.setdefault((pod.shape.key, pod.nodes), _Group())
-        if like_it := next(iter(group.pods.values()), None):
-            pod = pod._replace(nodes=like_it.nodes)  # One set of thousands of names will do.
+        group = self._groups.setdefault(pod.group, _Group(pod.nodes))
+        pod = pod._replace(nodes=group.nodes)  # One set of thousands of names will do.
         self._pods[pod.uid] = group.pods[pod.uid] = pod
         group.untried |= untried
 
     def remove(self, uid: str) -> None:
         if pod := self._pods.pop(uid, None):
-            group = self._groups[pod.shape.key, pod.nodes]
+            group = self._groups[pod.group]
             del group.pods[uid]
             if not group.pods:
-                del self._groups[pod.shape.key, pod.nodes]
+                del self._groups[pod.group]
 
-    def take_those_that_fit(
-        self, fits: Callable[[Shape, str], bool], has_time: Callable[[], bool]
+    def take_those_with_news(
+        self, has_news: Callable[[WaitingPod, str], bool], has_time: Callable[[], bool]
     ) -> Iterator[WaitingPod]:
         """Groups with little left to try come first, so that a long search holds up no other."""
-        for (_, nodes), group in self._groups.items():
-            group.untried |= self.changed & nodes
+        for group in self._groups.values():
+            group.untried |= self.changed & group.nodes
         self.changed.clear()
         for group in sorted(self._groups.values(), key=lambda group: len(group.untried)):
             while group.pods and group.untried and has_time():
                 pod, name = next(iter(group.pods.values())), group.untried.pop()
-                if fits(pod.shape, name):
+                if has_news(pod, name):
                     group.untried.add(name)  # The next pod may be woken for it too.
                     self.remove(pod.uid)
                     yield pod

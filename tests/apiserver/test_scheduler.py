@@ -4,7 +4,7 @@ import asyncio
 import random
 import ssl
 from collections import Counter
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import aiohttp
 import pytest
@@ -35,19 +35,27 @@ def _chart():
 async def fleet(tmp_path):
     async with simulate_fleet() as fleet:
         fleet.kubeconfig = await lab.kubeconfig_of(f"{NAME}-scheduler", tmp_path / "kubeconfig")
+        fleet.heartbeat = 0.2
         yield fleet
         assert fleet.rejected == []
 
 
 @asynccontextmanager
-async def scheduling(fleet, kubeconfig=None, **timing):
+async def scheduling(fleet, kubeconfig=None, *, without_state=0, **timing):
     """The extender runs in this process, with short intervals. Yields a client of its metrics."""
     port, probes, stop = free_port(), DirectClient("", free_port()), asyncio.Event()
     flags = {"daemonset": f"{lab.NAMESPACE}/{NAME}", "extender_port": port}
     flags |= {"kubeconfig": kubeconfig or fleet.kubeconfig, "http": f"127.0.0.1:{probes.port}"}
     intervals = quick(state_backoff=(0.05, 0.2), **timing)
     task = asyncio.create_task(process.run(resolve(flags, environ={}), stop, intervals))
+
+    async def has_started():
+        with suppress(aiohttp.ClientError):
+            is_ready = (await probes.http("/readyz"))[0] == 200
+            return is_ready and await probes.metric("extender_nodes_without_state") == without_state
+
     try:
+        await eventually(has_started)
         async with kube_scheduler(fleet.kubeconfig, port):
             yield probes
     finally:
@@ -137,22 +145,22 @@ async def test_a_pod_of_another_scheduler_counts_before_its_node_has_reported_it
     ],
     ids=["away", "hang", "garbage", "next", "previous", "doubt", "large"],
 )
-async def test_a_bad_state_closes_its_own_node_until_it_is_good_again(fleet, fault, cause):
+async def test_a_bad_state_closes_its_own_node_until_it_is_good_again(fleet, fault, cause, logged):
     (await fleet.add("bad")).publish(fault)
     await fleet.add("good")
-    async with scheduling(fleet, state_age=2 if fault == "hang" else 30) as probes:
+    async with scheduling(fleet, without_state=1, state_age=3):
+        await eventually(lambda: logged(cause))
         await fleet.submit("anywhere", Ask(1))
         await fleet.submit("there", Ask(1), nodeSelector={"kubernetes.io/hostname": "bad"})
         await is_told(fleet, "there", cause)
         await eventually(lambda: fleet.placed, {"anywhere": "good"})
-        assert await probes.metric("extender_nodes_without_state") >= 1
         fleet.nodes["bad"].publish()
         await placed(fleet, "there")
 
 
 async def test_without_a_shim_a_node_takes_pinned_pods_only_if_none_is_meant_for_it(fleet):
     await fleet.add("linux", with_shim=False)
-    async with scheduling(fleet):
+    async with scheduling(fleet, without_state=1):
         await fleet.submit("pinned", Ask(1))
         await fleet.submit("shared", containers=[{"name": "c0", "image": "i"}])
         await is_told(fleet, "pinned", "no shim that offers its state runs on the node")

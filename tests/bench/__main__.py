@@ -9,7 +9,17 @@ from shim.cli import process
 
 process.prepare()  # Before grpc is imported.
 
-from tests.bench import calls, churn, cluster, footprint, reactions, soak, worst  # noqa: E402
+from tests.bench import (  # noqa: E402
+    calls,
+    churn,
+    cluster,
+    extender,
+    footprint,
+    reactions,
+    scheduling,
+    soak,
+    worst,
+)
 
 PARTS = {
     "calls": calls.side_by_side,
@@ -32,6 +42,10 @@ PARTS = {
     "cluster": cluster.many_nodes,
     "growth": cluster.growth,
     "fit": cluster.fit_on_big_nodes,
+    "extender": extender.alone,
+    "throughput": scheduling.throughput,
+    "packing": scheduling.packing,
+    "waking": scheduling.waking,
     "soak": soak.run,
 }
 

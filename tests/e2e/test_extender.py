@@ -11,7 +11,19 @@ import pytest
 from tests import lab
 from tests.e2e.probes import PODS, random_pod, remove, verdict_of_kubelet
 from tests.e2e.states import BROKEN, set_broken
-from tests.e2e.steps import CONFIG, VF, WHOLE, clear, configure, install, start, wait
+from tests.e2e.steps import (
+    CONFIG,
+    DAEMONSET,
+    VF,
+    WHOLE,
+    clear,
+    configure,
+    install,
+    restart_kubelet,
+    rolled_out,
+    start,
+    wait,
+)
 from tests.lab import container
 
 pytestmark = pytest.mark.skipif(lab.MINOR < 25, reason="the chart's scheduler needs 1.25")
@@ -39,7 +51,8 @@ def _scheduler():
 
     async def disable():
         await install()
-        await lab.kubectl("wait", "--for=delete", *DEPLOYMENT, "--timeout=5m")
+        label = "-lapp.kubernetes.io/name=podresources-shim-scheduler"
+        await wait(lambda: lab.kubectl("get", "pods", "-n", lab.NAMESPACE, label, "-oname"), "")
 
     asyncio.run(enable())
     yield
@@ -141,6 +154,34 @@ async def test_a_queue_of_20_meets_no_rejection_and_finishes(settings, kind):
     ends = await run_to_the_end(queue(kind, settings))
     print(f"\n{lab.VERSION} {settings}, {kind}: {dict(ends)} in {time.monotonic() - began:.0f} s")
     assert ends == {"Succeeded": 20}
+
+
+@in_full
+async def test_a_queue_outlasts_the_extenders_death_a_rollout_of_the_shim_and_a_kubelets_restart():
+    """A kubelet's restart may fail pods with init containers or devices, so these have none."""
+
+    async def after_one_more_pod():
+        async def bound():
+            return sum("nodeName" in pod["spec"] for pod in await pods())
+
+        async def has_grown():
+            return await bound() > before
+
+        before = await bound()
+        await wait(has_grown)
+
+    async def faults():
+        await after_one_more_pod()
+        await lab.lab("exec", "kill -9 $(pgrep -f 'podresources-shim [e]xtender')")
+        await after_one_more_pod()
+        await lab.kubectl("rollout", "restart", *DAEMONSET)
+        await rolled_out()
+        await restart_kubelet("true")
+        assert any("nodeName" not in pod["spec"] for pod in await pods())
+
+    app = container("sleep 8", cpu="100m", memory="700Mi")
+    manifests = [lab.pod(f"queued-{number}", app, **SCHEDULED) for number in range(20)]
+    assert await run_to_the_end(manifests, faults) == {"Succeeded": 20}
 
 
 @in_full

@@ -11,6 +11,8 @@ import yaml
 from shim.base.kubelet_files import MEMORY
 from shim.sim.managers import DEVICE, HUGEPAGES, MI, Container, Pod
 from shim.sim.node import simulate
+from tests.first_fit import Ask, manifest
+from tests.fleet import extender
 from tests.harness import ROOT, eventually, free_port, pod, process, quick, running
 
 EXPECTED = {
@@ -45,6 +47,12 @@ EXPECTED = {
     "Free CPUs": {("cpu",): 30 - 6},
     "Free memory": {("memory",): (4 * 2048 - 512) * MI, (HUGEPAGES,): 4 * 128 * MI},
     "Free devices": {(DEVICE,): 16 - 3},
+}
+OF_THE_SCHEDULER = {  # The series of each panel.
+    "refusals by cause": {("in-doubt",)},
+    "waiting pods": {()},
+    "nodes without a state": {()},
+    "latency": {("filter",)},
 }
 
 
@@ -108,6 +116,7 @@ async def test_each_query_gives_what_the_nodes_have(tmp_path):
     queries = panels()
     assert queries.keys() == {
         *EXPECTED,
+        *(f"Scheduler: {title}" for title in OF_THE_SCHEDULER),
         "Rejected pods",
         "Rejected pods by node",
         "Calls",
@@ -148,3 +157,21 @@ async def test_nothing_is_won_back_where_nobody_is_served_it(tmp_path, terminate
             freed = "sum(podresources_shim_freed_memory_bytes)"
             await eventually(lambda: query(freed), {(): 64 * MI}, timeout=60, interval=0.2)
             assert await query(panels()["Memory won back"]) == {}
+
+
+async def test_the_schedulers_row_shows_a_pod_that_is_refused(node, tmp_path):
+    port, queries = free_port(), panels()
+    pinned = manifest("p", [Ask(2)]) | {"metadata": {"name": "p", "namespace": "n", "uid": "u"}}
+
+    async def series(title):
+        request = {"Pod": pinned, "NodeNames": ["a"]}
+        async with aiohttp.request("POST", f"http://127.0.0.1:{port}/filter", json=request):
+            return set(await query(queries[f"Scheduler: {title}"]) or ())
+
+    async with (
+        extender(node.flags["kubeconfig"], port, until="/livez") as child,
+        prometheus(tmp_path, {"n": child.probes}) as query,
+    ):
+        for title, expected in OF_THE_SCHEDULER.items():
+            await eventually(lambda title=title: series(title), expected, timeout=60, interval=0.2)
+        assert await query(queries["Scheduler: waiting pods"]) == {(): 1}

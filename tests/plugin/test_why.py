@@ -66,6 +66,23 @@ async def test_a_waiting_pod_gets_the_kubelets_and_the_schedulers_answer(
     assert why in explanation if why else not explanation
 
 
+async def test_a_pod_that_waits_for_the_extender_hears_nothing_of_the_plugin(node):
+    publish(node, (5, 9))
+    waiting = render.pod_object(Pod("waiting", (cpus(9),)), "")
+    waiting["spec"]["schedulerName"] = "numa-scheduler"
+    cause = "0/1 nodes are available: 1 no NUMA zone has 9 cpu."
+    waiting["status"]["conditions"] = [{"type": "PodScheduled", "message": cause}]
+    node.api.put(waiting)
+    status, out, _ = await command("fit", "waiting", *arguments(node.flags))
+    text = " ".join(out.split())
+    assert (status, cause in text, "at most 8 cpu" in text, "plugin" in text) == (
+        1,
+        True,
+        True,
+        False,
+    )
+
+
 @pytest.mark.parametrize("name", ["fit", "pods"])
 def test_a_running_pod_is_told_which_container_keeps_it_unpinned(in_process, name):
     status, out, _ = in_process(name, "worker", "--from", CASES / "burstable-not-counted")

@@ -58,3 +58,12 @@ def test_a_pod_is_woken_once_and_only_for_a_node_that_it_may_go_to():
     for name, woken in (("n2", []), ("n1", ["p"]), ("n1", [])):
         report(cluster, name, is_full=False)
         assert [each.uid for each in cluster.take_pods_to_wake(always)] == woken
+
+
+def test_a_pod_that_was_refused_only_for_the_moment_is_woken_to_hear_the_lasting_cause():
+    cluster = with_room_on()
+    cluster.node("n1").lose(causes.CONNECTING)
+    for woken in (["p"], []):
+        cluster.filter(pod("p"), ["n1"], always)
+        report(cluster, "n1", is_full=True)
+        assert [each.uid for each in cluster.take_pods_to_wake(always)] == woken
