@@ -37,7 +37,7 @@ class Binder:
 
     async def bind(self, uid: str, pod: Candidate, name: str) -> Cause | None:
         """Return why the node is refused after all. Raises ApiError if the Binding fails."""
-        if not pod.shape.spec.may_take_from_zones or not self._cluster.needs_a_state(name):
+        if not pod.shape.needs_zones or not self._cluster.needs_a_state(name):
             await self._create_binding(uid, pod.key, name)
             return None
         async with self._turns.setdefault(name, asyncio.Lock()):

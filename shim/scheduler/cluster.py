@@ -108,7 +108,7 @@ class Cluster:
 
     def judge(self, shape: Shape, name: str, victims: Collection[str] = ()) -> Judgement:
         """What the node's kubelet would do with the pod, once the victims have gone."""
-        if not shape.spec.may_take_from_zones or name in self._left_out:
+        if not shape.needs_zones or name in self._left_out:
             return _PASSED
         if not self.knows_pods():
             return Judgement(causes.NO_WATCH)
@@ -122,7 +122,7 @@ class Cluster:
         shape = self._remember(pod)
         start, enough = self._next_start % max(1, len(names)), _enough_of(len(names))
         found, untried = Filtered([], {}), set[str]()
-        can_recall = self.knows_pods() and shape.spec.may_take_from_zones
+        can_recall = self.knows_pods() and shape.needs_zones
         for name in names[start:] + names[:start]:
             node = self.nodes.get(name) if can_recall and name not in self._left_out else None
             judgement = node and node.judged(shape)

@@ -19,6 +19,7 @@ just come free can tie its pod to one that is too small. So a pod that is ENDING
 not have been released at each step of the replay, and a new pod has to fit in every such state.
 """
 
+import sys
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from enum import Enum, auto
@@ -30,6 +31,7 @@ from shim.admission.admit import admit
 from shim.admission.hints import Budget, SearchLimitError
 from shim.admission.state import KubeletState, Report, key_of
 from shim.admission.verdict import Verdicts
+from shim.base.sharing import shared
 from shim.model.pods import Pod, PodKey, PodSpec, Resources
 from shim.scheduler import causes, scores
 from shim.scheduler.causes import Cause
@@ -59,10 +61,11 @@ class Shape(NamedTuple):
 
     key: str
     spec: PodSpec
+    needs_zones: bool
 
     @classmethod
     def of(cls, spec: PodSpec) -> "Shape":
-        return cls(repr(spec), spec)
+        return cls(shared(repr(spec)), spec, spec.may_take_from_zones)
 
 
 class Judgement(NamedTuple):
@@ -110,7 +113,9 @@ class Node:
             return
         known = known or TrackedPod(spec, Stage.BINDING)
         if known.stage not in (stage, Stage.ENDED):
-            self.pods[uid] = known._replace(stage=stage, version=min(known.version, version))
+            self.pods[sys.intern(uid)] = known._replace(
+                stage=stage, version=min(known.version, version)
+            )
             self._changed()
 
     def nominate(self, uid: str, spec: PodSpec | None) -> None:
@@ -140,7 +145,7 @@ class Node:
         if shape.key not in self._judgements:
             if len(self._judgements) >= _MAX_SHAPES:
                 self._judgements.clear()
-            self._judgements[shape.key] = self.judge_without((), shape.spec)
+            self._judgements[shape.key] = shared(self.judge_without((), shape.spec))
         return self._judgements[shape.key]
 
     def judge_without(self, victims: Collection[str], spec: PodSpec) -> Judgement:

@@ -1,5 +1,6 @@
 """A kubelet's state as a shim sends it to the scheduler's extender. See protos/.../state.proto."""
 
+import sys
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from shim.api import state_pb2 as wire
 from shim.api import v1_pb2 as v1
 from shim.base import limits
 from shim.base.errors import FormatError
+from shim.base.sharing import shared
 from shim.model import holdings
 from shim.model.holdings import Block, Holdings
 from shim.model.kubelet_config import KubeletConfig, Policy, Scope
@@ -148,7 +150,11 @@ def _allocatable(data: bytes) -> Holdings:
 
 def _pod(found: wire.ActivePod) -> ActivePod:
     affinities = frozenset(mask_of(_zones_in(each)) for each in found.memory_affinities)
-    return ActivePod(key_of(found.uid), None, _holdings(found.held), memory_affinities=affinities)
+    held = _holdings(found.held)
+    held = held._replace(memory=shared(held.memory), devices=shared(held.devices))
+    return ActivePod(
+        key_of(sys.intern(found.uid)), None, held, memory_affinities=shared(affinities)
+    )
 
 
 def _holdings(found: v1.ContainerResources) -> Holdings:

@@ -12,7 +12,7 @@ from pathlib import Path
 import aiohttp
 from aiohttp import web
 
-from shim.sim.apiserver import ApiServer
+from shim.sim.apiserver import ApiServer, refusal
 from tests import lab
 from tests.first_fit import GPU, Ask, manifest
 from tests.fleet import NAME, RUNNING, Fleet, Node, extender
@@ -81,6 +81,8 @@ async def serve_api(objects):
     async def handle(request):
         if request.method == "POST":
             return web.json_response({}, status=201)
+        if request.path.endswith("/p"):
+            return refusal(404, "NotFound")
         if "watch" not in request.query:
             return web.Response(
                 body=pages[request.path.split("/")[-1], int(request.query.get("continue", 0))]

@@ -1,0 +1,16 @@
+"""Lets equal values be one object, where a cluster would otherwise have them by the million."""
+
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import TypeVar, cast
+
+T = TypeVar("T", bound=Hashable)
+
+
+def shared(value: T) -> T:
+    return cast(T, _first_seen(value))
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _first_seen(value: Hashable) -> Hashable:
+    return value
