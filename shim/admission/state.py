@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from shim.admission.bitmask import mask_of, zones_of
+from shim.base.sharing import shared
 from shim.model import holdings
 from shim.model.holdings import NOTHING, Device, Holdings, Zones
 from shim.model.kubelet_config import KubeletConfig
@@ -57,7 +58,7 @@ class KubeletState:
 
     @cached_property
     def cpus_of_zones(self) -> tuple[frozenset[int], ...]:
-        return cpus_of_zones(self.topology)
+        return shared(cpus_of_zones(self.topology))
 
     @cached_property
     def cpus_in_each_zone(self) -> Counter[int]:

@@ -7,6 +7,7 @@ from shim.base.errors import UsageError
 from shim.base.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
 
 KUBELET_SOCKET = "/var/lib/kubelet/pod-resources/kubelet.sock"
+SCHEDULER_NAME = "numa-scheduler"  # The chart's, which has the extender and needs no exporter.
 
 
 class Settings(NamedTuple):
@@ -39,6 +40,7 @@ class Settings(NamedTuple):
     snapshot_port: int | None
     state_address: tuple[str, int] | None
     daemonset: tuple[str, str]  # Its namespace and name.
+    scheduler_name: str
     extender_port: int
     log_level: str
     log_format: str

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from shim.base import modes
 from shim.base.errors import UsageError
-from shim.base.settings import KUBELET_SOCKET, Settings
+from shim.base.settings import KUBELET_SOCKET, SCHEDULER_NAME, Settings
 from shim.program import values
 
 
@@ -93,6 +93,7 @@ _FLAGS = {
         "podresources-shim/podresources-shim",
         "the DaemonSet of the shims",
     ),
+    "scheduler-name": _Flag("NAME", values.name, SCHEDULER_NAME, "the schedulerName of its pods"),
     "extender-port": _Flag(
         "PORT", values.port, "9443", "the port on 127.0.0.1 at which kube-scheduler asks"
     ),
@@ -101,7 +102,7 @@ _FLAGS = {
 }
 CONNECTING = ("kubeconfig", "context", "as")
 READER = ("kubelet-dir", "device-plugins-dir", "checkpoint-socket")
-_ONLY_EXTENDERS = ("daemonset", "extender-port")
+_ONLY_EXTENDERS = ("daemonset", "scheduler-name", "extender-port")
 EXTENDER = (*_ONLY_EXTENDERS, "http", "log-level", "log-format")
 SERVING = tuple(name for name in _FLAGS if name not in (*CONNECTING, *_ONLY_EXTENDERS))
 LOCAL = (

@@ -1,7 +1,7 @@
 """All nodes as the extender knows them, and the pods that wait for room on one."""
 
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Iterator, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from typing import NamedTuple
 
 from shim.model.constraints import ClusterNode, Constraints
@@ -21,6 +21,7 @@ class Sighting(NamedTuple):
     pod: Pod
     node: str  # Empty while it is not bound.
     nominated_node: str
+    scheduler: str
     stage: Stage
     version: int
 
@@ -50,14 +51,12 @@ class Cluster:
         self._left_out: set[str] = set()
         self._nominations: dict[str, str] = {}
         self._next_start = 0
+        self._has_lacked_pods = False  # Then every node has refused, whatever it had.
 
     def node(self, name: str) -> Node:
         """The node, for a change that may let a waiting pod in."""
         self.waiting.changed.add(name)
         return self.nodes[name]
-
-    def note_all_changed(self) -> None:
-        self.waiting.changed.update(self.objects)
 
     def put_node(self, found: ClusterNode) -> None:
         self.objects[found.name] = found
@@ -69,6 +68,9 @@ class Cluster:
     def remove_node(self, name: str) -> None:
         self.objects.pop(name, None)
         self._left_out.discard(name)
+        for gone in self.nodes.keys() - self.objects.keys():  # Their pods go some time after them.
+            if self.nodes[gone].is_blank:
+                del self.nodes[gone]
 
     def set_shims_range(self, constraints: Constraints | None) -> None:
         """Where the shim's DaemonSet runs its pods. If that is not known, every node needs one."""
@@ -111,6 +113,7 @@ class Cluster:
         if not shape.needs_zones or name in self._left_out:
             return _PASSED
         if not self.knows_pods():
+            self._has_lacked_pods = True
             return Judgement(causes.NO_WATCH)
         node = self.nodes.get(name)
         if not node:
@@ -142,6 +145,20 @@ class Cluster:
             self.waiting.add(waiting, untried)
         return found
 
+    def preempt(self, pod: Pod, victims: Mapping[str, Collection[str]]) -> dict[str, Cause]:
+        """The nodes that would refuse the pod even without their victims."""
+        shape = Shape.of(pod.spec)
+        judged = ((name, self.judge(shape, name, uids).cause) for name, uids in victims.items())
+        refused = {name: cause for name, cause in judged if cause}
+        if len(refused) == len(victims) and any(cause.is_transient for cause in refused.values()):
+            self.retry_soon(pod, self.waiting.nodes_of(pod.uid) | refused.keys())
+        return refused
+
+    def retry_soon(self, pod: Pod, names: Set[str]) -> None:
+        """Wakes the pod as soon as one of the nodes has a lasting verdict on it."""
+        nodes = frozenset(names)
+        self.waiting.add(WaitingPod(pod.uid, pod.key, self._remember(pod), nodes, True), nodes)
+
     def take_pods_to_wake(self, has_time: Callable[[], bool]) -> Iterator[WaitingPod]:
         """Those that fit by now, and those that have yet to be told why they do not."""
 
@@ -149,6 +166,9 @@ class Cluster:
             cause = self.judge(pod.shape, name).cause
             return not cause or (pod.lacks_a_cause and not cause.is_transient)
 
+        if self._has_lacked_pods and self.knows_pods():
+            self._has_lacked_pods = False
+            self.waiting.changed.update(self.objects)
         return self.waiting.take_those_with_news(has_news, has_time)
 
     def _remember(self, pod: Pod) -> Shape:

@@ -38,7 +38,7 @@ from shim.scheduler.causes import Cause
 
 _MAX_STATES = 64  # With more, the next pod waits for a report. That takes about a second.
 _MAX_LEAVING = 4  # Of more pods than this, only each alone and all together are tried as gone.
-_MAX_SHAPES = 64  # Whose judgements are remembered.
+_MAX_SHAPES = 32  # Whose judgements are remembered.
 
 
 class Stage(Enum):
@@ -102,6 +102,10 @@ class Node:
         if self.is_unseen(uid):
             self.pods[uid] = self.pods[uid]._replace(stage=Stage.UNSURE)
             self._changed()
+
+    @property
+    def is_blank(self) -> bool:
+        return self.trouble == causes.NO_SHIM and not self.pods and not self._nominees
 
     def is_unseen(self, uid: str) -> bool:
         return uid in self.pods and self.pods[uid].version == inf
@@ -181,6 +185,8 @@ class Node:
         self._states = None
         self._judgements.clear()
         latest = self._latest
+        if not latest:  # Then no replay needs those that have ended, and no report may ever come.
+            self.pods = {uid: pod for uid, pod in self.pods.items() if pod.stage is not Stage.ENDED}
         if not latest or latest.admitting:
             return
         reported = latest.uids
@@ -196,6 +202,8 @@ class Node:
         confirmed, latest = self._confirmed, self._latest
         if not confirmed or not latest or not latest.has_the_means_of(confirmed):
             return []
+        if latest.uids - confirmed.uids - self.pods.keys():
+            return []  # The shim has heard of a pod before the extender has.
         assumed = [(uid, pod) for uid, pod in self.pods.items() if uid not in confirmed.uids]
         if any(pod.stage is Stage.UNSURE for _, pod in assumed):
             return []  # Nor is its place in the order known.
@@ -250,12 +258,17 @@ class Node:
         return verdicts
 
     def _leaves_room_for_nominees(self, state: KubeletState, spec: PodSpec) -> bool:
-        """kube-scheduler keeps only the node's totals for a pod whose victims are on their way."""
+        """kube-scheduler keeps only the node's totals for a pod whose victims are on their way.
+
+        A nominee with the same spec is the pod itself, or a replica that may as well have the room.
+        """
+        ahead = [n for n in self._nominees.values() if n.priority >= spec.priority and n != spec]
+        emptied = state.without(self._leaving(state)) if ahead else state
         return all(
             self._admit(after, nominee).worst.admitted
-            for nominee in self._nominees.values()
-            if nominee.priority > spec.priority
-            for after in self._after(state.without(self._leaving(state)), "", spec)
+            for nominee in ahead
+            if self._admit(emptied, nominee).worst.admitted
+            for after in self._after(emptied, "", spec)
         )
 
 

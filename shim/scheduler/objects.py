@@ -38,6 +38,7 @@ class _Metadata(Camel):
 
 class _Spec(Camel):
     node_name: str = ""
+    scheduler_name: str = ""
     restart_policy: str = "Always"
 
 
@@ -104,7 +105,9 @@ def parse_pod(
     else:
         stage = Stage.BOUND
     version = as_number(found.metadata.resource_version)
-    seen = Sighting(pod, found.spec.node_name, status.nominated, stage, version)
+    seen = Sighting(
+        pod, found.spec.node_name, status.nominated, found.spec.scheduler_name, stage, version
+    )
     owner = _Owner("DaemonSet", daemon_set.name)
     is_shim = pod.key.namespace == daemon_set.namespace and owner in (
         found.metadata.owner_references or ()

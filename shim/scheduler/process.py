@@ -44,7 +44,17 @@ async def run(settings: Settings, stop: asyncio.Event, timing: Timing) -> None:
         tasks, metrics = Tasks(stack), Metrics(cluster)
         for watch in watches:
             tasks.start(f"the watch of {watch.collection.resource}", watch.run())
-        tasks.start("the waking of pods", binder.wake_waiting_pods())
+
+        async def wake_pods() -> None:
+            """kube-scheduler may still hold pods that an earlier extender has refused."""
+            await asyncio.gather(*(watch.synced.wait() for watch in watches))
+            nodes = frozenset(cluster.objects)
+            for uid, seen in pods.unbound.items():
+                if seen.scheduler == settings.scheduler_name and uid not in cluster.candidates:
+                    cluster.retry_soon(seen.pod, nodes)
+            await binder.wake_waiting_pods()
+
+        tasks.start("the waking of pods", wake_pods())
         if settings.http:
 
             def why_not_ready() -> str:

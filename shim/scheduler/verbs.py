@@ -17,7 +17,6 @@ from shim.kube import documents, pods
 from shim.kube.apiserver import ApiError
 from shim.model.pods import Pod
 from shim.scheduler.binder import Binder
-from shim.scheduler.causes import Cause
 from shim.scheduler.cluster import Cluster
 from shim.scheduler.metrics import Metrics
 from shim.scheduler.node import Shape
@@ -133,10 +132,8 @@ class Verbs:
         """Candidates are only dropped: nobody would check the priority of an added victim."""
         if args.victims is None:
             raise FormatError(_NEEDS_NAMES)
-        shape, refused = Shape.of(_pod(args.pod).spec), dict[str, Cause]()
-        for name, victims in args.victims.items():
-            if cause := self._cluster.judge(shape, name, {each.uid for each in victims.pods}).cause:
-                refused[name] = cause
+        uids = {name: {pod.uid for pod in each.pods} for name, each in args.victims.items()}
+        refused = self._cluster.preempt(_pod(args.pod), uids)
         kept = {name: victims for name, victims in args.victims.items() if name not in refused}
         self._metrics.count("preempt", len(kept), refused.values())
         return {"NodeNameToMetaVictims": kept}

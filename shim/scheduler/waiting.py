@@ -42,6 +42,9 @@ class Waiting:
     def has_work(self) -> bool:
         return any(group.untried for group in self._groups.values())
 
+    def nodes_of(self, uid: str) -> frozenset[str]:
+        return self._pods[uid].nodes if uid in self._pods else frozenset()
+
     def add(self, pod: WaitingPod, untried: Set[str]) -> None:
         self.remove(pod.uid)
         group = self._groups.setdefault(pod.group, _Group(pod.nodes))

@@ -15,7 +15,7 @@ from shim.kube.reflector import Reflector
 from shim.kube.watch import Collection
 from shim.model.pods import PodKey
 from shim.scheduler import objects
-from shim.scheduler.cluster import Cluster
+from shim.scheduler.cluster import Cluster, Sighting
 from shim.scheduler.shims import Shims
 
 log = logging.getLogger(__name__)
@@ -69,17 +69,21 @@ class PodWatch(_PagedWatch):
         self._cluster = cluster
         self._shims = shims
         self._daemon_set = daemon_set
+        self.unbound: dict[str, Sighting] = {}  # Of the first list, those that are still not bound.
 
     def _put(self, data: Raw, *, is_deleted: bool) -> str:
         seen, shim = objects.parse_pod(data, self._daemon_set, is_gone=is_deleted)
         self._cluster.observe(seen)
+        if seen.node or is_deleted:
+            self.unbound.pop(seen.pod.uid, None)
+        elif not self.synced.is_set() and seen.pod.spec.may_take_from_zones:
+            self.unbound[seen.pod.uid] = seen
         self._shims.put(seen.pod.uid, shim)
         return seen.pod.uid
 
     def _keep_only(self, listed: set[str]) -> None:
         self._cluster.keep_only(listed)
         self._shims.keep_only(listed)
-        self._cluster.note_all_changed()  # Pods were refused everywhere while the watch was down.
 
 
 class NodeWatch(_PagedWatch):

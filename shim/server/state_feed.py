@@ -27,6 +27,7 @@ class StateFeed:
     timing: Timing
     _latest: bytes = _AS_BEFORE
     _extenders: int = 0
+    _is_closing: bool = False
     _is_due: asyncio.Event = field(default_factory=asyncio.Event)
     _published: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -78,7 +79,9 @@ class StateFeed:
         try:
             yield
         finally:
-            await server.stop(None)
+            self._is_closing = True  # grpc would print a traceback for a handler that it cancels.
+            self._published.set()
+            await server.stop(1)
 
     async def _watch(
         self,
@@ -91,8 +94,7 @@ class StateFeed:
         self.wake()
         sent, published = _AS_BEFORE, self._published
         try:
-            while True:
-                await published.wait()
+            while await published.wait() and not self._is_closing:
                 latest, published = self._latest, self._published
                 await context.write(_AS_BEFORE if latest == sent else latest)
                 sent = latest

@@ -72,10 +72,14 @@ class StateReader:
         return data
 
     async def may_have_changed(self) -> bool:
-        if monotonic() >= self._read_again_at or not (self.watch.fresh or self._doubt):
+        if monotonic() >= self._read_again_at:
             return True
-        current = self.checkpoints and await self.checkpoints.read()
-        return current != self._seen and not self._doubt
+        if self._doubt or not self.checkpoints:
+            return False
+        has_lost_kubelet = self.service.upstream.kubelet.connection().kubelet_started is None
+        return (
+            has_lost_kubelet or not self.watch.fresh or await self.checkpoints.read() != self._seen
+        )
 
     async def _report(self) -> Report:
         if not self.checkpoints:

@@ -350,6 +350,19 @@ async def test_an_extender_that_is_killed_beside_a_binding_is_followed_by_the_ne
         await asyncio.gather(queue(fleet, pods=30), start_again())
 
 
+async def test_a_new_extender_wakes_the_pods_that_the_last_one_has_refused(fleet):
+    node, port = await fleet.add("n"), free_port()
+    node.kubelet.held[""] = {1, 8}, set()
+    async with kube_scheduler(fleet.kubeconfig, port):
+        async with extender(fleet.kubeconfig, port):
+            await fleet.submit("wide", Ask(8))
+            await is_told(fleet, "wide", "no NUMA zone has 8 cpu")
+            await asyncio.sleep(2.5)  # For the retries that its own status brings.
+        del node.kubelet.held[""]
+        async with extender(fleet.kubeconfig, port):
+            await placed(fleet, "wide")
+
+
 async def test_only_the_leader_binds_and_the_other_replica_takes_over(fleet):
     def elect(config):
         config["leaderElection"] |= {"leaderElect": True, "leaseDuration": "6s"}

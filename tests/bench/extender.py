@@ -155,7 +155,7 @@ async def at_size(count, directory):
             )
         print(f"  at most {resident(child)} MiB resident")
     await api.cleanup()
-    await shims.stop(None)
+    await shims.stop(5)
 
 
 async def alone():

@@ -4,11 +4,14 @@ import json
 import re
 
 import yaml
+from prometheus_client import generate_latest
 
 from shim import __version__
 from shim.cli.main import build_parser, main
 from shim.plugin.doctor.examination import CHECKS
 from shim.program import flags
+from shim.scheduler.cluster import Cluster
+from shim.scheduler.metrics import Metrics
 from shim.sim.managers import Container, Pod
 from shim.sim.node import simulate
 from tests.harness import ROOT, pod, running
@@ -60,6 +63,10 @@ async def metrics():
         async with running(node.flags, kubelet_dir=node.root) as shim:
             await shim.names()
             text = (await shim.http("/metrics"))[1]
+    extenders = Metrics(Cluster())
+    extenders.count("filter", 1, [])
+    extenders.latency.labels("filter").observe(0)
+    text += generate_latest(extenders.registry).decode()
     samples = re.findall(r"^(podresources_shim_\w+)(?:\{(.*)\})? ", text, re.MULTILINE)
     return {" ".join(["metric", name, *re.findall(r'(\w+)="', labels)]) for name, labels in samples}
 

@@ -1,5 +1,6 @@
 """The choice among many nodes, and the waking of pods that none has taken."""
 
+from shim.model.constraints import ClusterNode
 from shim.model.pods import Pod, PodKey
 from shim.scheduler import causes
 from shim.scheduler.cluster import Cluster
@@ -67,3 +68,22 @@ def test_a_pod_that_was_refused_only_for_the_moment_is_woken_to_hear_the_lasting
         cluster.filter(pod("p"), ["n1"], always)
         report(cluster, "n1", is_full=True)
         assert [each.uid for each in cluster.take_pods_to_wake(always)] == woken
+
+
+def test_a_pod_whose_preemption_was_refused_only_for_the_moment_is_woken():
+    cluster = with_room_on()
+    cluster.node("n1").lose(causes.CONNECTING)
+    assert cluster.preempt(pod("p"), {"n1": {"victim"}}) == {"n1": causes.CONNECTING}
+    assert not list(cluster.take_pods_to_wake(always))
+    report(cluster, "n1", is_full=True)
+    assert [each.uid for each in cluster.take_pods_to_wake(always)] == ["p"]
+
+
+def test_pods_that_were_refused_while_the_watch_was_down_are_woken_when_it_is_back():
+    cluster = with_room_on("n1")
+    cluster.put_node(ClusterNode("n1", {}, ()))
+    cluster.knows_pods = lambda: False
+    assert cluster.filter(pod("p"), ["n1"], always).refused == {"n1": causes.NO_WATCH}
+    assert not list(cluster.take_pods_to_wake(always))
+    cluster.knows_pods = always
+    assert [each.uid for each in cluster.take_pods_to_wake(always)] == ["p"]

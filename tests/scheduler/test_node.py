@@ -139,6 +139,30 @@ def test_a_zone_is_kept_for_the_pod_that_has_preempted_for_it():
     assert not why_not(node, Ask(4))
 
 
+def test_a_nominee_keeps_room_from_its_equals_but_not_from_itself_or_if_it_cannot_fit():
+    node, _ = running(a=Ask(7))
+    node.nominate("n", spec_of(Ask(8)))
+    assert (why_not(node, Ask(8)), why_not(node, Ask(1))) == ("", causes.NOMINATED.text)
+    node.nominate("n", spec_of(Ask(9)))
+    assert not why_not(node, Ask(1))
+
+
+def test_a_pod_that_the_shim_has_heard_of_first_closes_the_node_until_the_watch_has_it():
+    node, kubelet = running(a=Ask(7))
+    kubelet.admit("foreign", [Ask(6)])
+    report(node, kubelet, 2, admitting=True)
+    assert why_not(node, Ask(2)) == causes.ADMITTING.text
+    node.observe("foreign", spec_of(Ask(6)), Stage.BOUND, 2)
+    assert (why_not(node, Ask(2)), why_not(node, Ask(4))) == ("", "no NUMA zone has 4 cpu")
+
+
+def test_a_node_that_never_reports_keeps_no_pod_that_has_ended():
+    node = Node()
+    for stage in (Stage.BOUND, Stage.ENDED):
+        node.observe("a", spec_of(Ask(1)), stage, 1)
+    assert node.is_blank
+
+
 def test_a_pod_scores_best_where_it_is_aligned_and_then_where_it_spares_whole_zones():
     best_first = [
         {"a": Ask(1, 2)},  # It fills zone 0.
@@ -162,7 +186,7 @@ class World:
         self.to_admit, self.to_post, self.to_release, self.reports = (deque() for _ in range(4))
         self.released = []  # For each pod that the kubelet has released, when that was announced.
         self.ours = {}  # For each pod, how many events the extender had, and whether that sufficed.
-        self.outcomes = Counter()
+        self.outcomes, self.reported = Counter(), ()
 
     def random_asks(self):
         pick = self.chance
@@ -182,7 +206,8 @@ class World:
         asks, heard = self.random_asks(), self.heard["extender"]
         if not why_not(self.node, *asks):
             has_missed = any(
-                what == "bound" and uid not in self.ours for uid, what in self.events[heard:]
+                what == "bound" and uid not in self.ours and uid not in self.reported
+                for uid, what in self.events[heard:]
             )
             uid = self.bind(asks)
             self.ours[uid] = heard, not has_missed
@@ -236,7 +261,9 @@ class World:
         self.reports.append(self.kubelet.state(pods, self.heard["shim"], admitting=bool(unsettled)))
 
     def deliver(self):
-        self.node.receive(state_format.parse(self.reports.popleft()))
+        report = state_format.parse(self.reports.popleft())
+        self.reported = report.uids
+        self.node.receive(report)
 
     def under_way(self):
         """The steps that are only waiting for their turn."""

@@ -14,7 +14,17 @@ from shim.base.kubelet_files import MEMORY
 from shim.sim.managers import DEVICE, MI, Container, Pod
 from shim.sim.node import NAME
 from shim.snapshots import state_format
-from tests.harness import arguments, command, eventually, failure, free_port, pod, quick, running
+from tests.harness import (
+    arguments,
+    command,
+    eventually,
+    failure,
+    free_port,
+    pod,
+    quick,
+    running,
+    serving,
+)
 
 SETTINGS = json.dumps({"topologyManagerPolicy": "restricted", "topologyManagerScope": "pod"})
 TIMING = quick(state_gap=0.01, state_poll=0.05)
@@ -130,7 +140,7 @@ async def test_a_list_from_before_a_pods_status_does_not_count_as_having_all_of_
 
 async def test_each_fault_is_a_doubt_until_it_is_over(node, logged):
     async with watching(
-        node, quick(state_poll=0.05, state_heartbeat=0.2, kubelet_startup=0)
+        node, quick(state_poll=0.05, state_heartbeat=600, kubelet_startup=0)
     ) as received:
         (node.root / MEMORY.path).write_text("{")
         await eventually(lambda: latest(received), "a checkpoint of its kubelet cannot be read")
@@ -186,3 +196,15 @@ async def test_an_address_that_is_taken_is_named_with_its_flag(node):
     flags = arguments({**node.flags, "state_address": f"127.0.0.1:{node.api.port}"})
     status, _, err = await command("serve", *flags)
     assert (status, "choose another --state-address" in err) == (2, True)
+
+
+async def test_a_shim_stops_cleanly_while_an_extender_watches(node):
+    address = f"127.0.0.1:{free_port()}"
+    flags = {**node.flags, "state_address": address, "kubelet_settings": SETTINGS}
+    async with serving(flags) as shim, grpc.aio.insecure_channel(address) as channel:
+        call = channel.unary_stream(api.WATCH_STATE)(
+            wire.WatchRequest(node=NAME).SerializeToString()
+        )
+        assert state_format.parse(await call.read()).uids == {node.web.uid}
+        shim.terminate()
+        assert (await shim.wait(), b"Traceback" in await shim.stderr.read()) == (0, False)

@@ -85,6 +85,7 @@ spec:
           args:
             - extender
             - --daemonset={{ .Release.Namespace }}/{{ include "shim.name" . }}
+            - --scheduler-name={{ $values.name }}
             - --extender-port=9443
             - --http=:9440
             - --log-level={{ .Values.logLevel }}
@@ -99,6 +100,16 @@ spec:
           {{- $image := printf "%s:%s" $values.image.repository ($values.image.tag | default $version) }}
           {{- set (include "shim.container" . | fromYaml) "image" $image | toYaml | nindent 10 }}
           command: [kube-scheduler, --config=/etc/scheduler/config.yaml, --secure-port=0]
+          # It stops while its extender is down, and so leaves the lead to another replica.
+          startupProbe:
+            httpGet: {path: /livez, port: 9440}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: {path: /livez, port: 9440}
+            periodSeconds: 10
+            timeoutSeconds: 10
           resources: {{- toYaml $values.resources | nindent 12 }}
           volumeMounts:
             - {name: config, mountPath: /etc/scheduler, readOnly: true}

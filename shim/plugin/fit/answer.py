@@ -9,6 +9,7 @@ from shim.admission.hints import Budget, SearchLimitError
 from shim.admission.provider import UNEXPECTED
 from shim.admission.verdict import Placement, Verdict, worst_of
 from shim.base.errors import MissingInputError, UsageError
+from shim.base.settings import SCHEDULER_NAME
 from shim.corrections.outcome import Outcome
 from shim.model.holdings import Holdings
 from shim.model.kubelet_config import KubeletConfig, Policy
@@ -26,7 +27,6 @@ from shim.plugin.inspection import Inspection
 from shim.snapshots.snapshot import PUBLISHED
 
 LACKS = "no "  # With a resource, the reason for a pod that cannot go to the node at all.
-_THE_CHARTS_SCHEDULER = "numa-scheduler"  # It has the extender, and ignores what is published.
 _STEPS_FOR_CHANGES = _STEPS_FOR_REMOVALS = 30_000
 
 
@@ -87,7 +87,7 @@ def ask(
         raise UsageError(f"cannot tell: {error}; ask about a pod that needs fewer zones") from None
     if pod.rejected:
         answer = replace(answer, past=past.of(pod, node))
-    if not node.has_pending(pod) and not without and pod.scheduler != _THE_CHARTS_SCHEDULER:
+    if not node.has_pending(pod) and not without and pod.scheduler != SCHEDULER_NAME:
         with suppress(MissingInputError):
             view = scheduler.view(pod, node, answer.verdict)
             answer = replace(answer, scheduler=view)
