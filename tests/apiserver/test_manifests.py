@@ -145,9 +145,8 @@ async def test_the_token_is_node_scoped_where_the_cluster_is_known_to_allow_it(o
     assert ("[get, list, watch]" in manifests) is not is_scoped
 
 
-async def test_an_upgrade_that_reuses_old_values_has_the_port_and_the_covers():
-    pod = shim_pod(await render("--set=snapshotPort=null,checkpoints.coverCredentials=null"))
-    assert (settings_in(pod).snapshot_port, "covers" in mounts(pod)) == (9441, True)
+async def test_an_upgrade_that_reuses_the_last_releases_values_gets_the_new_defaults():
+    assert await render("--set=kubelet=null,scheduler=null") == await render()
 
 
 async def test_an_unquoted_off_is_off(tmp_path):
