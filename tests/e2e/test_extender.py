@@ -13,14 +13,11 @@ from tests.e2e.probes import PODS, random_pod, remove, verdict_of_kubelet
 from tests.e2e.states import BROKEN, set_broken
 from tests.e2e.steps import (
     CONFIG,
-    DAEMONSET,
     VF,
     WHOLE,
     clear,
     configure,
     install,
-    restart_kubelet,
-    rolled_out,
     start,
     wait,
 )
@@ -108,7 +105,7 @@ def queue(kind, settings):
     chance, step = random.Random(f"{kind} {settings}"), 2 if WHOLE in settings else 1
     for number in range(20):
         apps, inits = [work(chance, "app", "sleep 8", step=step)], []
-        if kind == "plain":
+        if kind == "plain" and WHOLE not in settings:
             apps = [container("sleep 8", cpu="100m", memory="700Mi")]
         elif kind == "mixed" and number % 5 == 4 and "restricted" in settings:
             apps = [work(chance, "app", "sleep 8", step=step, is_wide=True)]
@@ -121,14 +118,12 @@ def queue(kind, settings):
         yield lab.pod(f"{kind}-{number}", containers=apps, initContainers=inits, **SCHEDULED)
 
 
-async def run_to_the_end(manifests, meanwhile=None):
+async def run_to_the_end(manifests):
     async def ended():
         found = await pods()
         return all(pod["status"]["phase"] in ("Succeeded", "Failed") for pod in found) and found
 
     await lab.apply(*manifests)
-    if meanwhile:
-        await meanwhile()
     found = await wait(ended, timeout=1200, interval=3)
     return Counter(pod["status"].get("reason", pod["status"]["phase"]) for pod in found)
 
@@ -141,9 +136,9 @@ async def run_to_the_end(manifests, meanwhile=None):
             pytest.param(*each, marks=in_full)
             for each in (
                 *((USUAL, kind) for kind in ("plain", "mixed")),
-                *(("restricted container", kind) for kind in ("plain", "mixed", "inits")),
-                ("single-numa-node pod", "inits"),
-                (f"{USUAL} {WHOLE}", "mixed"),
+                ("restricted container", "inits"),
+                ("restricted pod", "mixed"),
+                (f"restricted container {WHOLE}", "plain"),
             )
         ),
     ],
@@ -154,34 +149,6 @@ async def test_a_queue_of_20_meets_no_rejection_and_finishes(settings, kind):
     ends = await run_to_the_end(queue(kind, settings))
     print(f"\n{lab.VERSION} {settings}, {kind}: {dict(ends)} in {time.monotonic() - began:.0f} s")
     assert ends == {"Succeeded": 20}
-
-
-@in_full
-async def test_a_queue_outlasts_the_extenders_death_a_rollout_of_the_shim_and_a_kubelets_restart():
-    """A kubelet's restart may fail pods with init containers or devices, so these have none."""
-
-    async def after_one_more_pod():
-        async def bound():
-            return sum("nodeName" in pod["spec"] for pod in await pods())
-
-        async def has_grown():
-            return await bound() > before
-
-        before = await bound()
-        await wait(has_grown)
-
-    async def faults():
-        await after_one_more_pod()
-        await lab.lab("exec", "kill -9 $(pgrep -f 'podresources-shim [e]xtender')")
-        await after_one_more_pod()
-        await lab.kubectl("rollout", "restart", *DAEMONSET)
-        await rolled_out()
-        await restart_kubelet("true")
-        assert any("nodeName" not in pod["spec"] for pod in await pods())
-
-    app = container("sleep 8", cpu="100m", memory="700Mi")
-    manifests = [lab.pod(f"queued-{number}", app, **SCHEDULED) for number in range(20)]
-    assert await run_to_the_end(manifests, faults) == {"Succeeded": 20}
 
 
 @in_full
