@@ -2,15 +2,13 @@
 
 import logging
 from abc import abstractmethod
+from functools import partial
 
 from msgspec import Raw
 
-from shim.base import limits
 from shim.base.timing import Timing
-from shim.kube import documents
-from shim.kube.apiserver import Session, read, segment
-from shim.kube.documents import Camel
-from shim.kube.pods import ListMetadata
+from shim.kube.apiserver import Session, segment
+from shim.kube.paging import pages
 from shim.kube.reflector import Reflector
 from shim.kube.watch import Collection
 from shim.model.pods import PodKey
@@ -20,32 +18,15 @@ from shim.scheduler.shims import Shims
 
 log = logging.getLogger(__name__)
 
-_PAGE_SIZE = 500
-_PAGE_BYTES = 64 * limits.MIB
-
-
-class _Page(Camel):
-    metadata: ListMetadata
-    items: list[Raw] | None = None
-
 
 class _PagedWatch(Reflector):
-    """Lists the latest state, page by page, so that a large cluster is never in memory as JSON."""
-
     async def _list(self) -> str:
-        kept: set[str] = set()
-        query = [*self.collection.selector, ("limit", str(_PAGE_SIZE))]
-        what, path = f"list {self.collection.resource}", self.collection.path
-        token: str | None = None
-        while token != "":
-            paging: list[tuple[str, str]] = [("continue", token)] if token else []
-            async with self._api.request(what, path, query + paging, self._timing.request) as reply:
-                data = await read(reply, _PAGE_BYTES)
-                page = documents.decode(data, _Page, max_values=_PAGE_BYTES)
-                kept.update(self._put(item, is_deleted=False) for item in page.items or ())
-            token = page.metadata.token or ""
-        self._keep_only(kept)
-        return page.metadata.resource_version or ""
+        listed: set[str] = set()
+        put = partial(self._put, is_deleted=False)
+        async for page in pages(self._api, self.collection, put, self._timing.request):
+            listed.update(page.items)
+        self._keep_only(listed)
+        return page.version
 
     def _apply(self, data: Raw, *, is_deleted: bool) -> None:
         self._put(data, is_deleted=is_deleted)

@@ -1,22 +1,19 @@
-"""Pages of the cluster's lists: its nodes, the shim's pods and a workload's."""
+"""Items of the cluster's lists: its nodes, the shim's pods and a workload's."""
 
 import re
 from pathlib import PurePosixPath
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from msgspec import Raw
 
-from shim.base.limits import POD_LIST_PAGE_BYTES
+from shim.base.limits import OBJECT_BYTES
 from shim.kube import constraints
 from shim.kube.documents import EMPTY, Camel, Document, Source, as_utf8, decode, encode
-from shim.kube.pods import ListMetadata, parse_binding
+from shim.kube.pods import parse_binding
 from shim.model.constraints import ClusterNode, Constraints
 from shim.model.pods import Binding, PodKey
 from shim.model.workloads import Workload
 from shim.plugin.manifests import templates
-
-T = TypeVar("T")
-Page = tuple[list[T], str]  # The items, and the token for the next page or "".
 
 
 class ShimPod(NamedTuple):
@@ -76,19 +73,8 @@ class _Item(Camel):
     status: _Status | None = None
 
 
-class _List(Camel):
-    items: list[_Item] | None
-    metadata: ListMetadata
-
-
-class _Pods(Camel):
-    items: list[Raw] | None
-    metadata: ListMetadata
-
-
 class _Nodes(Camel):
     items: list[constraints.NodeObject] | None
-    metadata: ListMetadata | None = None
     failed: dict[str, str] | None = None
     without_shim: list[str] | None = None
 
@@ -99,10 +85,8 @@ class SavedNodes(NamedTuple):
     without_shim: list[str]
 
 
-def parse_nodes(data: Source) -> Page[ClusterNode]:
-    found = decode(data, _Nodes, max_values=POD_LIST_PAGE_BYTES)
-    token = found.metadata.token if found.metadata else None
-    return [*map(constraints.of_node, found.items or ())], token or ""
+def parse_node(data: Source) -> ClusterNode:
+    return constraints.of_node(decode(data, constraints.NodeObject, max_values=OBJECT_BYTES))
 
 
 def parse_saved_nodes(data: bytes) -> SavedNodes:
@@ -113,31 +97,20 @@ def parse_saved_nodes(data: bytes) -> SavedNodes:
 
 def encode_saved_nodes(saved: SavedNodes) -> bytes:
     items = [*map(constraints.as_object, saved.nodes)]
-    return encode(_Nodes(items, None, saved.failed, saved.without_shim))
+    return encode(_Nodes(items, saved.failed, saved.without_shim))
 
 
-def parse_placed_pods(workload: Workload, data: Source) -> Page[Binding]:
-    """The workload's pods that have a node, have not failed and are not being deleted."""
-    found, placed = decode(data, _Pods, max_values=POD_LIST_PAGE_BYTES), []
-    for item in found.items or ():
-        binding = parse_binding(item)
-        if binding.node and binding.pod.phase != "Failed" and not binding.pod.deleting:
-            is_current = templates.is_made_from(decode(item, Document), workload)
-            placed.append(binding._replace(is_outdated=not is_current))
-    return placed, found.metadata.token or ""
+def parse_placed_pod(workload: Workload, data: Source) -> Binding | None:
+    """The workload's pod, if it has a node, has not failed and is not being deleted."""
+    binding = parse_binding(data)
+    if not binding.node or binding.pod.phase == "Failed" or binding.pod.deleting:
+        return None
+    is_current = templates.is_made_from(decode(data, Document), workload)
+    return binding._replace(is_outdated=not is_current)
 
 
-def parse_shim_pods(data: Source) -> Page[ShimPod]:
-    items, token = _page(data)
-    return list(map(_shim_pod, items)), token
-
-
-def _page(data: Source) -> Page[_Item]:
-    found = decode(data, _List, max_values=POD_LIST_PAGE_BYTES)
-    return found.items or [], found.metadata.token or ""
-
-
-def _shim_pod(item: _Item) -> ShimPod:
+def parse_shim_pod(data: Source) -> ShimPod:
+    item = decode(data, _Item, max_values=OBJECT_BYTES)
     metadata, status = item.metadata, item.status or _Status()
     spec = decode(item.spec, _Spec)
     paths = [volume.host_path.path for volume in spec.volumes or () if volume.host_path]

@@ -98,7 +98,7 @@ async def _find_shims(api: Session, namespace: str | None, query: Pairs) -> dict
 async def _serving_pods(api: Session, namespace: str | None, query: Pairs) -> dict[str, ShimPod]:
     """The shim's pod on each node. During a rollout a node has two, and the ready one serves."""
     found: dict[str, ShimPod] = {}
-    async for pod in cluster_objects.list_shims(api, namespace, query):
+    for pod in await cluster_objects.list_shims(api, namespace, query):
         if pod.mounts_podresources:
             rivals = found.get(pod.node, pod), pod
             found[pod.node] = max(rivals, key=lambda each: (each.running, each.ready))
