@@ -46,12 +46,15 @@ class StateFeed:
     async def _wait_for_a_change(self) -> None:
         """A pod's change wakes the feed. Those that no event tells are polled for."""
         heartbeat = monotonic() + self.timing.state_heartbeat
-        while not self._is_due.is_set() and monotonic() < heartbeat:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._is_due.wait(), self.timing.state_poll)
-            if self._extenders and await self.reader.may_have_changed():
+        while not await self._is_woken_within(self.timing.state_poll if self._extenders else None):
+            if monotonic() >= heartbeat or await self.reader.may_have_changed():
                 break
         self._is_due.clear()
+
+    async def _is_woken_within(self, seconds: float | None) -> bool:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._is_due.wait(), seconds)
+        return self._is_due.is_set()
 
     @asynccontextmanager
     async def serving(self, host: str, port: int) -> AsyncIterator[None]:
