@@ -64,6 +64,9 @@ class Options:
         return None if self.dry_run else self.match_scheduler
 
 
+EVERY_CORRECTION = Options(split_memory=True)  # What is true of a node, whatever `serve` is set to.
+
+
 @dataclass(frozen=True, eq=False)
 class Decision:
     state: NodeState

@@ -42,7 +42,6 @@ class Reflector(ABC):
         self.restarts = Counter(renewed=0, expired=0, failed=0)
         self._api = api
         self._timing = timing
-        self._name = f"the {collection.resource.removesuffix('s')} watch"
         self._backoff = Backoff(*timing.backoff)
         self._needs_list = True
         self._fresh_until = -math.inf
@@ -92,7 +91,7 @@ class Reflector(ABC):
             finally:
                 probation.cancel()
         if monotonic() < probation.when():
-            raise ApiError(f"the API server ended {self._name} at once")
+            raise ApiError(f"the API server ended {self.collection.watch_name} at once")
         self._needs_list = silent or monotonic() < overdue - self._timing.watch_overdue - 1
 
     def _note_success(self, overdue: float) -> None:
@@ -101,7 +100,7 @@ class Reflector(ABC):
         self._set_fresh_until(overdue)
         if self._reported:
             self._reported.clear()
-            log.info("%s works again", self._name)
+            log.info("%s works again", self.collection.watch_name)
 
     def _note_failure(self, error: ApiError) -> None:
         self._needs_list = True

@@ -20,6 +20,10 @@ class Collection(NamedTuple):
     path: str
     selector: Pairs = ()
 
+    @property
+    def watch_name(self) -> str:
+        return f"the {self.resource.removesuffix('s')} watch"
+
 
 class Event(NamedTuple):
     type: str
@@ -59,16 +63,16 @@ async def opened(
     async with api.request(
         f"watch {collection.resource}", collection.path, query, timeout
     ) as reply:
-        yield _events(reply.content, collection.resource)
+        yield _events(reply.content, collection.watch_name)
 
 
-async def _events(stream: StreamReader, resource: str) -> AsyncIterator[Event]:
+async def _events(stream: StreamReader, name: str) -> AsyncIterator[Event]:
     try:
         while line := await stream.readline(max_line_length=OBJECT_BYTES):
             event = decode(line, _Event, max_values=OBJECT_BYTES)
             if event.type == "ERROR":
                 status = decode(event.object, Status)
-                cause = f"the API server ended the {resource.removesuffix('s')} watch"
+                cause = f"the API server ended {name}"
                 raise ApiError(cause, status.code or 0, quote=status.message or "")
             metadata = decode(event.object, _Versioned, max_values=OBJECT_BYTES).metadata
             yield Event(event.type, metadata.resource_version, event.object)

@@ -8,7 +8,7 @@ from shim.admission.state import KubeletState
 from shim.base.errors import MissingInputError, UnreadInputError
 from shim.base.kubelet_files import CHECKPOINTS
 from shim.corrections import kubelet_state, startup
-from shim.corrections.decision import Decision, Options, decide
+from shim.corrections.decision import EVERY_CORRECTION, Decision, Options, decide
 from shim.model import holdings
 from shim.model.cgroups import Cgroups
 from shim.model.checkpoints import Checkpoints
@@ -30,7 +30,6 @@ from shim.snapshots.snapshot import (
     checkpoint_name,
 )
 
-EVERY_CORRECTION = Options(split_memory=True)
 INFERRED = "a pod's SMTAlignmentError"
 
 T = TypeVar("T")
@@ -66,7 +65,6 @@ class Inspection:
 
     @cached_property
     def decision(self) -> Decision:
-        """What is true of the node, whatever the shim is set to."""
         return decide(self.state, EVERY_CORRECTION)
 
     @cached_property

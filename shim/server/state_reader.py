@@ -15,7 +15,7 @@ from shim.base.errors import FormatError, MissingInputError
 from shim.base.settings import Settings
 from shim.base.timing import Timing
 from shim.corrections import kubelet_state
-from shim.corrections.decision import Decision, Options, decide
+from shim.corrections.decision import EVERY_CORRECTION, Decision, decide
 from shim.kube import node
 from shim.kube.apiserver import ApiError
 from shim.kube.node_api import ApiServer
@@ -91,7 +91,7 @@ class StateReader:
         except CallError:
             raise _DoubtError("its kubelet does not answer, or has just started") from None
         if not decision.options.split_memory:
-            decision = decide(decision.state, Options(split_memory=True))
+            decision = decide(decision.state, EVERY_CORRECTION)
         if doubt := _doubt_about(decision, pods_are_fresh=self.watch.fresh):
             raise _DoubtError(doubt)
         config, layout, distances = await self._learn(decision.state.kubelet_started)
