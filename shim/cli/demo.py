@@ -1,4 +1,4 @@
-"""`demo`: the real shim on a simulated node, beside the kubelet that it corrects."""
+"""`demo`: the real shim on a simulated node beside the kubelet that it corrects, then a burst."""
 
 import argparse
 import asyncio
@@ -11,8 +11,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from shim import api
+from shim.admission.state import KubeletState, Report
 from shim.base.settings import Settings
 from shim.base.timing import Timing
+from shim.cli import demo_burst
 from shim.model.kubelet_config import KubeletConfig, Policy
 from shim.model.pods import PodKey
 from shim.model.reply import Entry, Reply
@@ -21,6 +23,7 @@ from shim.model.topology import Topology
 from shim.plugin import output
 from shim.plugin.fit import view as fit
 from shim.plugin.fit.answer import ask
+from shim.plugin.inspection import Inspection
 from shim.plugin.nodes import local
 from shim.plugin.nodes.reading import Given
 from shim.plugin.zones import view as zones
@@ -60,7 +63,8 @@ async def _demo(stop: asyncio.Event, *, once: bool) -> None:
                     return
             for pod in job:
                 node.finish(pod)
-            await _compare(settings, finished=len(job) + 1)
+            seen = await _compare(settings, finished=len(job) + 1)
+            _show_a_burst(seen.kubelet_state)
             if not once:
                 _invite(node, settings)
                 await asyncio.wait([shim])
@@ -78,7 +82,7 @@ def _start_pods(node: Node) -> list[Pod]:
     return [node.run(Pod(name, work)) for name in ("job-1", "job-2")]
 
 
-async def _compare(settings: Settings, *, finished: int) -> None:
+async def _compare(settings: Settings, *, finished: int) -> Inspection:
     kubelet = parse_reply(await call_once(settings.kubelet_socket, api.LIST))
     for _ in range(100):  # The news of the Job's end is still on its way to the shim.
         shim = parse_reply(await call_once(settings.holders_socket, api.LIST))
@@ -96,6 +100,18 @@ async def _compare(settings: Settings, *, finished: int) -> None:
         zones.picture(account(node)),
         Text("\nWhy the kubelet rejected 'greedy', though it says that zone 1 has its six CPUs:\n"),
         *fit.picture(ask(node, greedy, with_changes=True)),
+    )
+    return node
+
+
+def _show_a_burst(state: KubeletState) -> None:
+    empty = state.without([pod.key for pod in state.active_pods])
+    output.show(
+        Text(
+            "\nTwelve pods come at once to three empty nodes, whose zones have 7 and 8 CPUs. "
+            "A simulated kubelet admits or rejects each pod that is sent to it:\n"
+        ),
+        demo_burst.table(Report(empty, _CONFIG, pods_version=0)),
     )
 
 

@@ -1,6 +1,7 @@
 """The kubelet's resource managers in miniature: who holds what, and when it is given back."""
 
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -78,6 +79,15 @@ class Managers:
         except AdmissionError:
             self._release(pod)
             raise
+
+    def admit_to_one_zone(self, pod: Pod) -> bool:
+        """As under single-numa-node and the pod scope: to the first zone with room, if any."""
+        for zone in ZONES:
+            with suppress(AdmissionError):
+                pod.zones = (zone,)
+                self.admit(pod)
+                return True
+        return False
 
     def start(self, pod: Pod) -> None:
         """Init containers give back their memory, but neither CPUs nor devices."""

@@ -13,6 +13,9 @@ async def test_the_demo_shows_both_faults_and_exits():
     assert re.search(r"^1 +cpu +█+▓+·+ +8 +6 +2$", out, re.MULTILINE)
     assert "Now it would be rejected with TopologyAffinityError." in out
     assert "default/loader holds 6, 4 of it hidden" in out
+    # Two pods of 5 CPUs leave a node 5 in all, and its zones 2 and 3.
+    assert re.search(r"^4 +rejected by node-a +waits: no NUMA zone has 4 cpu$", out, re.MULTILINE)
+    assert re.search(r" 6 run, 3 rejected, 3 wait +9 run, 0 rejected, 3 wait$", out, re.MULTILINE)
 
 
 async def test_the_demo_serves_the_commands_that_it_suggests_and_cleans_up():
