@@ -6,6 +6,7 @@ import json
 import re
 import uuid
 from contextlib import asynccontextmanager, closing, suppress
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from aiohttp import web
@@ -68,6 +69,7 @@ class Cluster:
         self.configs, self.workloads = {}, {}
         self.resourcequotas, self.dry_runs = [], []
         self.replicas, self.shim_spec, self.asked = [], {}, set()
+        self.leases, self.ports = {}, {}
 
     def add(self, name, answer=None, *, phase="Running", labels=None, **node_spec):
         """`answer` is a tar stream, Live, the runtime's error, an HTTP status or "hang"."""
@@ -81,6 +83,31 @@ class Cluster:
             self.pods.append({"metadata": metadata, "spec": spec, "status": {"phase": phase}})
             answer = renamed(answer, name) if isinstance(answer, bytes) else answer
             self.answers[metadata["name"]] = answer
+
+    def add_scheduler(self, *, is_renewing=True, metrics=b""):
+        """One replica of the chart's, in the shims' namespace."""
+        metadata = {"name": "s-0", "namespace": "infra"}
+        metadata["labels"] = {"podresources-shim/scheduler": "true"}
+        self.pods.append({"metadata": metadata, "spec": {"nodeName": "any"}})
+        self.answers["s-0"], self.ports["s-0"] = metrics, 9440
+        self.leases["infra", "shim-scheduler"] = "s-0", is_renewing
+
+    async def list_leases(self, request):
+        if "leases" in self.forbidden:
+            return refusal(403, "Forbidden")
+        wanted = request.query.get("fieldSelector", "").removeprefix("metadata.name=")
+        items = [
+            {
+                "metadata": {"namespace": namespace, "name": name},
+                "spec": {
+                    "holderIdentity": f"{holder}_{uuid.UUID(int=0)}",
+                    "renewTime": (datetime.now(UTC) if is_renewing else datetime.min).isoformat(),
+                },
+            }
+            for (namespace, name), (holder, is_renewing) in self.leases.items()
+            if wanted in ("", name) and request.match_info.get("namespace") in (None, namespace)
+        ]
+        return web.json_response({"metadata": {}, "items": items})
 
     async def list(self, request):
         namespace, query = request.match_info.get("namespace"), request.query
@@ -131,7 +158,7 @@ class Cluster:
         answer = 403 if "portforward" in self.forbidden else self.answers[name]
         if isinstance(answer, int):
             return refusal(answer, "Refused")
-        assert request.query["ports"] == str(PORT)
+        assert request.query["ports"] == str(self.ports.get(name, PORT))
         self.asked.add(name.removeprefix("shim-"))
         socket = web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
         await socket.prepare(request)
@@ -173,6 +200,8 @@ async def simulate_cluster(kubeconfig):
     app.router.add_post("/api/v1/namespaces/{namespace}/pods", cluster.dry_run)
     app.router.add_get("/api/v1/namespaces/{namespace}/resourcequotas", cluster.quotas)
     app.router.add_get("/api/v1/namespaces/default/pods/{name}", cluster.get)
+    for within in ("", "/namespaces/{namespace}"):
+        app.router.add_get(f"/apis/coordination.k8s.io/v1{within}/leases", cluster.list_leases)
     app.router.add_get("/apis/{group}/v1/namespaces/{namespace}/{kind}/{name}", cluster.get)
     app.router.add_get("/api/v1/nodes/{node}/proxy/configz", cluster.configz)
     app.router.add_get("/api/v1/namespaces/infra/pods/{pod}/portforward", cluster.forward)

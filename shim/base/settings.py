@@ -8,6 +8,7 @@ from shim.base.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
 
 KUBELET_SOCKET = "/var/lib/kubelet/pod-resources/kubelet.sock"
 SCHEDULER_NAME = "numa-scheduler"  # The chart's, which has the extender and needs no exporter.
+PLUGIN_SCHEDULER_NAME = "topo-aware-scheduler"  # That of the recipes for scheduler-plugins.
 
 
 class Settings(NamedTuple):

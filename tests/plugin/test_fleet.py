@@ -212,7 +212,7 @@ async def test_a_node_that_the_shim_is_not_meant_for_is_no_failure(cluster):
 async def test_a_saved_fleet_gives_the_same_answers(cluster, tmp_path):
     cluster.add("broken", 500, labels=GPU_POOL)
     assert (await command("snapshot", "--all-nodes", tmp_path / "fleet"))[0] == 1
-    for words in (["zones"], ["pods", "-owide"], ["doctor"]):
+    for words in (["zones"], ["pods", "-owide"], ["doctor", "--ignore=placement"]):
         assert await command(*words, "--from", tmp_path / "fleet") == await command(*words, "-A")
     report = (await fit(deployment(9), "--from", tmp_path / "fleet", "-ojson"))[1]
     assert (report["replicas"]["more_on"], report["replicas"]["certain"]) == ({"empty": 3}, False)

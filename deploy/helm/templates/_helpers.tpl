@@ -101,6 +101,14 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 securityContext: {{- mergeOverwrite $confined (.Values.securityContext | default dict) | toYaml | nindent 2 }}
 {{- end }}
 
+{{- define "shim.unprivileged" -}}
+runAsNonRoot: true
+{{- if not .Values.rbac.useSCC }}{{/* OpenShift picks the user itself. */}}
+runAsUser: 65532
+{{- end }}
+seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
 {{- define "shim.probes" -}}
 startupProbe:
   httpGet: {path: /livez, port: http}

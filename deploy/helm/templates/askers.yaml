@@ -28,6 +28,12 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [get]
+  {{- if include "shim.hasScheduler" . }}
+  # To tell which pod of the scheduler leads.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
+  {{- end }}
 {{- if .Values.rbac.askers }}
 {{- range $kind := list "ClusterRole" "Role" }}
 ---

@@ -49,6 +49,7 @@ spec:
   template:
     metadata:
       labels: {{- include "shim.schedulerLabels" . | nindent 8 }}
+        podresources-shim/scheduler: "true" # By this label, `doctor` finds it under any name.
       annotations:
         kubectl.kubernetes.io/default-container: extender
         podresources-shim/config: {{ include "shim.schedulerConfig" . | sha256sum | quote }}
@@ -73,12 +74,7 @@ spec:
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{- toYaml . | nindent 8 }}
       {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        {{- if not .Values.rbac.useSCC }}{{/* OpenShift picks the user itself. */}}
-        runAsUser: 65532
-        {{- end }}
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {{- include "shim.unprivileged" . | nindent 8 }}
       containers:
         - name: extender
           {{- include "shim.container" . | nindent 10 }}

@@ -62,6 +62,9 @@ class Report:
     passed: list[str]
     blind: list[str]  # The skipped checks whose input should have been there.
 
+    def has_found(self, check: str) -> bool:
+        return any(name == check for name, _ in self.findings)
+
     def fails(self, least_severity: str) -> bool:
         """Whether the gate fails. A corrected finding passes, and an unread input never does."""
         severities = {finding.severity for _, finding in self.findings if not finding.corrected}

@@ -1,4 +1,4 @@
-"""`doctor --all-nodes`: the findings of each check, with their nodes."""
+"""`doctor --all-nodes`: the findings of each check, with their nodes, and the placement."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,9 +15,16 @@ from shim.plugin import output
 from shim.plugin.doctor import view
 from shim.plugin.doctor.checks.finding import Finding
 from shim.plugin.doctor.examination import CHECKS, Report
+from shim.plugin.doctor.placement import Placement
 from shim.plugin.nodes.reading import Fleet
 
 _MAX_LINES = 10
+_STEP_STYLES = {"ok": "bold green", "missing": "bold yellow", "unknown": "bold"}
+_VERDICTS = {
+    True: "Pods can be placed by zone:",
+    False: "To place pods by zone, a step is missing:",
+    None: "Whether pods can be placed by zone is not known:",
+}
 
 
 class _Kind(NamedTuple):
@@ -43,11 +50,11 @@ def shortened(report: Report) -> Report:
     return replace(report, findings=findings)
 
 
-def show(fleet: Fleet[Report], form: output.Form) -> None:
+def show(fleet: Fleet[Report], placement: Placement | None, form: output.Form) -> None:
     if form.is_document:
-        form.dump(_document(fleet))
+        form.dump(_document(fleet) | {"placement": placement and _placement_document(placement)})
     else:
-        output.show(*_parts(fleet))
+        output.show(*_parts(fleet), *(_placement_parts(placement) if placement else ()))
 
 
 def _findings(fleet: Fleet[Report]) -> list[tuple[_Kind, list[tuple[str, Finding]]]]:
@@ -131,3 +138,15 @@ def _details(check: str, found: list[tuple[str, Finding]]) -> RenderableType:
 def _pods(finding: Finding) -> str:
     more = ", and perhaps more" if len(finding.pods) == _MAX_LINES else ""
     return ", ".join(map(str, finding.pods)) + more
+
+
+def _placement_document(placement: Placement) -> Document:
+    return {"ready": placement.is_ready, "steps": [step._asdict() for step in placement.steps]}
+
+
+def _placement_parts(placement: Placement) -> Iterator[RenderableType]:
+    table = output.table(Column(width=8), Column(width=9), Column(), header=False)
+    for name, status, text in placement.steps:
+        table.add_row(Text(status.upper(), _STEP_STYLES[status]), name, output.plain(text))
+    yield Text(f"\n{_VERDICTS[placement.is_ready]}", "bold")
+    yield table

@@ -11,8 +11,8 @@ from shim.kube.credentials import Credentials
 from shim.model.kubelet_config import CONFIGZ
 from shim.model.pods import Binding, PodKey
 from shim.model.workloads import Workload
-from shim.plugin.nodes import cluster_objects, dry_run, shim_pods
-from shim.plugin.nodes.reading import Chosen, Fleet, Given, Progress, Reading, T
+from shim.plugin.nodes import cluster_objects, dry_run, schedulers, shim_pods
+from shim.plugin.nodes.reading import Chosen, Fleet, Given, Progress, Reading, Scheduler, T
 from shim.plugin.nodes.shim_pods import NodeError, Target
 from shim.snapshots import kubelet_config
 from shim.snapshots.snapshot import KUBELET_CONFIG
@@ -82,6 +82,14 @@ class Cluster:
             with suppress(ForbiddenError):
                 return await cluster_objects.pods_of(api, workload)
         return None
+
+    async def charts_scheduler(self) -> Scheduler | None:
+        async with Session(self.credentials) as api:
+            return await schedulers.of_the_chart(api, self.shim_namespace, self.timeout)
+
+    async def plugins_scheduler(self) -> Scheduler:
+        async with Session(self.credentials) as api:
+            return await schedulers.of_the_plugin(api)
 
     @asynccontextmanager
     async def _asking(self, what: str, otherwise: str = "") -> AsyncIterator[Session]:

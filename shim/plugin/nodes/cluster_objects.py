@@ -18,7 +18,7 @@ from shim.model.pods import Binding, PodKey
 from shim.model.workloads import Workload
 from shim.plugin.manifests import workload_files
 from shim.plugin.nodes import lists
-from shim.plugin.nodes.lists import ShimPod
+from shim.plugin.nodes.lists import Lease, ShimPod
 
 GROUPS = {
     **dict.fromkeys(("deployments", "statefulsets", "replicasets", "daemonsets"), "apps"),
@@ -37,6 +37,11 @@ async def list_nodes(api: Session, selector: str | None) -> list[ClusterNode]:
 
 async def list_shims(api: Session, namespace: str | None, query: Pairs) -> list[ShimPod]:
     return await _list(api, _pods(namespace, query), lists.parse_shim_pod)
+
+
+async def list_leases(api: Session, namespace: str | None, query: Pairs) -> list[Lease]:
+    path = f"/apis/coordination.k8s.io/v1{_within(namespace)}/leases"
+    return await _list(api, Collection("leases", path, query), lists.parse_lease)
 
 
 async def pods_of(api: Session, workload: Workload) -> list[Binding]:

@@ -1,4 +1,4 @@
-"""Items of the cluster's lists: its nodes, the shim's pods and a workload's."""
+"""Items of the cluster's lists: its nodes, the shim's pods, a workload's, and Leases."""
 
 import re
 from pathlib import PurePosixPath
@@ -25,6 +25,11 @@ class ShimPod(NamedTuple):
     mounts_podresources: bool  # Anyone can copy a label. This takes the right to mount the host.
     daemon_set: PodKey | None
     constraints: Constraints  # A DaemonSet puts the node's name in place of its own affinity.
+
+
+class Lease(NamedTuple):
+    holder: PodKey  # If a pod of the Lease's namespace holds it.
+    renewed_at: str
 
 
 class _Annotations(Camel, rename={"port": "podresources-shim/snapshot-port"}):
@@ -73,6 +78,16 @@ class _Item(Camel):
     status: _Status | None = None
 
 
+class _LeaseSpec(Camel):
+    holder_identity: str = ""
+    renew_time: str | None = None
+
+
+class _Lease(Camel):
+    metadata: _Metadata
+    spec: _LeaseSpec
+
+
 class _Nodes(Camel):
     items: list[constraints.NodeObject] | None
     failed: dict[str, str] | None = None
@@ -107,6 +122,12 @@ def parse_placed_pod(workload: Workload, data: Source) -> Binding | None:
         return None
     is_current = templates.is_made_from(decode(data, Document), workload)
     return binding._replace(is_outdated=not is_current)
+
+
+def parse_lease(data: Source) -> Lease:
+    found = decode(data, _Lease)
+    host_name = found.spec.holder_identity.partition("_")[0]  # kube-scheduler adds a UUID.
+    return Lease(PodKey(found.metadata.namespace, host_name), found.spec.renew_time or "")
 
 
 def parse_shim_pod(data: Source) -> ShimPod:

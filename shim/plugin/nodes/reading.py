@@ -61,6 +61,14 @@ class Fleet(Generic[T]):
         self.failed = dict(sorted(self.failed.items()))
 
 
+class Scheduler(NamedTuple):
+    """What was seen of a scheduler that places pods by zone."""
+
+    is_leading: bool = False
+    nodes_without_state: int = 0
+    doubt: str = ""  # Why it could not be told whether it leads.
+
+
 def grouped(causes: Mapping[str, str]) -> dict[str, list[str]]:
     nodes = defaultdict(list)
     for name, cause in causes.items():

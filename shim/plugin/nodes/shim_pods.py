@@ -84,21 +84,21 @@ async def fetch_snapshot(api: Session, target: Target, *, timeout: float) -> Fil
         raise NodeError(f"{pod.key} sent a damaged snapshot: {error}") from None
 
 
-async def _find_shims(api: Session, namespace: str | None, query: Pairs) -> dict[str, ShimPod]:
+async def labelled(api: Session, namespace: str | None, query: Pairs) -> list[ShimPod]:
     """Pods' specs can hold secrets, so the role for askers may list only the shim's own."""
     for place in [namespace] if namespace else [None, USUAL_NAMESPACE]:
         with suppress(ForbiddenError):
-            return await _serving_pods(api, place, [("labelSelector", _LABEL), *query])
+            return await cluster_objects.list_shims(api, place, query)
     raise ApiError(
         f"you lack the permission to list pods in namespace {namespace or USUAL_NAMESPACE}; name"
         " the shim's with --shim-namespace, or ask to be added to the chart's rbac.askers"
     )
 
 
-async def _serving_pods(api: Session, namespace: str | None, query: Pairs) -> dict[str, ShimPod]:
+async def _find_shims(api: Session, namespace: str | None, query: Pairs) -> dict[str, ShimPod]:
     """The shim's pod on each node. During a rollout a node has two, and the ready one serves."""
     found: dict[str, ShimPod] = {}
-    for pod in await cluster_objects.list_shims(api, namespace, query):
+    for pod in await labelled(api, namespace, [("labelSelector", _LABEL), *query]):
         if pod.mounts_podresources:
             rivals = found.get(pod.node, pod), pod
             found[pod.node] = max(rivals, key=lambda each: (each.running, each.ready))

@@ -1,0 +1,79 @@
+"""Whether a scheduler that places pods by zone is at work, with the caller's own rights.
+
+A scheduler that leads renews its Lease every two seconds. Seeing that happen needs no clock.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from shim.base import limits
+from shim.base.settings import PLUGIN_SCHEDULER_NAME
+from shim.kube.apiserver import ApiError, Session
+from shim.kube.credentials import Pairs
+from shim.model.pods import PodKey
+from shim.plugin.nodes import cluster_objects, portforward, shim_pods
+from shim.plugin.nodes.lists import Lease
+from shim.plugin.nodes.reading import Scheduler
+
+_LABEL = "podresources-shim/scheduler"
+_METRICS_PORT = 9440
+_WITHOUT_STATE = "podresources_shim_extender_nodes_without_state"
+_RENEWAL_SECONDS = 10  # kube-scheduler's renewDeadline: it stops leading if it takes longer.
+
+
+async def of_the_chart(api: Session, namespace: str | None, timeout: float) -> Scheduler | None:
+    """None if it is not turned on."""
+    try:
+        found = await shim_pods.labelled(api, namespace, [("labelSelector", _LABEL)])
+    except ApiError as error:
+        return Scheduler(doubt=str(error))
+    if not found:
+        return None
+    pods = {each.key for each in found}
+    try:
+        lease = await _renewed_lease(
+            api, found[0].key.namespace, [], lambda each: each.holder in pods
+        )
+        if not lease:
+            return Scheduler()
+        return Scheduler(True, await _nodes_without_state(api, lease.holder, timeout))
+    except (ApiError, portforward.ForwardError) as error:
+        return Scheduler(doubt=str(error))
+
+
+async def of_the_plugin(api: Session) -> Scheduler:
+    """Only the recipe's scheduler is known by name. Another may run all the same."""
+    query = [("fieldSelector", f"metadata.name={PLUGIN_SCHEDULER_NAME}")]
+    try:
+        if not await cluster_objects.list_leases(api, None, query):
+            return Scheduler(doubt=f"no Lease is named {PLUGIN_SCHEDULER_NAME}")
+        return Scheduler(bool(await _renewed_lease(api, None, query, lambda _: True)))
+    except ApiError as error:
+        return Scheduler(doubt=str(error))
+
+
+async def _renewed_lease(
+    api: Session, namespace: str | None, query: Pairs, is_wanted: Callable[[Lease], bool]
+) -> Lease | None:
+    leases = partial(cluster_objects.list_leases, api, namespace, query)
+    before = set(await leases())
+    for _ in range(_RENEWAL_SECONDS):
+        await asyncio.sleep(1)
+        if renewed := next(filter(is_wanted, set(await leases()) - before), None):
+            return renewed
+    return None
+
+
+async def _nodes_without_state(api: Session, pod: PodKey, timeout: float) -> int:
+    body = await portforward.get(
+        api, pod, _METRICS_PORT, "/metrics", limit=limits.MIB, timeout=timeout
+    )
+    with suppress(ValueError, OverflowError, IndexError):
+        for family in text_string_to_metric_families(body.decode()):
+            if family.name == _WITHOUT_STATE:
+                return int(family.samples[0].value)
+    raise portforward.ForwardError(f"port {_METRICS_PORT} of {pod} has no extender's metrics")
