@@ -47,7 +47,7 @@ stubs: .venv/dev
 	$(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=$(OUT) --mypy_out=quiet:$(OUT) \
 	  protos/shim/api/*.proto
 
-RENDER := $(TOOLS)/helm template podresources-shim deploy/helm --namespace podresources-shim
+RENDER := $(TOOLS)/helm template podresources-shim deploy/helm --namespace podresources-shim --skip-tests
 RENDERED := deploy/kustomize/base/rendered.yaml deploy/kustomize/rte-sidecar/sidecar.yaml
 manifests: .venv/runtime $(TOOLS)/helm
 	mkdir -p $(addprefix $(OUT)/,$(dir $(RENDERED)))

@@ -79,6 +79,12 @@ scheduler:
   tolerations: []
   affinity: {} # If empty, the replicas prefer different nodes.
 
+# The pod that `helm test` places. It needs a node that pins CPUs.
+test:
+  schedulerName: "" # If empty, the chart's scheduler, or else the cluster's default one.
+  nodeSelector: {} # Added to the shim's.
+  tolerations: []
+
 # Mounts the host's cgroups read-only, for three checks of `doctor`.
 hostCgroups: true
 

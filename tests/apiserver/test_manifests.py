@@ -49,7 +49,7 @@ def _other_projects_kinds():
 
 
 async def render(*options):
-    return await lab.helm("template", "test", lab.CHART, *options)
+    return await lab.helm("template", "test", lab.CHART, "--skip-tests", *options)
 
 
 async def accepted(manifests):
@@ -276,6 +276,24 @@ async def test_the_alerts_use_metrics_that_exist():
 
 def of_kind(manifests, kind):
     return [each for each in yaml.safe_load_all(manifests) if each and each["kind"] == kind]
+
+
+@pytest.mark.parametrize(
+    ("values", "scheduler"),
+    [
+        ("test=null,scheduler=null,nodeSelector=null", "default-scheduler"),
+        ("scheduler.enabled=true,scheduler.name=own", "own"),
+        ("test.schedulerName=theirs,test.tolerations[0].operator=Exists", "theirs"),
+    ],
+)
+async def test_helm_test_asks_the_scheduler_in_use_for_a_guaranteed_pod(values, scheduler):
+    manifest = await lab.helm("template", lab.CHART, "-stemplates/test.yaml", f"--set={values}")
+    account = {"name": "default", "namespace": lab.NAMESPACE}
+    await lab.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})
+    pod = yaml.safe_load(
+        await lab.kubectl("create", "-f-", "--dry-run=server", "-oyaml", stdin=manifest)
+    )
+    assert (pod["spec"]["schedulerName"], pod["status"]["qosClass"]) == (scheduler, "Guaranteed")
 
 
 async def test_without_the_scheduler_no_shim_offers_its_state():
