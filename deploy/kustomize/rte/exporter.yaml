@@ -10,7 +10,7 @@ metadata:
 rules:
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]
-    verbs: [get, create, update]
+    verbs: [get, create, update, patch] # Recent releases send patches.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
