@@ -125,6 +125,7 @@ class Cluster:
         shape = self._remember(pod)
         start, enough = self._next_start % max(1, len(names)), _enough_of(len(names))
         found, untried = Filtered([], {}), set[str]()
+        # Recalling is `judge` without its calls, since this loop runs over every node.
         can_recall = self.knows_pods() and shape.needs_zones
         for name in names[start:] + names[:start]:
             node = self.nodes.get(name) if can_recall and name not in self._left_out else None

@@ -107,8 +107,10 @@ class Verbs:
         if args.node_names is None:
             raise FormatError(_NEEDS_NAMES)
         shape = Shape.of(_pod(args.pod).spec)
-        scores = ((name, self._cluster.judge(shape, name).score) for name in args.node_names)
-        return [{"Host": name, "Score": score} for name, score in scores if score]
+        scores = {name: self._cluster.judge(shape, name).score for name in args.node_names}
+        # Only differences count, and a node that is not named gets 0. That shortens the reply.
+        least = min(scores.values(), default=0)
+        return [{"Host": name, "Score": n - least} for name, n in scores.items() if n > least]
 
     async def _bind(self, args: _BindingArgs) -> object:
         pod = self._cluster.candidates.get(args.uid)
