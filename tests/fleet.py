@@ -160,6 +160,12 @@ class Fleet:
         await server.start()
         return server
 
+    async def stop_shims(self, server):
+        """grpc would print a traceback for each handler that outlives the loop."""
+        for node in self.nodes.values():
+            node.publish("away")
+        await server.stop(5)
+
     async def _serve(self, request, context):
         node = self.nodes[request.node]
         while node.fault != "away":

@@ -155,7 +155,7 @@ async def at_size(count, directory):
             )
         print(f"  at most {resident(child)} MiB resident")
     await api.cleanup()
-    await shims.stop(5)
+    await fleet.stop_shims(shims)
 
 
 async def alone():
