@@ -9,9 +9,10 @@ from itertools import islice
 from typing import NoReturn
 from weakref import WeakValueDictionary
 
+import msgspec
+
 from shim.base import limits
 from shim.base.timing import Timing, time_for
-from shim.kube import documents
 from shim.kube.apiserver import AbsentError, ApiError, Session, accepted, pod_path, read
 from shim.model.pods import PodKey
 from shim.scheduler import objects
@@ -97,7 +98,7 @@ class Binder:
         seconds = self._timing.write
         query = [("timeout", f"{seconds:g}s")]
         async with self._api.client(what, seconds) as client:
-            response = await client.send(method, path, query, documents.encode(document))
+            response = await client.send(method, path, query, msgspec.json.encode(document))
             async with await accepted(response, what):
                 await read(response, limits.OBJECT_BYTES)
 

@@ -34,7 +34,7 @@ class Candidate(NamedTuple):
 
 
 class Filtered(NamedTuple):
-    passed: list[str]
+    passed: dict[str, int]  # With their scores.
     refused: dict[str, Cause]
 
 
@@ -124,7 +124,7 @@ class Cluster:
         """Stops once enough nodes have passed. The next pod starts where this one has stopped."""
         shape = self._remember(pod)
         start, enough = self._next_start % max(1, len(names)), _enough_of(len(names))
-        found, untried = Filtered([], {}), set[str]()
+        found, untried = Filtered({}, {}), set[str]()
         # Recalling is `judge` without its calls, since this loop runs over every node.
         can_recall = self.knows_pods() and shape.needs_zones
         for name in names[start:] + names[:start]:
@@ -132,10 +132,12 @@ class Cluster:
             judgement = node and node.judged(shape)
             if not judgement and not has_time():
                 untried.add(name)
-            elif cause := (judgement or self.judge(shape, name)).cause:
+                continue
+            cause, score = judgement or self.judge(shape, name)
+            if cause:
                 found.refused[name] = cause
             else:
-                found.passed.append(name)
+                found.passed[name] = score
                 if len(found.passed) == enough:
                     break
         self._next_start = start + len(found.passed) + len(found.refused)

@@ -19,7 +19,6 @@ from shim.model.pods import Pod
 from shim.scheduler.binder import Binder
 from shim.scheduler.cluster import Cluster
 from shim.scheduler.metrics import Metrics
-from shim.scheduler.node import Shape
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +62,7 @@ class Verbs:
         self._cluster = cluster
         self._binder = binder
         self._metrics = metrics
+        self._scores: dict[str, int] = {}
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -101,13 +101,14 @@ class Verbs:
         self._metrics.count("filter", len(passed), refused.values())
         # kube-scheduler reads the causes only if no node has passed.
         causes = {} if passed else {name: cause.text for name, cause in refused.items()}
-        return {"NodeNames": passed, "FailedNodes": causes}
+        self._scores = passed
+        return {"NodeNames": list(passed), "FailedNodes": causes}
 
     async def _prioritize(self, args: _Args) -> object:
+        """kube-scheduler takes one pod at a time, so it asks about the last that was filtered."""
         if args.node_names is None:
             raise FormatError(_NEEDS_NAMES)
-        shape = Shape.of(_pod(args.pod).spec)
-        scores = {name: self._cluster.judge(shape, name).score for name in args.node_names}
+        scores = {name: self._scores.get(name, 0) for name in args.node_names}
         # Only differences count, and a node that is not named gets 0. That shortens the reply.
         least = min(scores.values(), default=0)
         return [{"Host": name, "Score": n - least} for name, n in scores.items() if n > least]

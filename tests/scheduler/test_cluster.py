@@ -34,23 +34,23 @@ def pod(name):
 
 def test_the_only_node_with_room_is_found_wherever_the_search_starts():
     cluster = with_room_on("n7")
-    assert [cluster.filter(pod("p"), NAMES[n:] + NAMES[:n], always).passed for n in (0, 8)] == [
+    assert [[*cluster.filter(pod("p"), NAMES[n:] + NAMES[:n], always).passed] for n in (0, 8)] == [
         ["n7"]
     ] * 2
 
 
 def test_as_many_nodes_pass_as_the_scheduler_would_score_and_the_next_pod_gets_the_next():
     cluster = with_room_on(*NAMES)
-    first, second = (cluster.filter(pod(name), NAMES, always).passed for name in "ab")
+    first, second = ([*cluster.filter(pod(name), NAMES, always).passed] for name in "ab")
     assert (first, second) == (NAMES[:420], NAMES[420:840])  # 50% less one for each 125 nodes.
 
 
 def test_a_search_that_runs_out_of_time_goes_on_between_calls_and_then_wakes_the_pod():
     cluster = with_room_on("n999")
     found = cluster.filter(pod("p"), NAMES, iter([True] * 10 + [False] * 990).__next__)
-    assert (found.passed, found.refused["n999"]) == ([], causes.NOT_YET)
+    assert (found.passed, found.refused["n999"]) == ({}, causes.NOT_YET)
     assert [each.uid for each in cluster.take_pods_to_wake(always)] == ["p"]
-    assert cluster.filter(pod("p"), NAMES, lambda: False).passed == ["n999"]
+    assert [*cluster.filter(pod("p"), NAMES, lambda: False).passed] == ["n999"]
 
 
 def test_a_pod_is_woken_once_and_only_for_a_node_that_it_may_go_to():

@@ -72,7 +72,7 @@ async def test_each_bad_request_gets_its_cause(ask):
         ("filter", {"NodeNames": []}, 200, "missing required field `Pod`"),
         ("filter", {"Pod": PINNED, "Nodes": {"items": []}}, 200, "set nodeCacheCapable"),
         ("filter", {"Pod": unreadable, "NodeNames": []}, 200, "resources that cannot be read"),
-        ("prioritize", {"Pod": None, "NodeNames": []}, 400, "its shape is not known"),
+        ("prioritize", {"Pod": PINNED, "NodeNames": 7}, 400, "its shape is not known"),
         ("preempt", {"Pod": PINNED, "NodeNameToVictims": {}}, 400, "set nodeCacheCapable"),
         ("bind", BIND, 200, "has not filtered this pod"),
         ("filter", bytes(17 * 2**20), 413, "Maximum request body size"),
