@@ -46,13 +46,14 @@ async def cluster(tmp_path, monkeypatch):
         yield cluster
 
 
-def empty_node(policy=SINGLE, *, published_cpus=None):
+def empty_node(policy=SINGLE, *, published_cpus=None, **settings):
     """Its zone 0 has 7 free CPUs."""
     more = {}
     if policy:
         more["kubelet-config.json"] = {
             "kind": "KubeletConfiguration",
             "topologyManagerPolicy": policy,
+            **settings,
         }
     if published_cpus:
         more["noderesourcetopology.json"] = topology(policy, published_cpus)
@@ -131,6 +132,20 @@ async def test_a_scheduler_that_may_not_be_asked_fails_no_critical_gate(cluster)
     cluster.forbidden.add("leases")
     status, ready, step = await verdict("--fail-on=critical")
     assert (status, ready, "you lack the permission to list leases" in step) == (0, None, True)
+
+
+async def test_a_setting_that_the_extender_refuses_is_a_missing_step(cluster):
+    options = {"prefer-align-cpus-by-uncorecache": "true"}
+    cluster.add("n", empty_node(cpuManagerPolicyOptions=options))
+    cluster.add_scheduler(metrics=metrics())
+    status, ready, step = await verdict()
+    assert (status, ready, "sends no pinned pod to n." in step) == (1, False, True)
+
+
+async def test_a_node_that_was_not_read_may_be_the_one_that_aligns(cluster):
+    cluster.add("web", empty_node("none"))
+    cluster.add("n", 500)
+    assert (await verdict())[2].startswith("shim missing None could be read on n.")
 
 
 async def test_an_unknown_policy_leaves_the_path_in_doubt(cluster):

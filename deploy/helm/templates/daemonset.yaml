@@ -25,6 +25,9 @@ spec:
     metadata:
       {{- /* By this label, --node and --all-nodes find the shim under any name. */}}
       {{- $labels := merge (dict "podresources-shim/container" "shim") (.Values.podLabels | default dict) }}
+      {{- if include "shim.hasScheduler" . }}
+      {{- $_ := set $labels "podresources-shim/scheduler" "true" }}
+      {{- end }}
       labels: {{- include "shim.labelsWith" (list . $labels) | nindent 8 }}
       {{- $annotations := dict "kubectl.kubernetes.io/default-container" "shim" "podresources-shim/snapshot-port" (int .Values.snapshotPort | toString) }}
       {{- if include "shim.hasScheduler" . }}

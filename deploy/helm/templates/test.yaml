@@ -16,6 +16,9 @@ spec:
   automountServiceAccountToken: false
   enableServiceLinks: false
   nodeSelector: {{- merge dict ($test.nodeSelector | default dict) (.Values.nodeSelector | default dict) | toYaml | nindent 4 }}
+  {{- with (.Values.affinity).nodeAffinity }}
+  affinity: {{- dict "nodeAffinity" . | toYaml | nindent 4 }}
+  {{- end }}
   {{- with $test.tolerations }}
   tolerations: {{- toYaml . | nindent 4 }}
   {{- end }}

@@ -1,14 +1,9 @@
-"""Whether pods can be placed by zone: each step from the kubelets' settings to a scheduler.
-
-Nobody has to schedule by zone, so a missing step fails `doctor` only for the chart's scheduler,
-which someone has turned on.
-"""
+"""Whether pods can be placed by zone: each step from the kubelets' settings to a scheduler."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from shim.base.settings import PLUGIN_SCHEDULER_NAME
-from shim.model.holdings import NOTHING
 from shim.model.kubelet_config import Policy
 from shim.model.units import count, first_few
 from shim.plugin.doctor.examination import Report
@@ -24,19 +19,23 @@ class Setup(NamedTuple):
     """What one node adds to its report."""
 
     policy: Policy | None  # None if it is not known.
-    pins: bool  # The kubelet has CPUs, memory or devices to give from a zone.
+    may_pin: bool  # False if the kubelet has no CPUs, memory or devices to give from a zone.
     is_published: bool
+    unmodelled: str  # A setting for which the chart's scheduler refuses the node.
 
     @classmethod
     def of(cls, node: Inspection) -> "Setup":
-        config, allocatable = node.kubelet_config, node.snapshot.allocatable or NOTHING
-        pins = allocatable.cpus or allocatable.memory or any(d.zones for d in allocatable.devices)
-        is_known = config.knows_policy and node.snapshot.allocatable is not None
-        return cls(config.policy if is_known else None, bool(pins), bool(node.snapshot.published))
+        config, offered = node.kubelet_config, node.snapshot.allocatable
+        return cls(
+            policy=config.policy if config.knows_policy and offered is not None else None,
+            may_pin=offered is None or bool(offered.cpus or offered.zones({})),
+            is_published=node.snapshot.published is not None,
+            unmodelled=next(config.unmodelled(with_cpus=True), ""),
+        )
 
     @property
     def aligns(self) -> bool:
-        return self.pins and self.policy not in (None, Policy.NONE)
+        return self.may_pin and self.policy not in (None, Policy.NONE)
 
 
 class Step(NamedTuple):
@@ -47,12 +46,17 @@ class Step(NamedTuple):
 
 class Placement(NamedTuple):
     steps: list[Step]  # Up to the first that is missing.
-    fails: bool
+    has_charts_scheduler: bool
 
     @property
     def is_ready(self) -> bool | None:
         statuses = {step.status for step in self.steps}
         return False if "missing" in statuses else None if "unknown" in statuses else True
+
+    @property
+    def fails(self) -> bool:
+        """Nobody has to schedule by zone, but whoever has turned a scheduler on means to."""
+        return self.has_charts_scheduler and not self.is_ready
 
 
 def check(
@@ -62,10 +66,10 @@ def check(
     find_plugins: Callable[[], Scheduler],
 ) -> Placement:
     def each_step() -> Iterator[Step]:
-        yield _kubelet(setups)
+        yield _kubelet(fleet, setups)
         yield _shim(fleet)
         if charts:
-            yield _charts_scheduler(charts)
+            yield _charts_scheduler(charts, setups)
         elif any(each.is_published for each in setups.values()):
             yield _exporter(fleet, setups)
             yield _plugins_scheduler(find_plugins())
@@ -77,7 +81,7 @@ def check(
         steps.append(step)
         if step.status == "missing":
             break
-    return Placement(steps, fails=charts is not None and _charts_scheduler(charts).status != "ok")
+    return Placement(steps, has_charts_scheduler=charts is not None)
 
 
 _NO_SCHEDULER = Step(
@@ -88,14 +92,14 @@ _NO_SCHEDULER = Step(
 )
 
 
-def _kubelet(setups: Mapping[str, Setup]) -> Step:
+def _kubelet(fleet: Fleet[Report], setups: Mapping[str, Setup]) -> Step:
     if aligning := [each for each in setups.values() if each.aligns]:
         policies = " or ".join(sorted({str(each.policy) for each in aligning}))
         nodes = f"{len(aligning)} of {count(len(setups), 'node')}"
         return Step("kubelet", "ok", f"Pods are aligned on {nodes}, under {policies}.")
-    if not setups:
+    if fleet.failed:
         return Step("kubelet", "unknown", "Only a node's shim can tell its settings.")
-    if unknown := sorted(name for name, each in setups.items() if each.pins and not each.policy):
+    if unknown := sorted(name for name, each in setups.items() if each.may_pin and not each.policy):
         text = (
             f"The topology policy of {first_few(unknown, 3)} is not known. Before Kubernetes"
             " 1.33, set the chart's kubelet.configFile."
@@ -118,7 +122,7 @@ def _shim(fleet: Fleet[Report]) -> Step:
     return Step("shim", "ok", f"It answers on {count(len(fleet.done), 'node')}.")
 
 
-def _charts_scheduler(seen: Scheduler) -> Step:
+def _charts_scheduler(seen: Scheduler, setups: Mapping[str, Setup]) -> Step:
     if seen.doubt:
         return Step("scheduler", "unknown", f"The chart's scheduler was not asked: {seen.doubt}.")
     if not seen.is_leading:
@@ -130,12 +134,18 @@ def _charts_scheduler(seen: Scheduler) -> Step:
             " and sends no pinned pod there. The log of its extender says why."
         )
         return Step("scheduler", "missing", text)
+    if refused := sorted(name for name, each in setups.items() if each.unmodelled):
+        text = (
+            f"The chart's scheduler sends no pinned pod to {first_few(refused, 3)}. The first"
+            f" has {setups[refused[0]].unmodelled}, which is not modelled."
+        )
+        return Step("scheduler", "missing", text)
     return Step("scheduler", "ok", "The chart's scheduler leads, and has each node's state.")
 
 
 def _exporter(fleet: Fleet[Report], setups: Mapping[str, Setup]) -> Step:
     nodes = sorted(
-        name for name, each in setups.items() if each.pins and each.policy is not Policy.NONE
+        name for name, each in setups.items() if each.may_pin and each.policy is not Policy.NONE
     )
     if absent := [name for name in nodes if not setups[name].is_published]:
         text = f"No NodeResourceTopology was found for {first_few(absent, 3)}."
@@ -158,8 +168,8 @@ def _exporter(fleet: Fleet[Report], setups: Mapping[str, Setup]) -> Step:
 def _plugins_scheduler(seen: Scheduler) -> Step:
     if seen.doubt:
         text = (
-            f"None was found: {seen.doubt}. If yours has another name, give that to the chart's"
-            " test.schedulerName and run 'helm test'."
+            f"None was seen: {seen.doubt}. 'helm test' tries the one that the chart's"
+            " test.schedulerName names."
         )
         return Step("scheduler", "unknown", text)
     if not seen.is_leading:

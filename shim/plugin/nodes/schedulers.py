@@ -19,7 +19,7 @@ from shim.plugin.nodes import cluster_objects, portforward, shim_pods
 from shim.plugin.nodes.lists import Lease
 from shim.plugin.nodes.reading import Scheduler
 
-_LABEL = "podresources-shim/scheduler"
+_LABEL = "podresources-shim/scheduler"  # On its pods and, since those may be absent, the shims'.
 _METRICS_PORT = 9440
 _WITHOUT_STATE = "podresources_shim_extender_nodes_without_state"
 _RENEWAL_SECONDS = 10  # kube-scheduler's renewDeadline: it stops leading if it takes longer.
