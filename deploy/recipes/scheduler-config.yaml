@@ -2,6 +2,8 @@
 # That means informerMode Dedicated, which is what the shim expects by default.
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
+leaderElection:
+  resourceName: topo-aware-scheduler # By default it would compete for the cluster scheduler's Lease.
 profiles:
   - schedulerName: topo-aware-scheduler
     plugins:
