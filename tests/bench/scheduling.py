@@ -108,17 +108,21 @@ async def rate(fleet, way, pods, *, is_limited):
 async def throughput():
     async with cluster() as fleet:
         fleet.posts_status = False
-        for nodes, pods, limits in ((500, 800, (True, False)), (5000, 500, (False,))):
+        for nodes, pods, is_limited, rounds in (
+            (500, 1500, False, 3),
+            (500, 600, True, 1),
+            (5000, 500, False, 1),
+        ):
             await in_parallel(
                 partial(fleet.add, f"n{n}", cpus=32) for n in range(len(fleet.nodes), nodes)
             )
-            for is_limited in limits:
-                ways = (ALONE, OURS) if is_limited else (ALONE, IDLE, OURS)
-                rates = [
-                    f"{w} {await rate(fleet, w, pods, is_limited=is_limited):.0f}" for w in ways
-                ]
-                limit = "the default rate limit" if is_limited else "no rate limit"
-                print(f"{nodes} nodes, {limit}, pods a second: {', '.join(rates)}")
+            ways = (ALONE, OURS) if is_limited else (ALONE, IDLE, OURS)
+            runs = defaultdict(list)
+            for way in ways * rounds:  # In turns, since the machine's speed drifts.
+                runs[way].append(round(await rate(fleet, way, pods, is_limited=is_limited)))
+            rates = (f"{way} {statistics.median(runs[way])} of {runs[way]}" for way in ways)
+            limit = "the default rate limit" if is_limited else "no rate limit"
+            print(f"{nodes} nodes, {limit}, pods a second: {', '.join(rates)}")
 
 
 def trace(sizes, seconds):
