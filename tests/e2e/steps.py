@@ -38,6 +38,16 @@ async def uninstall():
     await wait(shim_pods, [])
 
 
+async def load_program(path, image):
+    if not await lab.lab("exec", f"ctr -n k8s.io images ls -q name=={image}"):
+        await lab.lab("load-program", path, image)
+
+
+async def load_kube_scheduler():
+    image = f"registry.k8s.io/kube-scheduler:v{lab.VERSION}"
+    await load_program(lab.DIRECTORY / "bin/kube-scheduler", image)
+
+
 async def restart_kubelet(change):
     """Run a shell command on the node while its kubelet is down."""
     await lab.lab("stop", "kubelet")

@@ -2,22 +2,30 @@
 
 import asyncio
 import json
+import os
 import random
+import statistics
 import time
-from collections import Counter
+from functools import partial
+from itertools import chain, islice
 
 import pytest
 
 from tests import lab
+from tests.e2e import programs
 from tests.e2e.probes import PODS, random_pod, remove, verdict_of_kubelet
+from tests.e2e.queues import SCHEDULED, ends, pods, queue, wait_of
 from tests.e2e.states import BROKEN, set_broken
 from tests.e2e.steps import (
     CONFIG,
-    VF,
+    DAEMONSET,
     WHOLE,
     clear,
     configure,
     install,
+    load_kube_scheduler,
+    restart_kubelet,
+    rolled_out,
     start,
     wait,
 )
@@ -28,8 +36,11 @@ pytestmark = pytest.mark.skipif(lab.MINOR < 25, reason="the chart's scheduler ne
 in_full = pytest.mark.skipif(lab.MINOR < 34, reason="only the newest kubelets get every case")
 
 DEPLOYMENT = ("-n", lab.NAMESPACE, "deploy/podresources-shim-scheduler")
-SCHEDULED = {"nodeName": "", "schedulerName": "numa-scheduler", "terminationGracePeriodSeconds": 1}
+QUEUE = int(os.environ.get("LAB_QUEUE", "8"))  # The node has room for three to five at a time.
 USUAL = "single-numa-node container"
+KILL_THE_EXTENDER = (
+    "kill -KILL $(grep -l 'extender-por[t]' /proc/[0-9]*/cmdline 2>/dev/null | cut -d/ -f3)"
+)
 ASK = """
 import sys, urllib.request
 for line in sys.stdin:
@@ -40,9 +51,8 @@ for line in sys.stdin:
 @pytest.fixture(scope="module", autouse=True)
 def _scheduler():
     async def enable():
-        await lab.lab("load-scheduler")
+        await load_kube_scheduler()
         values = "scheduler.enabled=true,scheduler.replicas=1"
-        values += ",scheduler.image.repository=lab.test/kube-scheduler"
         await install(f"--set={values}", *[f"--set=kubelet.configFile={CONFIG}"] * (lab.MINOR < 33))
         await lab.kubectl("rollout", "status", *DEPLOYMENT, "--timeout=10m")
 
@@ -79,53 +89,11 @@ async def metric(name):
     return sum(float(line.split()[-1]) for line in lines)
 
 
-async def pods():
-    return (await lab.get("pods"))["items"]
-
-
 def cause_of(pod):
     conditions = pod["status"].get("conditions", ())
     return next(
         (each.get("message", "") for each in conditions if each["type"] == "PodScheduled"), ""
     )
-
-
-def work(chance, name, script, *, step, is_wide=False):
-    limits = {
-        "cpu": str(step * chance.randint(1, 4 // step) if not is_wide else 10),
-        "memory": chance.choice(["128Mi", "384Mi", "640Mi"]) if not is_wide else "2100Mi",
-    }
-    if not is_wide and chance.random() < 0.4:
-        limits[VF] = str(chance.randint(1, 2))
-    return container(script, name=name, **limits)
-
-
-def queue(kind, settings):
-    """Twenty pods that run for 8 s. Each fits on the empty node."""
-    chance, step = random.Random(f"{kind} {settings}"), 2 if WHOLE in settings else 1
-    for number in range(20):
-        apps, inits = [work(chance, "app", "sleep 8", step=step)], []
-        if kind == "plain" and WHOLE not in settings:
-            apps = [container("sleep 8", cpu="100m", memory="700Mi")]
-        elif kind == "mixed" and number % 5 == 4 and "restricted" in settings:
-            apps = [work(chance, "app", "sleep 8", step=step, is_wide=True)]
-        elif kind == "mixed" and number % 2:
-            apps.append(container("sleep 8", name="log", cpu=str(step), memory="64Mi"))
-        elif kind == "inits" and number % 2 and lab.MINOR >= 29:
-            inits = [container(name="side", cpu="2", memory="64Mi") | {"restartPolicy": "Always"}]
-        elif kind == "inits":
-            inits = [work(chance, "init", "true", step=step)]
-        yield lab.pod(f"{kind}-{number}", containers=apps, initContainers=inits, **SCHEDULED)
-
-
-async def run_to_the_end(manifests):
-    async def ended():
-        found = await pods()
-        return all(pod["status"]["phase"] in ("Succeeded", "Failed") for pod in found) and found
-
-    await lab.apply(*manifests)
-    found = await wait(ended, timeout=1200, interval=3)
-    return Counter(pod["status"].get("reason", pod["status"]["phase"]) for pod in found)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +103,7 @@ async def run_to_the_end(manifests):
         *(
             pytest.param(*each, marks=in_full)
             for each in (
-                *((USUAL, kind) for kind in ("plain", "mixed")),
+                (USUAL, "mixed"),
                 ("restricted container", "inits"),
                 ("restricted pod", "mixed"),
                 (f"restricted container {WHOLE}", "plain"),
@@ -144,11 +112,62 @@ async def run_to_the_end(manifests):
     ],
     indirect=["settings"],
 )
-async def test_a_queue_of_20_meets_no_rejection_and_finishes(settings, kind):
+async def test_a_queue_meets_no_rejection_and_finishes(settings, kind):
     began = time.monotonic()
-    ends = await run_to_the_end(queue(kind, settings))
-    print(f"\n{lab.VERSION} {settings}, {kind}: {dict(ends)} in {time.monotonic() - began:.0f} s")
-    assert ends == {"Succeeded": 20}
+    await lab.apply(*queue(kind, settings, QUEUE))
+    found = await ends()
+    print(f"\n{lab.VERSION} {settings}, {kind}: {dict(found)} in {time.monotonic() - began:.0f} s")
+    assert found == {"Succeeded": QUEUE}
+
+
+async def bound():
+    return {pod["metadata"]["name"] for pod in await pods() if pod["spec"].get("nodeName")}
+
+
+@in_full
+async def test_a_queue_outlasts_a_killed_extender_a_rollout_and_a_restart_of_the_kubelet():
+    """Each fault comes just after a binding, while other pods wait. The first is in the burst."""
+
+    async def roll_out():
+        await lab.kubectl("rollout", "restart", *DAEMONSET)
+        await rolled_out()
+
+    async def has_bound_more_than(before):
+        return await bound() - before
+
+    kill = partial(lab.lab, "exec", KILL_THE_EXTENDER)
+    manifests = queue("plain", USUAL, 15)  # The zones have room for three, and the totals for four.
+    for fault in (kill, roll_out, partial(restart_kubelet, "true")):
+        before = await bound()
+        await lab.apply(*islice(manifests, 5))
+        await wait(partial(has_bound_more_than, before), interval=0.05)
+        assert len(await bound()) < len(await pods())
+        await fault()
+    assert await ends() == {"Succeeded": 15}
+
+
+@programs.needs("EXPORTER", "SCHEDULER")
+async def test_both_ways_meet_fewer_rejections_than_the_stock_scheduler(tmp_path):
+    """The same 21 pods go to each scheduler in turn. None is made again if it is rejected."""
+    kinds = (queue(kind, USUAL, 7) for kind in ("plain", "mixed", "inits"))
+    manifests = [*chain.from_iterable(zip(*kinds, strict=True))]
+
+    async def rejections_by(scheduler):
+        named = {"schedulerName": scheduler}
+        await lab.apply(*(pod | {"spec": pod["spec"] | named} for pod in manifests))
+        rejected = len(manifests) - (await ends())["Succeeded"]
+        waits = [wait_of(pod) for pod in await pods() if pod["status"]["phase"] == "Succeeded"]
+        print(
+            f"\n{lab.VERSION} {scheduler}: {rejected} rejected; the rest waited"
+            f" {statistics.median(waits):.0f} s in the median, and at most {max(waits):.0f} s"
+        )
+        await clear()
+        return rejected
+
+    stock, ours = await rejections_by("default-scheduler"), await rejections_by("numa-scheduler")
+    async with programs.rte(), programs.scheduler(tmp_path):
+        plugins = await rejections_by(programs.SCHEDULED["schedulerName"])
+    assert 0 == ours <= plugins < stock
 
 
 @in_full

@@ -1,0 +1,62 @@
+"""More pods than the node has room for, all created at once."""
+
+import random
+from collections import Counter
+from datetime import datetime
+
+from tests import lab
+from tests.e2e.steps import VF, WHOLE, wait
+from tests.lab import container
+
+SCHEDULED = {"nodeName": "", "schedulerName": "numa-scheduler", "terminationGracePeriodSeconds": 1}
+
+
+async def pods():
+    return (await lab.get("pods"))["items"]
+
+
+def work(chance, name, script, *, step, is_wide=False):
+    limits = {
+        "cpu": str(step * chance.randint(1, 4 // step) if not is_wide else 10),
+        "memory": chance.choice(["128Mi", "384Mi", "640Mi"]) if not is_wide else "2100Mi",
+    }
+    if not is_wide and chance.random() < 0.4:
+        limits[VF] = str(chance.randint(1, 2))
+    return container(script, name=name, **limits)
+
+
+def queue(kind, settings, length):
+    """Pods that run for 8 s. Each fits on the empty node."""
+    chance, step = random.Random(f"{kind} {settings}"), 2 if WHOLE in settings else 1
+    for number in range(length):
+        apps, inits = [work(chance, "app", "sleep 8", step=step)], []
+        if kind == "plain" and WHOLE not in settings:
+            apps = [container("sleep 8", cpu="100m", memory="700Mi")]
+        elif kind == "mixed" and number % 5 == 4 and "restricted" in settings:
+            apps = [work(chance, "app", "sleep 8", step=step, is_wide=True)]
+        elif kind == "mixed" and number % 2:
+            apps.append(container("sleep 8", name="log", cpu=str(step), memory="64Mi"))
+        elif kind == "inits" and number % 2 and lab.MINOR >= 29:
+            inits = [container(name="side", cpu="2", memory="64Mi") | {"restartPolicy": "Always"}]
+        elif kind == "inits":
+            inits = [work(chance, "init", "true", step=step)]
+        yield lab.pod(f"{kind}-{number}", containers=apps, initContainers=inits, **SCHEDULED)
+
+
+async def ends():
+    """Wait until each pod has ended, and count the ways in which they have."""
+
+    async def ended():
+        found = await pods()
+        return all(pod["status"]["phase"] in ("Succeeded", "Failed") for pod in found) and found
+
+    found = await wait(ended, timeout=1200, interval=3)
+    return Counter(pod["status"].get("reason", pod["status"]["phase"]) for pod in found)
+
+
+def wait_of(pod):
+    """The seconds from its creation to its binding."""
+    (scheduled,) = [each for each in pod["status"]["conditions"] if each["type"] == "PodScheduled"]
+    times = pod["metadata"]["creationTimestamp"], scheduled["lastTransitionTime"]
+    created, bound = map(datetime.fromisoformat, times)
+    return (bound - created).total_seconds()
