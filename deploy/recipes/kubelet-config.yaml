@@ -1,4 +1,4 @@
-# Makes a kubelet pin pods to one zone. Put these fields into its configuration. If it has
+# Makes a kubelet pin pods to one zone. Add the fields below `kind` to its configuration. If that has
 # reservations already, keep them and adjust reservedMemory. docs/getting-started.md has the safe order.
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
