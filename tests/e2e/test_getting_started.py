@@ -32,7 +32,7 @@ REGISTRY=lab.test NODE={lab.NODE}
 export KUBECONFIG={lab.KUBECONFIG} PATH={lab.DIRECTORY}/bin:$PATH
 docker() {{ :; }}
 pipx() {{ :; }}
-git() {{ ln -s "$LAB_SCHEDULER_PLUGINS" "${{@: -1}}"; }}
+git() {{ mkdir -p "$(dirname "${{@: -1}}")" && ln -s "$LAB_SCHEDULER_PLUGINS" "${{@: -1}}"; }}
 """
 
 
