@@ -36,7 +36,7 @@ pytestmark = pytest.mark.skipif(lab.MINOR < 25, reason="the chart's scheduler ne
 in_full = pytest.mark.skipif(lab.MINOR < 34, reason="only the newest kubelets get every case")
 
 DEPLOYMENT = ("-n", lab.NAMESPACE, "deploy/podresources-shim-scheduler")
-QUEUE = int(os.environ.get("LAB_QUEUE", "8"))  # The node has room for three to five at a time.
+QUEUE = int(os.environ.get("LAB_QUEUE", "8"))  # More than the node has room for.
 USUAL = "single-numa-node container"
 KILL_THE_EXTENDER = (
     "kill -KILL $(grep -l 'extender-por[t]' /proc/[0-9]*/cmdline 2>/dev/null | cut -d/ -f3)"
