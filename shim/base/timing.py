@@ -46,6 +46,7 @@ class Timing:
     state_backoff: tuple[float, float] = (0.5, 5.0)
     write: float = 10.0  # For a Binding. Two of them fit in the chart's httpTimeout.
     wake_pods: float = 0.1
+    unanswered_pod: float = 30.0  # After a start, how long kube-scheduler has to come to a pod.
     judging: float = 0.2  # For one filter call. The nodes that are left are judged between calls,
     judging_slice: float = 0.002  # for so long at a time.
 

@@ -22,6 +22,7 @@ class Sighting(NamedTuple):
     node: str  # Empty while it is not bound.
     nominated_node: str
     scheduler: str
+    is_answered: bool  # kube-scheduler has set its condition PodScheduled.
     stage: Stage
     version: int
 

@@ -51,12 +51,17 @@ class _ContainerStatus(Camel):
     state: _State | None = None
 
 
+class _Condition(Camel):
+    type: str = ""
+
+
 class _Status(
     Camel,
     rename={"ip": "podIP", "nominated": "nominatedNodeName", "containers": "containerStatuses"},
 ):
     ip: str = ""
     nominated: str = ""
+    conditions: list[_Condition] | None = None
     containers: list[_ContainerStatus] | None = None
 
 
@@ -104,9 +109,14 @@ def parse_pod(
         stage = Stage.ENDING
     else:
         stage = Stage.BOUND
-    version = as_number(found.metadata.resource_version)
     seen = Sighting(
-        pod, found.spec.node_name, status.nominated, found.spec.scheduler_name, stage, version
+        pod,
+        node=found.spec.node_name,
+        nominated_node=status.nominated,
+        scheduler=found.spec.scheduler_name,
+        is_answered=_Condition("PodScheduled") in (status.conditions or ()),
+        stage=stage,
+        version=as_number(found.metadata.resource_version),
     )
     owner = _Owner("DaemonSet", daemon_set.name)
     is_shim = pod.key.namespace == daemon_set.namespace and owner in (

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import AsyncExitStack
+from functools import partial
 
 from aiohttp import web
 
@@ -45,13 +46,20 @@ async def run(settings: Settings, stop: asyncio.Event, timing: Timing) -> None:
         for watch in watches:
             tasks.start(f"the watch of {watch.collection.resource}", watch.run())
 
+        def retry_unbound_pods(*, answered: bool) -> None:
+            nodes = frozenset(cluster.objects)
+            for uid, seen in pods.unbound.items():
+                is_due = seen.scheduler == settings.scheduler_name and seen.is_answered == answered
+                if is_due and uid not in cluster.candidates:
+                    cluster.retry_soon(seen.pod, nodes)
+
         async def wake_pods() -> None:
             """kube-scheduler may still hold pods that an earlier extender has refused."""
             await asyncio.gather(*(watch.synced.wait() for watch in watches))
-            nodes = frozenset(cluster.objects)
-            for uid, seen in pods.unbound.items():
-                if seen.scheduler == settings.scheduler_name and uid not in cluster.candidates:
-                    cluster.retry_soon(seen.pod, nodes)
+            retry_unbound_pods(answered=True)
+            # The rest are in its queue, unless it has failed to write their answer.
+            the_rest = partial(retry_unbound_pods, answered=False)
+            asyncio.get_running_loop().call_later(timing.unanswered_pod, the_rest)
             await binder.wake_waiting_pods()
 
         tasks.start("the waking of pods", wake_pods())

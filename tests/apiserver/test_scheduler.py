@@ -18,7 +18,7 @@ from shim.scheduler import process
 from shim.sim.apiserver import refusal
 from tests import lab
 from tests.first_fit import Ask
-from tests.fleet import CHART, NAME, SHIMS, extender, kube_scheduler, simulate_fleet
+from tests.fleet import CHART, NAME, PODS, SHIMS, extender, kube_scheduler, simulate_fleet
 from tests.harness import DirectClient, eventually, free_port, quick
 
 pytestmark = pytest.mark.skipif(lab.MINOR < 25, reason="the chart's scheduler needs 1.25")
@@ -41,9 +41,9 @@ async def fleet(tmp_path):
 
 
 @asynccontextmanager
-async def scheduling(fleet, kubeconfig=None, *, without_state=0, **timing):
+async def extending(fleet, port, kubeconfig=None, *, without_state=0, **timing):
     """The extender runs in this process, with short intervals. Yields a client of its metrics."""
-    port, probes, stop = free_port(), DirectClient("", free_port()), asyncio.Event()
+    probes, stop = DirectClient("", free_port()), asyncio.Event()
     flags = {"daemonset": f"{lab.NAMESPACE}/{NAME}", "extender_port": port}
     flags |= {"kubeconfig": kubeconfig or fleet.kubeconfig, "http": f"127.0.0.1:{probes.port}"}
     intervals = quick(state_backoff=(0.05, 0.2), **timing)
@@ -56,11 +56,20 @@ async def scheduling(fleet, kubeconfig=None, *, without_state=0, **timing):
 
     try:
         await eventually(has_started)
-        async with kube_scheduler(fleet.kubeconfig, port):
-            yield probes
+        yield probes
     finally:
         stop.set()
         await task
+
+
+@asynccontextmanager
+async def scheduling(fleet, *arguments, **options):
+    port = free_port()
+    async with (
+        extending(fleet, port, *arguments, **options) as probes,
+        kube_scheduler(fleet.kubeconfig, port),
+    ):
+        yield probes
 
 
 async def is_told(fleet, name, text):
@@ -119,6 +128,24 @@ async def test_a_waiting_pod_is_woken_for_room_that_no_event_tells_of(fleet):
         del node.kubelet.held[""]
         node.publish()
         await placed(fleet, "wide")
+
+
+@pytest.mark.parametrize(("patience", "due"), [(3600, ["refused"]), (0.1, ["queued", "refused"])])
+async def test_a_new_extender_wakes_refused_pods_at_once_and_others_later(fleet, patience, due):
+    async def woken():
+        pods = [each["metadata"] for each in (await fleet.call("GET", PODS))["items"]]
+        return [each["name"] for each in pods if "room-seen-at" in str(each.get("annotations"))]
+
+    await fleet.add("n", with_shim=False)
+    async with scheduling(fleet, without_state=1):
+        await fleet.submit("refused", Ask(1))
+        await is_told(fleet, "refused", "no shim")
+    await fleet.submit("queued", Ask(1))
+    await fleet.add_shim("n")
+    async with extending(fleet, free_port(), unanswered_pod=patience):
+        await eventually(woken, due)
+        await asyncio.sleep(0.5)
+        assert await woken() == due
 
 
 async def test_a_pod_of_another_scheduler_counts_before_its_node_has_reported_it(fleet):
