@@ -11,6 +11,7 @@ from decimal import Decimal
 from math import ceil
 from typing import NamedTuple
 
+from shim.admission.cpu_assignment import take_packed
 from shim.model.kubelet_config import (
     ALIGN_BY_SOCKET,
     DISTRIBUTE_CPUS,
@@ -22,8 +23,9 @@ from shim.model.kubelet_config import (
     Policy,
     StartSettings,
 )
+from shim.model.node import Node
 from shim.model.pods import Resources
-from shim.model.topology import Topology
+from shim.model.topology import CpuLayout, Topology, cpus_of_zones
 from shim.model.units import format_apart, format_cpus, is_memory
 
 _ACROSS_CORES, _BY_UNCORE = "distribute-cpus-across-cores", "prefer-align-cpus-by-uncorecache"
@@ -57,6 +59,25 @@ def refusals(config: KubeletConfig, start: StartSettings, machine: Machine) -> I
 
 def options_that_need_a_new_kubelet(config: KubeletConfig, start: StartSettings) -> set[str]:
     return set() if config.gates.get(_ALPHA_GATE) else start.cpu_options.keys() & _ALPHA_BEFORE_1_33
+
+
+def reserved_cpus(
+    start: StartSettings, topology: Topology, layout: CpuLayout | None
+) -> frozenset[int]:
+    if start.cpus or not layout:
+        return start.cpus
+    number = ceil(start.reserved["cpu"])
+    return frozenset(take_packed(set(topology), number, cpus_of_zones(topology), layout))
+
+
+def cpus_reserved_now(
+    start: StartSettings | None, node: Node | None, topology: Topology, layout: CpuLayout | None
+) -> frozenset[int] | None:
+    """None unless the Node bears the settings out. They may be meant for the next start."""
+    if not start or not node or start.reserved["cpu"] > len(topology):
+        return None
+    reserved = reserved_cpus(start, topology, layout)
+    return reserved if len(reserved) == node.reserved_cpus else None
 
 
 def totals_under(start: StartSettings, capacity: Resources) -> Resources:

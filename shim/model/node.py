@@ -1,6 +1,7 @@
 """What is used of the two API objects that describe a node."""
 
 from collections.abc import Mapping
+from math import ceil
 from typing import NamedTuple
 
 from shim.model.constraints import ClusterNode
@@ -19,6 +20,10 @@ class Node(NamedTuple):
     runtime: str  # Such as containerd://1.7.2.
     kubelet_port: int = 0
     for_scheduling: ClusterNode | None = None  # None if its labels and taints were not saved.
+
+    @property
+    def reserved_cpus(self) -> int:
+        return ceil(self.capacity.get("cpu", 0) - self.allocatable.get("cpu", 0))
 
 
 class PublishedTopology(NamedTuple):

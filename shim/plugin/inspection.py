@@ -4,10 +4,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
+from shim.admission.start import cpus_reserved_now
 from shim.admission.state import KubeletState
 from shim.base.errors import MissingInputError, UnreadInputError
 from shim.base.kubelet_files import CHECKPOINTS
-from shim.corrections import kubelet_state, startup
+from shim.corrections import kubelet_state, missing_cpus, startup
 from shim.corrections.decision import EVERY_CORRECTION, Decision, Options, decide
 from shim.model import holdings
 from shim.model.cgroups import Cgroups
@@ -56,8 +57,14 @@ class Inspection:
         return self.snapshot.missing.get(KUBELET_CONFIG) or "pass --kubelet-config"
 
     @cached_property
+    def allocatable(self) -> Holdings | None:
+        snapshot, settings = self.snapshot, self.kubelet_config.start
+        reserved = cpus_reserved_now(settings, snapshot.node, self.topology, snapshot.cpu_layout)
+        return missing_cpus.restore(snapshot.allocatable, self.checkpoints, reserved)
+
+    @cached_property
     def state(self) -> NodeState:
-        return self.snapshot.node_state(self.need_reply())
+        return replace(self.snapshot.node_state(self.need_reply()), allocatable=self.allocatable)
 
     @property
     def checkpoints(self) -> Checkpoints | None:
@@ -99,7 +106,7 @@ class Inspection:
         return self._need(self.snapshot.reply, LIST)
 
     def need_allocatable(self) -> Holdings:
-        return self._need(self.snapshot.allocatable, ALLOCATABLE)
+        return self._need(self.allocatable, ALLOCATABLE)
 
     def need_pods(self) -> Pods:
         return self._need(self.snapshot.pods, PODS)
@@ -179,4 +186,4 @@ class Inspection:
     def _managed(self) -> Holdings:
         reply = self.snapshot.reply
         listed = [entry.holdings for entry in reply.entries] if reply else []
-        return holdings.combine([self.snapshot.allocatable or holdings.NOTHING, *listed])
+        return holdings.combine([self.allocatable or holdings.NOTHING, *listed])

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from time import monotonic
 
 from shim.base.timing import Timing
+from shim.corrections import missing_cpus
 from shim.corrections.decision import Decision, Options, decide
 from shim.model.holdings import Holdings
 from shim.model.reply import Reply
@@ -55,7 +56,7 @@ class Corrector:
                 pods_expired=not self.watch.usable,
                 kubelet_started=connection.kubelet_start_time,
                 just_bound=listed.sent_at < self.watch.arrivals.settled_at,
-                allocatable=self.allocatable.value,
+                allocatable=missing_cpus.restore(self.allocatable.value, saved),
                 health_unknown=not knows_health,
                 known_devices=self.devices.read(),
                 topology=self.topology,

@@ -11,7 +11,7 @@ from grpc import StatusCode
 from shim import api
 from shim.api import v1_pb2 as v1
 from shim.api.envelope_pb2 import Envelope
-from shim.corrections import allocatable, v1alpha1
+from shim.corrections import allocatable, missing_cpus, v1alpha1
 from shim.corrections.decision import Audience, Decision, Options
 from shim.corrections.outcome import Listing
 from shim.model.pods import PodKey
@@ -70,7 +70,7 @@ class PodResourcesService:
         return v1alpha1.from_v1(await self.list(Audience.HOLDERS, b"", deadline))
 
     async def allocatable(self, audience: Audience, request: bytes, deadline: float) -> bytes:
-        call = self.upstream.call(api.ALLOCATABLE, request, deadline, self.gate.check_allocatable)
+        call = self.upstream.call(api.ALLOCATABLE, request, deadline, self._complete)
         if audience is Audience.HOLDERS or not self.options.informer_mode:
             return await call
         # Side by side, since a slow kubelet may need most of the deadline for each.
@@ -102,6 +102,16 @@ class PodResourcesService:
 
     async def rejections(self, _: Audience, request: bytes, deadline: float) -> bytes:
         return rejection_format.encode(self.records.records)
+
+    async def _complete(self, answer: Answer) -> bytes:
+        """The kubelet's allocatable, with each CPU that it has given to a pod."""
+        data = await self.gate.check_allocatable(answer)
+        if self.options.dry_run or not self.corrector.checkpoints:
+            return data
+        reply, current = parse_allocatable(data), await self.corrector.checkpoints.read()
+        missing = missing_cpus.find(reply.cpu_ids, current.checkpoints, reserved=None)
+        reply.cpu_ids.extend(sorted(missing))
+        return reply.SerializeToString() if missing else data
 
     async def _correct(self, answer: Answer) -> _Shared:
         reply = self._reader.read(answer.data)

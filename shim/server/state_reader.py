@@ -8,13 +8,15 @@ import logging
 from dataclasses import dataclass, replace
 from math import inf
 from time import monotonic
+from typing import NamedTuple
 
+from shim.admission.start import cpus_reserved_now
 from shim.admission.state import ActivePod, Report, key_of
 from shim.base import limits
 from shim.base.errors import FormatError, MissingInputError
 from shim.base.settings import Settings
 from shim.base.timing import Timing
-from shim.corrections import kubelet_state
+from shim.corrections import kubelet_state, missing_cpus
 from shim.corrections.decision import EVERY_CORRECTION, Decision, decide
 from shim.kube import node
 from shim.kube.apiserver import ApiError
@@ -23,6 +25,7 @@ from shim.kube.watch import as_number
 from shim.model.checkpoints import Checkpoints
 from shim.model.holdings import NOTHING
 from shim.model.kubelet_config import PREFER_CLOSEST, KubeletConfig
+from shim.model.node import Node
 from shim.model.pods import Pod, Pods
 from shim.model.topology import CpuLayout, Distances
 from shim.server.podwatch import PodWatch
@@ -38,6 +41,13 @@ class _DoubtError(Exception):
     """Its text goes into the events of pods, so it is the same on every node with that trouble."""
 
 
+class _Kubelet(NamedTuple):
+    node: Node
+    config: KubeletConfig
+    layout: CpuLayout | None
+    distances: Distances | None
+
+
 @dataclass(eq=False, kw_only=True)
 class StateReader:
     settings: Settings
@@ -50,7 +60,7 @@ class StateReader:
     _read_again_at: float = inf
     _seen: Current | None = None
     _doubt: str = ""
-    _kubelet: tuple[float, KubeletConfig, CpuLayout | None, Distances | None] | None = None
+    _kubelet: tuple[float, _Kubelet] | None = None
     _next_attempt: float = 0.0  # To learn the kubelet's settings.
 
     async def read(self) -> bytes:
@@ -94,7 +104,12 @@ class StateReader:
             decision = decide(decision.state, EVERY_CORRECTION)
         if doubt := _doubt_about(decision, pods_are_fresh=self.watch.fresh):
             raise _DoubtError(doubt)
-        config, layout, distances = await self._learn(decision.state.kubelet_started)
+        seen = decision.state
+        found, config, layout, distances = await self._learn(seen.kubelet_started)
+        reserved = cpus_reserved_now(config.start, found, seen.topology, layout)
+        allocatable = missing_cpus.restore(seen.allocatable, seen.checkpoints, reserved)
+        if allocatable != seen.allocatable:
+            decision = decide(replace(seen, allocatable=allocatable), decision.options)
         state = kubelet_state.of(decision, layout, distances)
         if not state.cpu_layout or (PREFER_CLOSEST in config.options and not state.distances):
             raise _DoubtError("its cores, or the distances of its zones, are not known")
@@ -107,20 +122,19 @@ class StateReader:
             self._unsettled_since = inf
         return Report(replace(state, active_pods=tuple(active)), config, version, admitting)
 
-    async def _learn(
-        self, kubelet_started: float
-    ) -> tuple[KubeletConfig, CpuLayout | None, Distances | None]:
+    async def _learn(self, kubelet_started: float) -> _Kubelet:
         """The kubelet's settings and the machine's layout hold until the kubelet restarts."""
         if self._kubelet and self._kubelet[0] == kubelet_started:
-            return self._kubelet[1:]
+            return self._kubelet[1]
         if monotonic() >= self._next_attempt:
             try:
                 found = node.parse_node(await self.api.get_node(timeout=self.timing.call))
                 config = await kubelet_settings.find(
                     self.settings, self.api, found, timeout=self.timing.call
                 )
-                self._kubelet = kubelet_started, config, *sysfs.read_machine(self.settings.sysfs)
-                return self._kubelet[1:]
+                machine = sysfs.read_machine(self.settings.sysfs)
+                self._kubelet = kubelet_started, _Kubelet(found, config, *machine)
+                return self._kubelet[1]
             except (ApiError, FormatError, MissingInputError) as error:
                 self._next_attempt = monotonic() + self.timing.state_heartbeat
                 if not self._doubt:

@@ -83,6 +83,32 @@ def test_a_reserved_cpu_that_a_pod_has_been_given_is_found(source, faults):
     assert faults() == ["the reserved CPUs 0 are assigned to a pod"]
 
 
+def started_with_pinned_cpus(source, *pinned):
+    """As a 1.24.3 kubelet answers from then on."""
+    (source / "allocatable.pb").unlink()
+    with editing(source / "allocatable.json") as reply:
+        reply["cpu_ids"] = [cpu for cpu in reply["cpu_ids"] if int(cpu) not in pinned]
+
+
+def test_cpus_that_were_pinned_at_the_kubelets_start_are_not_taken_for_reserved(source, faults):
+    started_with_pinned_cpus(source, 2, 3, 4)
+    assert faults() == []
+
+
+@pytest.mark.parametrize(
+    ("reserved", "total"), [(None, 14), ("0", 15), ("0,4", 14), ("5", 14)], ids=str
+)
+def test_idle_cpus_come_back_only_if_the_node_bears_the_settings_out(
+    in_process, source, reserved, total
+):
+    started_with_pinned_cpus(source, 2, 3, 4)
+    if reserved:
+        settings = AS_RECORDED | {"reservedSystemCPUs": reserved}
+        (source / "kubelet-config.json").write_text(json.dumps(settings))
+    report = json.loads(in_process("zones", "--from", source, "-ojson")[1])
+    assert sum(row["allocatable"] for row in report["zones"] if row["resource"] == "cpu") == total
+
+
 @pytest.mark.parametrize(
     ("change", "fault"),
     [

@@ -9,6 +9,7 @@ import pytest
 
 from shim import api
 from shim.api import state_pb2 as wire
+from shim.api import v1_pb2 as v1
 from shim.base import limits
 from shim.base.kubelet_files import MEMORY
 from shim.sim.managers import DEVICE, MI, Container, Pod
@@ -208,3 +209,17 @@ async def test_a_shim_stops_cleanly_while_an_extender_watches(node):
         assert state_format.parse(await call.read()).uids == {node.web.uid}
         shim.terminate()
         assert (await shim.wait(), b"Traceback" in await shim.stderr.read()) == (0, False)
+
+
+async def test_cpus_that_were_pinned_at_the_kubelets_start_stay_allocatable(node):
+    """A 1.24.3 kubelet leaves them out, also once they are idle."""
+    reply = v1.AllocatableResourcesResponse.FromString(node.kubelet.allocatable)
+    reply.cpu_ids[:] = range(4, 16)  # web has 1 and 2, and 3 is idle.
+    node.kubelet.allocatable = reply.SerializeToString()
+    async with running(node.flags) as shim:
+        for socket in (shim, shim.exporters):
+            assert sorted((await socket.allocatable()).cpu_ids) == [1, 2, *range(4, 16)]
+    node.api.nodes[NAME]["status"]["capacity"]["cpu"] = "16"
+    settings = {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"}
+    async with watching(node, kubelet_settings=json.dumps(settings)) as received:
+        await shows_what_the_kubelet_has(received, node)

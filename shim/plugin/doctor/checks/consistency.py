@@ -6,7 +6,6 @@ It needs no running kubelet. Checksums are not verified.
 from collections import Counter
 from collections.abc import Iterator, Set
 from itertools import combinations
-from math import ceil
 
 from shim.base.kubelet_files import CPU, MEMORY
 from shim.corrections import unavailable
@@ -68,7 +67,7 @@ def _refused(file: str, faults: list[str]) -> Iterator[Finding]:
 
 
 def _leaks(node: Inspection, saved: Checkpoints) -> Iterator[Finding]:
-    allocatable = node.snapshot.allocatable or holdings.NOTHING
+    allocatable = node.allocatable or holdings.NOTHING
     if lost := unavailable.unowned(saved, allocatable.cpus):
         amounts = tally([lost], node.topology)
         files = [file.path for file, held in ((CPU, lost.cpus), (MEMORY, lost.memory)) if held]
@@ -100,16 +99,21 @@ def _cpu_faults(node: Inspection, saved: Checkpoints) -> Iterator[str]:
 
 
 def _reserved_now(node: Inspection) -> Set[int]:
-    allocatable, own = node.snapshot.allocatable, node.snapshot.kubelet_config
-    if allocatable and allocatable.cpus:
-        return node.topology.keys() - allocatable.cpus
+    offered, found, own = (
+        node.snapshot.allocatable,
+        node.snapshot.node,
+        node.snapshot.kubelet_config,
+    )
+    lacking = node.topology.keys() - (offered or holdings.NOTHING).cpus
+    if found and len(lacking) == found.reserved_cpus:  # Some kubelets leave out pinned ones too.
+        return lacking
     return new_configuration.reserved_cpus(node, own.start) if own and own.start else frozenset()
 
 
 def _absent_cpus(node: Inspection, saved: Checkpoints) -> Iterator[Finding]:
     if saved.shared_cpus is None:
         return
-    allocatable = node.snapshot.allocatable or holdings.NOTHING
+    allocatable = node.allocatable or holdings.NOTHING
     known = {*saved.assigned.cpus, *saved.shared_cpus, *allocatable.cpus}  # The last are leaks.
     absent = node.need_topology().keys() - known
     are_reserved = not absent or _are_reserved(absent, saved.shared_cpus, node)
@@ -129,12 +133,11 @@ def _absent_cpus(node: Inspection, saved: Checkpoints) -> Iterator[Finding]:
 
 def _are_reserved(absent: set[int], shared: frozenset[int], node: Inspection) -> bool | None:
     """Whether `absent` are the reserved CPUs: a kubelet omits all or none. None if unknown."""
-    allocatable, found = node.snapshot.allocatable, node.snapshot.node
+    allocatable, found = node.allocatable, node.snapshot.node
     if allocatable and allocatable.cpus and not shared.issubset(allocatable.cpus):
         return False
     if found and "cpu" in found.capacity:
-        reserved = ceil(found.capacity["cpu"] - found.allocatable.get("cpu", 0))
-        return found.capacity["cpu"] == len(node.topology) and reserved == len(absent)
+        return found.capacity["cpu"] == len(node.topology) and found.reserved_cpus == len(absent)
     settings = node.kubelet_config.start
     if allocatable or (settings and absent == new_configuration.reserved_cpus(node, settings)):
         return True
@@ -184,7 +187,7 @@ def _machine_changes(node: Inspection, saved: Checkpoints) -> Iterator[str]:
 
 
 def _is_filled_out_of_order(node: Inspection, saved: Checkpoints) -> bool:
-    capacity = tally([node.snapshot.allocatable or holdings.NOTHING], {})
+    capacity = tally([node.allocatable or holdings.NOTHING], {})
     for (zone, resource), booked in saved.reserved.items():
         higher = [other for other in saved.groups.get(zone, ()) if other > zone]
         has_room = booked < capacity[zone, resource]

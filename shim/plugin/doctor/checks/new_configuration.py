@@ -1,15 +1,12 @@
 """Whether a kubelet would start with the user's configuration, on the checkpoints that it has."""
 
 from collections.abc import Iterator, Set
-from math import ceil
 
 from shim.admission import start
-from shim.admission.cpu_assignment import take_packed
 from shim.base.errors import UnreadInputError
 from shim.base.kubelet_files import CPU, MEMORY
 from shim.model.checkpoints import Checkpoints
 from shim.model.kubelet_config import STRICT_RESERVATION, USERS_FILE, StartSettings
-from shim.model.topology import cpus_of_zones
 from shim.model.units import format_apart, format_cpus
 from shim.plugin.doctor.checks.finding import Finding, Note
 from shim.plugin.inspection import Inspection
@@ -53,10 +50,7 @@ def refused_checkpoints(
 
 
 def reserved_cpus(node: Inspection, settings: StartSettings) -> frozenset[int]:
-    layout, number = node.snapshot.cpu_layout, ceil(settings.reserved["cpu"])
-    if settings.cpus or not layout:
-        return settings.cpus
-    return frozenset(take_packed(set(node.topology), number, cpus_of_zones(node.topology), layout))
+    return start.reserved_cpus(settings, node.topology, node.snapshot.cpu_layout)
 
 
 def _machine(node: Inspection) -> start.Machine:
