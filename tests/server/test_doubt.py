@@ -5,6 +5,7 @@ import itertools
 import random
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import grpc
 import pytest
@@ -288,6 +289,10 @@ class History:
             assert_no_freer(free, most, "cpu", "memory", DEVICE)
 
 
+async def lists_a_device(client):
+    return any(each.devices for entry in await client.pods() for each in entry.containers)
+
+
 def assert_no_freer(free, most, *resources):
     for zone, resource in itertools.product(ZONES, resources):
         assert free[zone][resource] <= most[zone][resource], (zone, resource)
@@ -301,7 +306,9 @@ async def test_no_fault_makes_a_zone_look_freer_once_a_pod_has_been_seen(empty_n
     async with running(empty_node.flags, timing, max_staleness="20ms") as shim:
         history = History(empty_node, shim, random.Random(seed))
         await history.start_exporter()
-        empty_node.set_unhealthy("vf0")  # The shim now learns that its own pod may carry.
+        empty_node.set_unhealthy("vf0")
+        # Its own pod may carry only once the shim has got the exporter's method, by a GET.
+        await eventually(partial(lists_a_device, shim.exporters))
         await history.check()
         for _ in range(60):
             await history.step()
