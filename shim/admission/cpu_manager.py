@@ -33,7 +33,7 @@ class CpuManager:
         self._free = state.free_cpus
         self._reusable: set[int] = set()
         self._layout = state.cpu_layout
-        self._sockets = state.zones_of_sockets
+        self._sockets = state.machine.zones_of_sockets
         self.granted: dict[str, tuple[int, ...]] = {}
 
     def requested(self, container: Container) -> Amounts:
@@ -56,7 +56,7 @@ class CpuManager:
 
     def _hints(self, number: int, free: Set[int], *, reusable: Set[int]) -> ResourceHints:
         """generateCPUTopologyHints"""
-        every_cpu = self._state.cpus_in_each_zone
+        every_cpu = self._state.machine.cpus_in_each_zone
         zones = sum(every_cpu)
         enough = Requirement(number, self._count(free | reusable))
         now = Affinities(zones, [enough, *must_include(self._zones_of(reusable))])
@@ -106,7 +106,7 @@ class CpuManager:
         """isHintSocketAligned: the zones of each set of as few sockets as will do."""
         if ALIGN_BY_SOCKET not in self._options or not self._sockets:
             return []
-        zones_in_a_socket = max(1, len(self._state.cpus_of_zones) // len(self._sockets))
+        zones_in_a_socket = max(1, len(self._state.machine.cpus_of_zones) // len(self._sockets))
         needed = ceil(min_affinity_size / zones_in_a_socket)
         self._attempt.budget.spend(comb(len(self._sockets), needed))
         return [reduce(or_, sockets) for sockets in combinations(self._sockets, needed)]
@@ -126,7 +126,7 @@ class CpuManager:
         if number % threads:
             message = f"{number} is not a multiple of the {threads} CPUs of a core"
             raise RejectedError("SMTAlignmentError", message)
-        free = len(self._free & self._state.cpus_of_unreserved_cores)
+        free = len(self._free & self._state.machine.cpus_of_unreserved_cores)
         if number > free:
             message = f"{number} CPUs are asked for, and unreserved cores have {free} free"
             raise RejectedError("SMTAlignmentError", message)
@@ -138,7 +138,7 @@ class CpuManager:
         if number == len(available):
             return set(available)
         self._layout = self._layout or self._guess_layout()
-        zones, budget = self._state.cpus_of_zones, self._attempt.budget
+        zones, budget = self._state.machine.cpus_of_zones, self._attempt.budget
         budget.spend(len(available) // 8)
         step = self._threads(self._layout.cores) if self._whole_cores else 1
         if DISTRIBUTE_CPUS in self._options and not number % step:
@@ -153,13 +153,13 @@ class CpuManager:
             3, "which CPUs share a core, which the snapshot does not tell"
         )
         cores: list[list[int]] = []
-        for cpus in map(sorted, self._state.cpus_of_zones):
+        for cpus in map(sorted, self._state.machine.cpus_of_zones):
             half = (len(cpus) + 1) // 2
             alone = [[cpu] for cpu in cpus]
             adjacent = [cpus[n : n + 2] for n in range(0, len(cpus), 2)]
             in_halves = [cpus[n::half] for n in range(half)]
             cores += (alone, adjacent, in_halves)[guess]
-        return CpuLayout(tuple(map(frozenset, cores)), self._state.cpus_of_zones)
+        return CpuLayout(tuple(map(frozenset, cores)), self._state.machine.cpus_of_zones)
 
     def _count(self, cpus: Iterable[int]) -> Counter[int]:
         return Counter(1 << self._state.topology[cpu] for cpu in cpus)

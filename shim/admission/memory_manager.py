@@ -115,7 +115,7 @@ class MemoryManager:
                 rest = {name: n - self._reusable[group, name] for name, n in requested.items()}
                 requirements = [*self._enough(rest, self.free), *must_include(group)]
                 alternatives.append(Affinities(group, requirements))
-        capacity = self._enough(requested, self._state.memory_capacity)
+        capacity = self._enough(requested, self._state.machine.memory)
         size = min_affinity_size(Affinities(self._state.all_zones, capacity), self._attempt.budget)
         return ResourceHints([each for each in alternatives if each.exist], size)
 

@@ -7,13 +7,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from shim.admission.bitmask import mask_of, zones_of
-from shim.base.sharing import shared
+from shim.admission.machine import Machine
+from shim.base.sharing import digest
 from shim.model import holdings
 from shim.model.holdings import NOTHING, Device, Holdings, Zones
 from shim.model.kubelet_config import KubeletConfig
 from shim.model.pods import Pod, PodKey, Resources
 from shim.model.tally import Tally, tally
-from shim.model.topology import CpuLayout, Distances, Topology, cpus_of_zones
+from shim.model.topology import CpuLayout, Distances, Topology
 
 
 class ActivePod(NamedTuple):
@@ -52,29 +53,12 @@ class KubeletState:
         return replace(self, active_pods=staying) if keys else self
 
     @cached_property
+    def machine(self) -> Machine:
+        return Machine.of(self.topology, self.allocatable, self.cpu_layout, self.distances)
+
+    @cached_property
     def all_zones(self) -> int:
-        zones = [*self.topology.values(), *self.allocatable.zones({}), *self.saved_cells]
-        return mask_of(zones) or 1
-
-    @cached_property
-    def cpus_of_zones(self) -> tuple[frozenset[int], ...]:
-        return shared(cpus_of_zones(self.topology))
-
-    @cached_property
-    def cpus_in_each_zone(self) -> Counter[int]:
-        """The number of CPUs, by the zone's bit."""
-        return Counter(1 << zone for zone in self.topology.values())
-
-    @cached_property
-    def zones_of_sockets(self) -> list[int]:
-        sockets = self.cpu_layout.sockets if self.cpu_layout else ()
-        return [mask_of(Holdings(tuple(cpus)).zones(self.topology)) for cpus in sockets]
-
-    @cached_property
-    def cpus_of_unreserved_cores(self) -> frozenset[int]:
-        assignable = set(self.allocatable.cpus)
-        cores = self.cpu_layout.cores if self.cpu_layout else ()
-        return frozenset().union(*(core for core in cores if core <= assignable))
+        return self.machine.zones | mask_of(self.saved_cells) or 1
 
     @cached_property
     def taken(self) -> Holdings:
@@ -82,16 +66,12 @@ class KubeletState:
 
     @cached_property
     def free_cpus(self) -> frozenset[int]:
-        return frozenset(self.topology.keys() & self.allocatable.cpus).difference(self.taken.cpus)
-
-    @cached_property
-    def memory_capacity(self) -> Tally:
-        return tally([Holdings(memory=self.allocatable.memory)], {})
+        return self.machine.assignable_cpus.difference(self.taken.cpus)
 
     @cached_property
     def free_memory(self) -> Tally:
         taken = tally([Holdings(memory=self.taken.memory)], {})
-        return free(self.memory_capacity, taken, self.booked_elsewhere)
+        return free(self.machine.memory, taken, self.booked_elsewhere)
 
     @cached_property
     def memory_groups(self) -> Mapping[int, int]:
@@ -113,21 +93,35 @@ class KubeletState:
     def all_devices(self) -> Mapping[str, Counter[int]]:
         """By resource, the number of devices in each set of zones. Held unhealthy ones count."""
         counts = {resource: Counter[int]() for resource in self.registered_resources}
-        both = Holdings(devices=self.allocatable.devices + self.taken.devices)
-        for (resource, _), zones in both.device_zones().items():
+        for (resource, attached), devices in self.machine.devices.items():
+            counts.setdefault(resource, Counter())[attached] = len(devices)
+        unhealthy = (each for each in self.taken.devices if each.key not in self.machine.device_ids)
+        for (resource, _), zones in Holdings(devices=tuple(unhealthy)).device_zones().items():
             counts.setdefault(resource, Counter())[mask_of(zones)] += 1
         return counts
 
     @cached_property
     def free_devices(self) -> Mapping[tuple[str, int], list[Device]]:
         """The free devices, by resource and by the set of zones that they are attached to."""
-        taken, found = self.taken.ids(), dict[tuple[str, int], list[Device]]()
-        for (resource, id_), zones in self.allocatable.device_zones().items():
-            if (resource, id_) not in taken:
-                found.setdefault((resource, mask_of(zones)), []).append(
-                    Device(resource, id_, zones)
-                )
-        return found
+        taken = {device[:2] for device in self.taken.devices}
+        return {
+            key: left
+            for key, devices in self.machine.devices.items()
+            if (left := [device for device in devices if device[:2] not in taken])
+        }
+
+    @cached_property
+    def room(self) -> bytes:
+        """A digest of what the managers go by. States with the same room give the same verdicts."""
+        cpus = self.free_cpus
+        cores = [sorted(len(core & cpus) for core in alike) for alike in self.machine.alike_cores]
+        memory = sorted(self.free_memory.items()), sorted(self.memory_groups.items())
+        free_devices = [(key, len(each)) for key, each in self.free_devices.items()]
+        devices = [
+            (name, sorted(counts.items()), self.unseen_devices(name))
+            for name, counts in sorted(self.all_devices.items())
+        ]
+        return digest((self.machine.kind, self.all_zones, cores, memory, free_devices, devices))
 
     def unseen_devices(self, resource: str) -> int:
         """How many devices are unhealthy and held by nobody, so that no input tells their zones."""
@@ -135,7 +129,7 @@ class KubeletState:
         return max(0, capacity - self.all_devices[resource].total())
 
     def has_healthy(self, resource: str) -> bool:
-        return any(device.resource == resource for device in self.allocatable.devices)
+        return any(name == resource for name, _ in self.machine.devices)
 
 
 @dataclass(frozen=True)
@@ -146,12 +140,13 @@ class Report:
     config: KubeletConfig
     pods_version: int  # The resourceVersion of the pods that the shim knew before it read.
     admitting: bool = False  # The state may have only a part of some pod.
+    kubelet_started: int = 0  # As a Unix time, or 0 if the shim does not tell.
 
     @cached_property
     def uids(self) -> frozenset[str]:
         return frozenset(each.key.name for each in self.state.active_pods)
 
-    def has_the_means_of(self, other: "Report") -> bool:
+    def has_same_kubelet_as(self, other: "Report") -> bool:
         """Whether the kubelet has the same settings and the same healthy devices in both."""
         return (self.config, self.state.allocatable) == (other.config, other.state.allocatable)
 

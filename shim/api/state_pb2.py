@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from shim.api import v1_pb2 as shim_dot_api_dot_v1__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14shim/api/state.proto\x12\x11podresources_shim\x1a\x11shim/api/v1.proto\"\x1c\n\x0cWatchRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\"\xf8\x03\n\x05State\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12\r\n\x05\x64oubt\x18\x02 \x01(\t\x12\x14\n\x0cpods_version\x18\x03 \x01(\x04\x12\x11\n\tadmitting\x18\x04 \x01(\x08\x12-\n\x08settings\x18\x05 \x01(\x0b\x32\x1b.podresources_shim.Settings\x12+\n\x07machine\x18\x06 \x01(\x0b\x32\x1a.podresources_shim.Machine\x12+\n\x0b\x61llocatable\x18\x07 \x01(\x0b\x32\x16.v1.ContainerResources\x12*\n\x04pods\x18\x08 \x03(\x0b\x32\x1c.podresources_shim.ActivePod\x12\'\n\x07unowned\x18\t \x01(\x0b\x32\x16.v1.ContainerResources\x12-\n\x10\x62ooked_elsewhere\x18\n \x03(\x0b\x32\x13.v1.ContainerMemory\x12\x1c\n\x14registered_resources\x18\x0b \x03(\t\x12\x32\n\x05\x63\x65lls\x18\x0c \x03(\x0b\x32#.podresources_shim.State.CellsEntry\x1aH\n\nCellsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.podresources_shim.Numbers:\x02\x38\x01\"\xe8\x01\n\x08Settings\x12\x17\n\x0ftopology_policy\x18\x01 \x01(\t\x12\x16\n\x0etopology_scope\x18\x02 \x01(\t\x12\x17\n\x0f\x66ull_pcpus_only\x18\x03 \x01(\x08\x12\x13\n\x0b\x63pu_options\x18\x04 \x03(\t\x12\x18\n\x10topology_options\x18\x05 \x03(\t\x12\x35\n\x05gates\x18\x06 \x03(\x0b\x32&.podresources_shim.Settings.GatesEntry\x1a,\n\nGatesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x08:\x02\x38\x01\"\xea\x02\n\x07Machine\x12\x32\n\x04\x63pus\x18\x01 \x03(\x0b\x32$.podresources_shim.Machine.CpusEntry\x12)\n\x05\x63ores\x18\x02 \x03(\x0b\x32\x1a.podresources_shim.Numbers\x12+\n\x07sockets\x18\x03 \x03(\x0b\x32\x1a.podresources_shim.Numbers\x12<\n\tdistances\x18\x04 \x03(\x0b\x32).podresources_shim.Machine.DistancesEntry\x1aG\n\tCpusEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.podresources_shim.Numbers:\x02\x38\x01\x1aL\n\x0e\x44istancesEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.podresources_shim.Numbers:\x02\x38\x01\"u\n\tActivePod\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12$\n\x04held\x18\x02 \x01(\x0b\x32\x16.v1.ContainerResources\x12\x35\n\x11memory_affinities\x18\x03 \x03(\x0b\x32\x1a.podresources_shim.Numbers\"\x19\n\x07Numbers\x12\x0e\n\x06values\x18\x01 \x03(\r2N\n\x06States\x12\x44\n\x05Watch\x12\x1f.podresources_shim.WatchRequest\x1a\x18.podresources_shim.State0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14shim/api/state.proto\x12\x11podresources_shim\x1a\x11shim/api/v1.proto\"\x1c\n\x0cWatchRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\"\x91\x04\n\x05State\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12\r\n\x05\x64oubt\x18\x02 \x01(\t\x12\x14\n\x0cpods_version\x18\x03 \x01(\x04\x12\x11\n\tadmitting\x18\x04 \x01(\x08\x12-\n\x08settings\x18\x05 \x01(\x0b\x32\x1b.podresources_shim.Settings\x12+\n\x07machine\x18\x06 \x01(\x0b\x32\x1a.podresources_shim.Machine\x12+\n\x0b\x61llocatable\x18\x07 \x01(\x0b\x32\x16.v1.ContainerResources\x12*\n\x04pods\x18\x08 \x03(\x0b\x32\x1c.podresources_shim.ActivePod\x12\'\n\x07unowned\x18\t \x01(\x0b\x32\x16.v1.ContainerResources\x12-\n\x10\x62ooked_elsewhere\x18\n \x03(\x0b\x32\x13.v1.ContainerMemory\x12\x1c\n\x14registered_resources\x18\x0b \x03(\t\x12\x32\n\x05\x63\x65lls\x18\x0c \x03(\x0b\x32#.podresources_shim.State.CellsEntry\x12\x17\n\x0fkubelet_started\x18\r \x01(\x04\x1aH\n\nCellsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.podresources_shim.Numbers:\x02\x38\x01\"\xe8\x01\n\x08Settings\x12\x17\n\x0ftopology_policy\x18\x01 \x01(\t\x12\x16\n\x0etopology_scope\x18\x02 \x01(\t\x12\x17\n\x0f\x66ull_pcpus_only\x18\x03 \x01(\x08\x12\x13\n\x0b\x63pu_options\x18\x04 \x03(\t\x12\x18\n\x10topology_options\x18\x05 \x03(\t\x12\x35\n\x05gates\x18\x06 \x03(\x0b\x32&.podresources_shim.Settings.GatesEntry\x1a,\n\nGatesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x08:\x02\x38\x01\"\xea\x02\n\x07Machine\x12\x32\n\x04\x63pus\x18\x01 \x03(\x0b\x32$.podresources_shim.Machine.CpusEntry\x12)\n\x05\x63ores\x18\x02 \x03(\x0b\x32\x1a.podresources_shim.Numbers\x12+\n\x07sockets\x18\x03 \x03(\x0b\x32\x1a.podresources_shim.Numbers\x12<\n\tdistances\x18\x04 \x03(\x0b\x32).podresources_shim.Machine.DistancesEntry\x1aG\n\tCpusEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.podresources_shim.Numbers:\x02\x38\x01\x1aL\n\x0e\x44istancesEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.podresources_shim.Numbers:\x02\x38\x01\"u\n\tActivePod\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12$\n\x04held\x18\x02 \x01(\x0b\x32\x16.v1.ContainerResources\x12\x35\n\x11memory_affinities\x18\x03 \x03(\x0b\x32\x1a.podresources_shim.Numbers\"\x19\n\x07Numbers\x12\x0e\n\x06values\x18\x01 \x03(\r2N\n\x06States\x12\x44\n\x05Watch\x12\x1f.podresources_shim.WatchRequest\x1a\x18.podresources_shim.State0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,23 +43,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WATCHREQUEST']._serialized_start=62
   _globals['_WATCHREQUEST']._serialized_end=90
   _globals['_STATE']._serialized_start=93
-  _globals['_STATE']._serialized_end=597
-  _globals['_STATE_CELLSENTRY']._serialized_start=525
-  _globals['_STATE_CELLSENTRY']._serialized_end=597
-  _globals['_SETTINGS']._serialized_start=600
-  _globals['_SETTINGS']._serialized_end=832
-  _globals['_SETTINGS_GATESENTRY']._serialized_start=788
-  _globals['_SETTINGS_GATESENTRY']._serialized_end=832
-  _globals['_MACHINE']._serialized_start=835
-  _globals['_MACHINE']._serialized_end=1197
-  _globals['_MACHINE_CPUSENTRY']._serialized_start=1048
-  _globals['_MACHINE_CPUSENTRY']._serialized_end=1119
-  _globals['_MACHINE_DISTANCESENTRY']._serialized_start=1121
-  _globals['_MACHINE_DISTANCESENTRY']._serialized_end=1197
-  _globals['_ACTIVEPOD']._serialized_start=1199
-  _globals['_ACTIVEPOD']._serialized_end=1316
-  _globals['_NUMBERS']._serialized_start=1318
-  _globals['_NUMBERS']._serialized_end=1343
-  _globals['_STATES']._serialized_start=1345
-  _globals['_STATES']._serialized_end=1423
+  _globals['_STATE']._serialized_end=622
+  _globals['_STATE_CELLSENTRY']._serialized_start=550
+  _globals['_STATE_CELLSENTRY']._serialized_end=622
+  _globals['_SETTINGS']._serialized_start=625
+  _globals['_SETTINGS']._serialized_end=857
+  _globals['_SETTINGS_GATESENTRY']._serialized_start=813
+  _globals['_SETTINGS_GATESENTRY']._serialized_end=857
+  _globals['_MACHINE']._serialized_start=860
+  _globals['_MACHINE']._serialized_end=1222
+  _globals['_MACHINE_CPUSENTRY']._serialized_start=1073
+  _globals['_MACHINE_CPUSENTRY']._serialized_end=1144
+  _globals['_MACHINE_DISTANCESENTRY']._serialized_start=1146
+  _globals['_MACHINE_DISTANCESENTRY']._serialized_end=1222
+  _globals['_ACTIVEPOD']._serialized_start=1224
+  _globals['_ACTIVEPOD']._serialized_end=1341
+  _globals['_NUMBERS']._serialized_start=1343
+  _globals['_NUMBERS']._serialized_end=1368
+  _globals['_STATES']._serialized_start=1370
+  _globals['_STATES']._serialized_end=1448
 # @@protoc_insertion_point(module_scope)

@@ -78,6 +78,7 @@ class State(_message.Message):
     BOOKED_ELSEWHERE_FIELD_NUMBER: _builtins.int
     REGISTERED_RESOURCES_FIELD_NUMBER: _builtins.int
     CELLS_FIELD_NUMBER: _builtins.int
+    KUBELET_STARTED_FIELD_NUMBER: _builtins.int
     format: _builtins.int
     """Raised only for a change that an older extender would misread. It refuses a higher one."""
     doubt: _builtins.str
@@ -86,6 +87,8 @@ class State(_message.Message):
     """The resourceVersion of the pods that the shim knew before it read."""
     admitting: _builtins.bool
     """The admission of some pod was not known to have ended by then."""
+    kubelet_started: _builtins.int
+    """As a Unix time, in seconds."""
     @_builtins.property
     def settings(self) -> Global___Settings: ...
     @_builtins.property
@@ -119,10 +122,11 @@ class State(_message.Message):
         booked_elsewhere: _abc.Iterable[_v1_pb2.ContainerMemory] | None = ...,
         registered_resources: _abc.Iterable[_builtins.str] | None = ...,
         cells: _abc.Mapping[_builtins.int, Global___Numbers] | None = ...,
+        kubelet_started: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["allocatable", b"allocatable", "machine", b"machine", "settings", b"settings", "unowned", b"unowned"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitting", b"admitting", "allocatable", b"allocatable", "booked_elsewhere", b"booked_elsewhere", "cells", b"cells", "doubt", b"doubt", "format", b"format", "machine", b"machine", "pods", b"pods", "pods_version", b"pods_version", "registered_resources", b"registered_resources", "settings", b"settings", "unowned", b"unowned"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitting", b"admitting", "allocatable", b"allocatable", "booked_elsewhere", b"booked_elsewhere", "cells", b"cells", "doubt", b"doubt", "format", b"format", "kubelet_started", b"kubelet_started", "machine", b"machine", "pods", b"pods", "pods_version", b"pods_version", "registered_resources", b"registered_resources", "settings", b"settings", "unowned", b"unowned"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

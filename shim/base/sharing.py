@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from functools import lru_cache
+from hashlib import blake2b
 from typing import TypeVar, cast
 
 T = TypeVar("T", bound=Hashable)
@@ -9,6 +10,11 @@ T = TypeVar("T", bound=Hashable)
 
 def shared(value: T) -> T:
     return cast(T, _first_seen(value))
+
+
+def digest(value: object) -> bytes:
+    """A short key for a large value whose repr tells all of it."""
+    return blake2b(repr(value).encode(), digest_size=16).digest()
 
 
 @lru_cache(maxsize=4096, typed=True)

@@ -200,7 +200,7 @@ class Node:
 
     def _replay(self) -> list[KubeletState]:
         confirmed, latest = self._confirmed, self._latest
-        if not confirmed or not latest or not latest.has_the_means_of(confirmed):
+        if not confirmed or not latest or not latest.has_same_kubelet_as(confirmed):
             return []
         if latest.uids - confirmed.uids - self.pods.keys():
             return []  # The shim has heard of a pod before the extender has.

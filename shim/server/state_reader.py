@@ -120,7 +120,8 @@ class StateReader:
         admitting = not all(_was_admitted(pod, known) for pod in pods.values())
         if all(each.status.is_surely_live for each in decision.holders):
             self._unsettled_since = inf
-        return Report(replace(state, active_pods=tuple(active)), config, version, admitting)
+        state = replace(state, active_pods=tuple(active))
+        return Report(state, config, version, admitting, round(seen.kubelet_started))
 
     async def _learn(self, kubelet_started: float) -> _Kubelet:
         """The kubelet's settings and the machine's layout hold until the kubelet restarts."""

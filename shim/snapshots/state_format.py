@@ -22,6 +22,7 @@ from shim.model.topology import CpuLayout, Distances, Topology
 
 FORMAT = 1
 _KINDS_OF_NODES = 256  # The nodes of one kind share one topology and one configuration.
+_SHARED_BYTES = 2**14
 
 
 def encode(report: Report) -> bytes:
@@ -39,6 +40,7 @@ def encode(report: Report) -> bytes:
         format=FORMAT,
         pods_version=report.pods_version,
         admitting=report.admitting,
+        kubelet_started=report.kubelet_started,
         settings=settings,
         machine=_encode_machine(state),
         allocatable=_encode_holdings(state.allocatable),
@@ -69,7 +71,7 @@ def _encode_machine(state: KubeletState) -> wire.Machine:
     layout = state.cpu_layout or CpuLayout((), ())
     rows = (state.distances or {}).items()
     return wire.Machine(
-        cpus={state.topology[min(cpus)]: _numbers(cpus) for cpus in state.cpus_of_zones},
+        cpus={state.topology[min(cpus)]: _numbers(cpus) for cpus in state.machine.cpus_of_zones},
         cores=map(_numbers, layout.cores),
         sockets=map(_numbers, layout.sockets),
         distances={zone: wire.Numbers(values=[row[z] for z in sorted(row)]) for zone, row in rows},
@@ -103,7 +105,7 @@ def _report(found: wire.State) -> Report:
         topology=machine.topology,
         cpu_layout=machine.layout,
         distances=machine.distances,
-        allocatable=_allocatable(found.allocatable.SerializeToString()),
+        allocatable=_allocatable(found.allocatable),
         active_pods=tuple(map(_pod, found.pods)),
         unowned=_holdings(found.unowned),
         booked_elsewhere=tally([elsewhere], {}),
@@ -115,7 +117,7 @@ def _report(found: wire.State) -> Report:
     if state.distances and not set(zones_of(state.all_zones)) <= state.distances.keys():
         raise FormatError("it lacks the distances of a zone")
     config = _config(found.settings.SerializeToString(deterministic=True))
-    return Report(state, config, found.pods_version, found.admitting)
+    return Report(state, config, found.pods_version, found.admitting, found.kubelet_started)
 
 
 @lru_cache(_KINDS_OF_NODES)
@@ -143,8 +145,14 @@ def _config(data: bytes) -> KubeletConfig:
     )
 
 
+def _allocatable(found: v1.ContainerResources) -> Holdings:
+    """A large one is not shared: each change of a device's health would leave a copy behind."""
+    data = found.SerializeToString()
+    return _shared_allocatable(data) if len(data) <= _SHARED_BYTES else _holdings(found)
+
+
 @lru_cache(_KINDS_OF_NODES)
-def _allocatable(data: bytes) -> Holdings:
+def _shared_allocatable(data: bytes) -> Holdings:
     return _holdings(v1.ContainerResources.FromString(data))
 
 

@@ -3,11 +3,12 @@
 from dataclasses import replace
 from decimal import Decimal
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shim.admission.admit import admit
 from shim.admission.hints import Budget
+from shim.model.holdings import Holdings
 from shim.model.kubelet_config import KubeletConfig, Policy, Scope
 from shim.model.pods import Pod, PodKey
 from tests.machines import BEST_EFFORT, GI, NONE, RESTRICTED, SINGLE, app, init, machine, pod_of
@@ -89,3 +90,26 @@ def test_each_branch_keeps_its_own_allocation():
     unknown_cores = replace(machine(), cpu_layout=None)
     verdict = admit(unknown_cores, pod_of(app(2)), SINGLE, Budget()).worst
     assert {each.held.cpus for each in verdict.allocations} == {(1, 2), (2, 3), (1, 5)}
+
+
+@settings(max_examples=150)
+@given(configs, st.booleans(), st.lists(specs, max_size=4), st.randoms(use_true_random=False))
+def test_states_with_the_same_room_give_the_same_verdicts(config, whole_cores, wanted, chance):
+    config = replace(config, full_pcpus_only=whole_cores)
+    verdicts = {}
+    for _ in range(12):
+        taken = chance.sample([4, 5, 6, 7, 12, 13, 14, 15], 3)
+        state = machine(unowned=Holdings(tuple(taken)))
+        found = [
+            [each.result for each in admit(state, spec, config, Budget()).possible]
+            for spec in wanted
+        ]
+        assert verdicts.setdefault(state.room, found) == found
+
+
+def test_the_room_tells_how_much_is_free_and_not_which_ids():
+    def room_without(*cpus):
+        return machine(unowned=Holdings(cpus)).room
+
+    assert room_without(2, 3) == room_without(6, 7)  # Each is one core of zone 0.
+    assert len({room_without(2, 3), room_without(2, 4), room_without(10, 11)}) == 3

@@ -112,7 +112,7 @@ def _group_conflict(state: KubeletState, failure: Failure, zone: int) -> GroupCo
         return None
 
     def could_hold(zones: Zones) -> bool:
-        capacity = state.memory_capacity
+        capacity = state.machine.memory
         return all(sum(capacity[z, name] for z in zones) >= size for name, size in memory.items())
 
     everywhere = zones_of(state.all_zones)

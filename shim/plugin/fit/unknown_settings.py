@@ -45,9 +45,9 @@ def with_cores(state: KubeletState) -> KubeletState:
     """Where the cores are not known, each may have two threads."""
     if state.cpu_layout:
         return state
-    zones = [sorted(cpus) for cpus in state.cpus_of_zones]
+    zones = [sorted(cpus) for cpus in state.machine.cpus_of_zones]
     cores = (frozenset(cpus[n : n + 2]) for cpus in zones for n in range(0, len(cpus), 2))
-    return replace(state, cpu_layout=CpuLayout(tuple(cores), state.cpus_of_zones))
+    return replace(state, cpu_layout=CpuLayout(tuple(cores), state.machine.cpus_of_zones))
 
 
 def _policies(question: Question) -> Iterator[tuple[str, KubeletConfig]]:

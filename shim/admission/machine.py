@@ -1,0 +1,98 @@
+"""What a kubelet has to give, whichever pods it runs. All states of one node share this."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from weakref import WeakValueDictionary
+
+from shim.admission.bitmask import mask_of
+from shim.base.sharing import digest, shared
+from shim.model.holdings import Device, Holdings
+from shim.model.tally import Tally, tally
+from shim.model.topology import CpuLayout, Distances, Topology, cpus_of_zones
+
+
+@dataclass(frozen=True, eq=False)
+class Machine:
+    topology: Topology
+    allocatable: Holdings
+    layout: CpuLayout | None
+    distances: Distances | None
+
+    @staticmethod
+    def of(
+        topology: Topology,
+        allocatable: Holdings,
+        layout: CpuLayout | None,
+        distances: Distances | None,
+    ) -> "Machine":
+        """The parts are told apart by identity, since hashing thousands of devices is slow."""
+        key = id(topology), id(allocatable), id(layout), id(distances)
+        return _IN_USE.setdefault(key, Machine(topology, allocatable, layout, distances))
+
+    @cached_property
+    def zones(self) -> int:
+        return mask_of([*self.topology.values(), *self.allocatable.zones({})])
+
+    @cached_property
+    def assignable_cpus(self) -> frozenset[int]:
+        return shared(frozenset(self.topology.keys() & self.allocatable.cpus))
+
+    @cached_property
+    def cpus_of_zones(self) -> tuple[frozenset[int], ...]:
+        return shared(cpus_of_zones(self.topology))
+
+    @cached_property
+    def cpus_in_each_zone(self) -> Counter[int]:
+        """The number of CPUs, by the zone's bit."""
+        return Counter(1 << zone for zone in self.topology.values())
+
+    @cached_property
+    def zones_of_sockets(self) -> list[int]:
+        sockets = self.layout.sockets if self.layout else ()
+        return [mask_of(Holdings(tuple(cpus)).zones(self.topology)) for cpus in sockets]
+
+    @cached_property
+    def cpus_of_unreserved_cores(self) -> frozenset[int]:
+        assignable = set(self.allocatable.cpus)
+        cores = self.layout.cores if self.layout else ()
+        return shared(frozenset().union(*(core for core in cores if core <= assignable)))
+
+    @cached_property
+    def alike_cores(self) -> tuple[tuple[frozenset[int], ...], ...]:
+        """The cores, in groups whose members the CPU manager could swap with no effect."""
+        if not self.layout:
+            return tuple((frozenset([cpu]),) for cpu in sorted(self.topology))
+        sockets = {cpu: number for number, cpus in enumerate(self.layout.sockets) for cpu in cpus}
+        groups: dict[object, list[frozenset[int]]] = {}
+        for core in filter(None, self.layout.cores):
+            place = self.topology.get(min(core)), sockets.get(min(core))
+            groups.setdefault((place, len(core), core <= self.assignable_cpus), []).append(core)
+        return shared(tuple(map(tuple, groups.values())))
+
+    @cached_property
+    def memory(self) -> Tally:
+        return tally([Holdings(memory=self.allocatable.memory)], {})
+
+    @cached_property
+    def devices(self) -> Mapping[tuple[str, int], list[Device]]:
+        """The healthy devices, by resource and by the set of zones that they are attached to."""
+        found: dict[tuple[str, int], list[Device]] = {}
+        for (resource, id_), zones in self.allocatable.device_zones().items():
+            found.setdefault((resource, mask_of(zones)), []).append(Device(resource, id_, zones))
+        return found
+
+    @cached_property
+    def device_ids(self) -> frozenset[tuple[str, str]]:
+        return frozenset(device.key for device in self.allocatable.devices)
+
+    @cached_property
+    def kind(self) -> bytes:
+        """A digest that is equal for machines which differ only in their devices' ids."""
+        devices = sorted((key, len(each)) for key, each in self.devices.items())
+        cpus, memory = self.allocatable.cpus, self.allocatable.memory
+        return digest((self.topology, self.layout, self.distances, cpus, memory, devices))
+
+
+_IN_USE = WeakValueDictionary[tuple[int, ...], Machine]()
