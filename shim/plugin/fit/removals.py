@@ -7,11 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 
+from shim.admission import victims
 from shim.model.pods import Pod, PodKey
 from shim.plugin.fit.shortfalls import ZoneReport
-from shim.plugin.fit.trials import Change, Trials, last
+from shim.plugin.fit.trials import Change, Trials
 
-_ZONES_TRIED, _PODS_TRIED_ALONE, _PODS_CHOSEN_ONE_BY_ONE = 3, 12, 4
+_ZONES_TRIED, _PODS_TRIED_ALONE = 3, 12
 
 
 def find(trials: Trials, zones: list[ZoneReport]) -> Iterator[Change]:
@@ -40,26 +41,10 @@ class _Search:
             if self._helps([key]):
                 yield [key]
                 return
-        for zone in sorted(self._zones, key=lambda zone: zone.distance)[:_ZONES_TRIED]:
-            holders = self._in_the_way([zone])
-            if holders and self._helps(holders):
-                yield self._fewest(holders)
-        yield self._fewest(everyone)
-
-    def _fewest(self, holders: list[PodKey]) -> list[PodKey]:
-        """A few of the holders whose removal helps. Each bisection finds one that is needed."""
-        needed: list[PodKey] = []
-
-        def is_too_short(run: int) -> bool:
-            return not self._helps(needed + holders[:run])
-
-        for _ in range(_PODS_CHOSEN_ONE_BY_ONE):
-            too_short = last(0, len(holders) - 1, is_too_short)
-            needed.append(holders[too_short])
-            holders = holders[:too_short]
-            if not holders or self._helps(needed):
-                return sorted(needed)
-        return sorted(needed + holders)
+        nearest = sorted(self._zones, key=lambda zone: zone.distance)[:_ZONES_TRIED]
+        for holders in (*(self._in_the_way([zone]) for zone in nearest), everyone):
+            if needed := victims.select(holders[::-1], self._helps):
+                yield sorted(needed)
 
     def _in_the_way(self, zones: list[ZoneReport]) -> list[PodKey]:
         """The pods in the way. Those that hold most of what the zones are short of come first."""
