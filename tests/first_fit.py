@@ -21,10 +21,20 @@ class Ask(NamedTuple):
 
 
 class FirstFit:
-    def __init__(self, *, zones=2, cpus=8, gpus=4, policy="single-numa-node"):
+    def __init__(
+        self,
+        *,
+        zones=2,
+        cpus=8,
+        gpus=4,
+        policy="single-numa-node",
+        pins_cpus=True,
+        pins_memory=False,
+    ):
         """Each zone has so many CPUs and GPUs. CPU 0 is the system's, and no two share a core."""
         self.zones, self.cpus, self.gpus, self.policy = range(zones), cpus, gpus, policy
-        self.pins_memory = False  # If it does, there is always enough.
+        self.pins_cpus = pins_cpus
+        self.pins_memory = pins_memory  # If it does, there is always enough.
         self.held = {}  # By UID, the pod's CPUs and GPUs as two sets of numbers.
 
     def grant(self, asks):
@@ -36,7 +46,7 @@ class FirstFit:
             *(g for _, g in self.held.values())
         )
         own_cpus, own_gpus, reusable = set(), set(), []
-        for ask in asks:
+        for ask in asks if self.pins_cpus else [each._replace(cpus=0) for each in asks]:
             tied = {cpu // self.cpus for cpu in reusable}
             choices = [{zone} for zone in self.zones if tied <= {zone}]
             for zones in choices + [set(self.zones)] * (self.policy == "best-effort"):
@@ -56,6 +66,10 @@ class FirstFit:
             self.held[uid] = granted
         return bool(granted)
 
+    def totals(self):
+        zones = len(self.zones)
+        return {"cpu": zones * self.cpus - 1, "memory": 2**38, "pods": 110, GPU: zones * self.gpus}
+
     def zones_of(self, uid):
         cpus, gpus = self.held[uid]
         return {cpu // self.cpus for cpu in cpus} | {gpu // self.gpus for gpu in gpus}
@@ -68,13 +82,14 @@ class FirstFit:
         }
         cores = [wire.Numbers(values=[cpu]) for cpu in every_cpu]
         memory = dict.fromkeys(self.zones if self.pins_memory else (), 2**37)
+        assignable = every_cpu[1:] if self.pins_cpus else ()
         return wire.State(
             **{"format": 1} | more,
             pods_version=version,
             admitting=admitting,
             settings=wire.Settings(topology_policy=self.policy, topology_scope="container"),
             machine=wire.Machine(cpus=of_zones, cores=cores, sockets=of_zones.values()),
-            allocatable=self._resources(every_cpu[1:], range(len(self.zones) * self.gpus), memory),
+            allocatable=self._resources(assignable, range(len(self.zones) * self.gpus), memory),
             pods=[self._pod(uid, *held) for uid, held in pods.items()],
         ).SerializeToString()
 

@@ -6,6 +6,7 @@ Each node's kubelet is a FirstFit, and its shim serves the real protocol of stat
 import asyncio
 import json
 from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
 
 import aiohttp
 import grpc
@@ -13,11 +14,13 @@ import yaml
 
 from shim.api import state_pb2 as wire
 from tests import lab
-from tests.first_fit import GPU, FirstFit, asks_of, manifest
+from tests.first_fit import FirstFit, asks_of, manifest
 from tests.harness import COMMAND, DirectClient, eventually, free_port, process
 
 NAME = "fleet"
 PODS = "/api/v1/namespaces/default/pods"
+EVENTS = "/api/v1/namespaces/default/events"
+BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 SHIMS = f"/api/v1/namespaces/{lab.NAMESPACE}/pods"
 MERGE = {"Content-Type": "application/merge-patch+json"}
 CHART = (lab.CHART, f"--set=fullnameOverride={NAME},scheduler.enabled=true")
@@ -48,14 +51,14 @@ class Fleet:
         self.admin, self.nodes, self.port = admin, {}, 0
         self.placed, self.rejected = {}, []  # The node of each pod that was admitted, by name.
         self.bindings = []  # For each one, its pod's name and when it was seen.
+        self.evicted = {}  # By name, each pod that was deleted gracefully, as it was then.
         self.posts_status, self.heartbeat = True, 10
+        self.grace, self.lag = 0.2, 0  # How long a pod takes to end, and its shim to tell of that.
         self._seen, self._posts = set(), set()
 
     async def add(self, name, *, with_shim=True, labels=None, **machine):
         node = self.nodes[name] = Node(**machine)
-        zones, kubelet = len(node.kubelet.zones), node.kubelet
-        totals = {"cpu": str(zones * kubelet.cpus - 1), "memory": "256Gi", "pods": "110"}
-        totals[GPU] = str(zones * kubelet.gpus)
+        totals = {resource: str(amount) for resource, amount in node.kubelet.totals().items()}
         labels = {"kubernetes.io/os": "linux", "kubernetes.io/hostname": name} | (labels or {})
         status = {"capacity": totals, "allocatable": totals}
         await self.call(
@@ -78,9 +81,19 @@ class Fleet:
         status = {"phase": "Running", "podIP": "127.0.0.1", "containerStatuses": [RUNNING]}
         await self.call("PATCH", f"{SHIMS}/{metadata['name']}/status", {"status": status})
 
-    async def submit(self, name, *asks, **more):
-        spec = {"schedulerName": "numa-scheduler", **ANYWHERE, **more}
-        return await self.call("POST", PODS, manifest(name, asks, **spec))
+    async def submit(self, name, *asks, metadata=None, **more):
+        pod = manifest(name, asks, **{"schedulerName": "numa-scheduler", **ANYWHERE, **more})
+        pod["metadata"] |= metadata or {}
+        return await self.call("POST", PODS, pod)
+
+    async def priority(self, value, policy="PreemptLowerPriority"):
+        """The fields that give a pod that priority."""
+        name = f"{policy.lower()}-{value}"
+        wanted = {"metadata": {"name": name}, "value": value, "preemptionPolicy": policy}
+        path = "/apis/scheduling.k8s.io/v1/priorityclasses"
+        async with self.admin.post(path, json=wanted, raise_for_status=False) as reply:
+            assert reply.status in (201, 409)
+        return {"priorityClassName": name}
 
     async def delete(self, name):
         await self.call("DELETE", f"{PODS}/{name}?gracePeriodSeconds=0")
@@ -127,7 +140,8 @@ class Fleet:
         elif node and uid not in self._seen:
             self._seen.add(uid)
             self.bindings.append((name, asyncio.get_running_loop().time()))
-            status = {"phase": "Running", "containerStatuses": [RUNNING]}
+            started = datetime.fromtimestamp(len(self._seen), UTC).isoformat()  # One in a second.
+            status = {"phase": "Running", "startTime": started, "containerStatuses": [RUNNING]}
             if node.kubelet.admit(uid, asks_of(pod)):
                 self.placed[name] = pod["spec"]["nodeName"]
             else:
@@ -136,17 +150,26 @@ class Fleet:
             node.version = max(node.version, int(version))
             node.publish(node.fault)
             if self.posts_status:
-                self._posts.add(task := asyncio.create_task(self._post_status(name, status)))
-                task.add_done_callback(self._posts.discard)
+                self._post(0, "PATCH", f"{PODS}/{name}/status", {"status": status})
+        elif (
+            node and pod["metadata"].get("deletionGracePeriodSeconds") and name not in self.evicted
+        ):
+            self.evicted[name] = pod
+            self._post(self.grace, "DELETE", f"{PODS}/{name}?gracePeriodSeconds=0")
 
     def _release(self, node, uid, version):
         node.kubelet.held.pop(uid, None)
         node.version = max(node.version, int(version))
-        node.publish(node.fault)
+        asyncio.get_running_loop().call_later(self.lag, lambda: node.publish(node.fault))
 
-    async def _post_status(self, name, status):
-        with suppress(aiohttp.ClientError):
-            await self.call("PATCH", f"{PODS}/{name}/status", {"status": status})
+    def _post(self, delay, *request):
+        async def post():
+            await asyncio.sleep(delay)
+            with suppress(aiohttp.ClientError):
+                await self.call(*request)
+
+        self._posts.add(task := asyncio.create_task(post()))
+        task.add_done_callback(self._posts.discard)
 
     async def start_shims(self):
         handler = grpc.unary_stream_rpc_method_handler(self._serve, wire.WatchRequest.FromString)
@@ -197,7 +220,8 @@ async def simulate_fleet():
             await server.stop(None)
             for path in (PODS, SHIMS):
                 await admin.delete(f"{path}?gracePeriodSeconds=0")
-            await admin.delete("/api/v1/nodes")
+            for path in ("/api/v1/nodes", EVENTS, BUDGETS):
+                await admin.delete(path)
 
 
 @asynccontextmanager

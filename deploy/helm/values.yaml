@@ -65,6 +65,9 @@ scheduler:
   # Of the extender's score: alignment first, and then whole zones left free. At 3, a pod's preferred
   # affinity and its spreading each outweigh either. 0 turns the score off.
   weight: 3
+  # Whether the extender evicts pods of lower priority where only a zone lacks room. Where the node's
+  # totals lack it too, kube-scheduler evicts whatever this is.
+  preemption: true
   image:
     repository: registry.k8s.io/kube-scheduler
     tag: "" # The cluster's version if empty.

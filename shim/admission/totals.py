@@ -1,6 +1,6 @@
 """The last check, in lifecycle/predicate.go: the requests of all pods against the Node."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from decimal import Decimal
 from math import ceil
 from typing import NamedTuple
@@ -59,6 +59,21 @@ def room_for_devices(state: KubeletState, spec: PodSpec) -> dict[str, int]:
         for name in totals.keys() & state.all_devices.keys()
         if (requested := _request(spec, name))
     }
+
+
+def checker(
+    totals: Resources, spec: PodSpec, others: Mapping[str, PodSpec]
+) -> Callable[[Set[str]], bool]:
+    """kube-scheduler's NodeResourcesFit, as a test of whether the pod fits without some others."""
+    names = [name for name in _resources_of(spec) if name in totals and _request(spec, name)]
+    left = {name: _amount(totals, name) - _request(spec, name) for name in names}
+    requests = {name: {uid: _request(each, name) for uid, each in others.items()} for name in names}
+    left["pods"] = int(totals.get("pods", _DEFAULT_MAX_PODS)) - 1
+    requests["pods"] = dict.fromkeys(others, 1)
+    return lambda gone: all(
+        sum(amount for uid, amount in requests[name].items() if uid not in gone) <= left[name]
+        for name in left
+    )
 
 
 def _left(totals: Resources, name: str, pods: Sequence[ActivePod]) -> int:

@@ -43,6 +43,7 @@ class Settings(NamedTuple):
     daemonset: tuple[str, str]  # Its namespace and name.
     scheduler_name: str
     extender_port: int
+    preemption: bool
     log_level: str
     log_format: str
 

@@ -1,8 +1,6 @@
 """Every interval that the guarantees name, in seconds. Tests shorten them; users cannot."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from time import monotonic
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,14 +42,17 @@ class Timing:
     state_heartbeat: float = 10.0
     state_age: float = 30.0  # Two heartbeats and a slow call. After that a state is old.
     state_backoff: tuple[float, float] = (0.5, 5.0)
-    write: float = 10.0  # For a Binding. Two of them fit in the chart's httpTimeout.
-    wake_pods: float = 0.1
+    write: float = 10.0  # For a Binding. Two of them and `settling` fit in the chart's httpTimeout.
+    settling: float = 2.0  # How long a bind or a preemption waits for a node that is changing.
+    tick: float = 0.05  # Between two looks at the waiting pods and at the deadlines.
     unanswered_pod: float = 30.0  # After a start, how long kube-scheduler has to come to a pod.
-    judging: float = 0.2  # For one filter call. The nodes that are left are judged between calls,
+    judging: float = 0.1  # For one call. The nodes that are left are judged between calls,
     judging_slice: float = 0.002  # for so long at a time.
-
-
-def time_for(seconds: float) -> Callable[[], bool]:
-    """A check that is true for that long from now."""
-    deadline = monotonic() + seconds
-    return lambda: monotonic() < deadline
+    choice: float = 0.5  # How long the next pod waits to learn which node the last one got.
+    chosen: float = 660.0  # kube-scheduler waits 10 minutes for a pod's volumes.
+    woken: float = 10.0  # For a pod whose room has come, to be filtered again.
+    preempt_verb: float = 0.2  # A longer search for victims goes on after the answer.
+    offer: float = 10.0  # How long a call lets the extender evict. No Lease changes hands so fast.
+    overdue: float = 60.0  # For a bound pod to be reported, or an ending one to go after grace.
+    rejection_pause: tuple[float, float] = (10.0, 600.0)
+    new_message: float = 0.05  # Between two changes of a waiting pod's message, on average.

@@ -10,7 +10,8 @@ from shim.admission.state import Report
 from shim.kube import documents, pods
 from shim.model.pods import PodSpec
 from shim.plugin import output
-from shim.scheduler.node import Node, Shape
+from shim.scheduler.node import Node
+from shim.scheduler.shapes import Shape
 from shim.sim import render
 from shim.sim.managers import MI, Container, Managers, Pod
 

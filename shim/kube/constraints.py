@@ -8,10 +8,10 @@ from shim.base.errors import FormatError
 from shim.kube.documents import Camel
 from shim.model.constraints import (
     CORDON,
-    AntiAffinity,
     ClusterNode,
     Constraints,
     Expression,
+    PodTerm,
     Taint,
     Term,
     Toleration,
@@ -42,12 +42,12 @@ class _Term(Camel):
     match_fields: list[_Expression] | None = None
 
 
-class _Terms(Camel):
+class Terms(Camel):
     node_selector_terms: list[_Term] | None = None
 
 
 class _NodeAffinity(Camel, rename={"required": _REQUIRED}):
-    required: _Terms | None = None
+    required: Terms | None = None
 
 
 class _PodTerm(Camel):
@@ -76,12 +76,13 @@ class _Taint(Camel):
     effect: str | None = None
 
 
-class _Spread(Camel):
+class _Spread(_PodTerm):
     when_unsatisfiable: str | None = None
 
 
 class _Port(Camel):
     host_port: int | None = None
+    container_port: int = 0
 
 
 class _Container(Camel):
@@ -134,15 +135,23 @@ def of_spec(spec: Spec) -> Constraints:
         Toleration(each.key or "", each.operator or "Equal", each.value or "", each.effect or "")
         for each in spec.tolerations or ()
     )
-    anti_affinity = affinity.pod_anti_affinity or _PodAffinity()
+    spread = spec.topology_spread_constraints or ()
     return Constraints(
         spec.node_selector or {},
-        tuple(map(_term, required.node_selector_terms or ())) if required else None,
+        terms(required),
         tuple(tolerations),
         _unjudged(spec, affinity),
-        anti_affinity=tuple(map(_anti_affinity, anti_affinity.required or ())),
-        has_host_ports=_has_host_ports(spec),
+        affinity=_required(affinity.pod_affinity),
+        anti_affinity=_required(affinity.pod_anti_affinity),
+        spread=tuple(
+            _pod_term(each) for each in spread if each.when_unsatisfiable == "DoNotSchedule"
+        ),
+        host_ports=_host_ports(spec),
     )
+
+
+def terms(required: Terms | None) -> tuple[Term, ...] | None:
+    return tuple(map(_term, required.node_selector_terms or ())) if required else None
 
 
 def of_written_spec(fields: object, path: str, *, is_admitted: bool) -> Constraints:
@@ -203,7 +212,11 @@ def _label_expressions(term: _Term) -> tuple[Expression, ...]:
     return (*equalities, *_term(term).labels)
 
 
-def _anti_affinity(term: _PodTerm) -> AntiAffinity:
+def _required(affinity: _PodAffinity | None) -> tuple[PodTerm, ...]:
+    return tuple(map(_pod_term, affinity.required or ())) if affinity else ()
+
+
+def _pod_term(term: _PodTerm) -> PodTerm:
     others = (
         term.namespaces,
         term.namespace_selector,
@@ -211,13 +224,15 @@ def _anti_affinity(term: _PodTerm) -> AntiAffinity:
         term.mismatch_label_keys,
     )
     selector = None if any(others) else term.label_selector
-    return AntiAffinity(term.topology_key, _label_expressions(selector) if selector else ())
+    return PodTerm(term.topology_key, _label_expressions(selector) if selector else ())
 
 
-def _has_host_ports(spec: Spec) -> bool:
+def _host_ports(spec: Spec) -> frozenset[int]:
     sidecars = (each for each in spec.init_containers or () if each.restart_policy == "Always")
     ports = (port for each in (*sidecars, *(spec.containers or ())) for port in each.ports or ())
-    return any(port.host_port or spec.host_network for port in ports)
+    return frozenset(
+        p.host_port or p.container_port for p in ports if p.host_port or spec.host_network
+    )
 
 
 def _unjudged(spec: Spec, affinity: _Affinity) -> tuple[Unjudged, ...]:
@@ -230,7 +245,7 @@ def _unjudged(spec: Spec, affinity: _Affinity) -> tuple[Unjudged, ...]:
             (affinity.pod_affinity or _PodAffinity()).required,
         ),
         (Topic.TOPOLOGY_SPREAD, "its topology spread", "DoNotSchedule" in spread),
-        (Topic.HOST_PORTS, "whether other pods have its host ports", _has_host_ports(spec)),
+        (Topic.HOST_PORTS, "whether other pods have its host ports", _host_ports(spec)),
         (Topic.CLAIMS, "its resource claims (DRA)", spec.resource_claims),
         (*VOLUME_CLAIMS, has_claim),
         (Topic.SCHEDULING_GATES, "its scheduling gates", spec.scheduling_gates),

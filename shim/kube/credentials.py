@@ -55,7 +55,7 @@ class Client:
         self, method: str, path: str, query: Pairs, body: bytes
     ) -> aiohttp.ClientResponse:
         request = await self._prepare(path, query, "application/json")
-        kind = "merge-patch+json" if method == "PATCH" else "json"
+        kind = "strategic-merge-patch+json" if method == "PATCH" else "json"
         request["headers"].append(("Content-Type", f"application/{kind}"))
         return await self._session.request(method, data=body, allow_redirects=False, **request)
 

@@ -41,3 +41,9 @@ async def pages(
             items = [parse(item) for item in found.items or ()]
         token = found.metadata.token or ""
         yield Page(items, found.metadata.resource_version or "")
+
+
+async def everything(
+    api: Session, collection: Collection, parse: Callable[[Raw], T], timeout: float
+) -> list[T]:
+    return [item async for page in pages(api, collection, parse, timeout) for item in page.items]

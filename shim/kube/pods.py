@@ -42,7 +42,7 @@ class _Name(Camel):
     name: str
 
 
-class _Annotations(Camel, rename={"mirror": MIRROR, "config_hash": CONFIG_HASH}):
+class Annotations(Camel, rename={"mirror": MIRROR, "config_hash": CONFIG_HASH}):
     mirror: str | None = None
     config_hash: str | None = None
 
@@ -53,12 +53,12 @@ class _Owner(Camel, omit_defaults=True):
     controller: bool | None = None
 
 
-class _Metadata(_Name):
+class Metadata(_Name):
     uid: str
     creation_timestamp: datetime | None = None
     owner_references: list[_Owner] | None = None
     deletion_timestamp: str | None = None
-    annotations: _Annotations | None = None
+    annotations: Annotations | None = None
 
 
 class _Placement(Camel):
@@ -66,8 +66,9 @@ class _Placement(Camel):
     scheduler_name: str | None = None
 
 
-class _Terminated(Camel):
+class _Terminated(Camel, omit_defaults=True):
     finished_at: datetime | None = None
+    exit_code: int = 0
 
 
 class _State(Camel):
@@ -75,11 +76,12 @@ class _State(Camel):
     terminated: _Terminated | None = None
 
 
-class _ContainerStatus(Camel):
+class StatusOfContainer(Camel):
     name: str | None = None
     container_id: str | None = msgspec.field(default=None, name="containerID")
     state: _State | None = None
     allocated_resources: Quantities | None = None
+    ready: bool | None = None
 
 
 class _Mapping(Camel):
@@ -90,22 +92,23 @@ class _ExtendedClaim(Camel):
     request_mappings: list[_Mapping] | None = None
 
 
-class _Condition(Camel):
-    type: str
+class Condition(Camel):
+    type: str = ""
+    reason: str | None = None
     message: str | None = None
 
 
 class _Conditions(Camel):
-    conditions: list[_Condition] | None = None
+    conditions: list[Condition] | None = None
 
 
-class _Status(Camel):
+class Status(Camel):
     phase: str | None = None
     qos_class: str | None = None
     reason: str | None = None
     message: str | None = None
-    init_container_statuses: list[_ContainerStatus] | None = None
-    container_statuses: list[_ContainerStatus] | None = None
+    init_container_statuses: list[StatusOfContainer] | None = None
+    container_statuses: list[StatusOfContainer] | None = None
     extended_resource_claim_status: _ExtendedClaim | None = None
 
 
@@ -134,8 +137,7 @@ def parse_pod(data: Source) -> Pod:
 def parse_binding(data: Source) -> Binding:
     parts = _decode(data, _Pod)
     placement, spec = _decode(parts.spec, _Placement), _decode(parts.spec, constraints.Spec)
-    conditions = _decode(parts.status, _Conditions).conditions or ()
-    answer = next((each for each in conditions if each.type == "PodScheduled"), None)
+    answer = answer_of_scheduler(_decode(parts.status, _Conditions).conditions)
     message = (answer and answer.message) or ""
     return Binding(
         replace(_pod(parts), scheduler=placement.scheduler_name or ""),
@@ -144,6 +146,10 @@ def parse_binding(data: Source) -> Binding:
         constraints.of_spec(spec),
         _waits_for(placement, spec, is_answered=answer is not None),
     )
+
+
+def answer_of_scheduler(conditions: list[Condition] | None) -> Condition | None:
+    return next((each for each in conditions or () if each.type == "PodScheduled"), None)
 
 
 def _waits_for(placement: _Placement, spec: constraints.Spec, *, is_answered: bool) -> str:
@@ -197,34 +203,35 @@ def _decode(data: Source, shape: type[T]) -> T:
 
 def _pod(parts: _Pod) -> Pod:
     name = _decode(parts.metadata, _Name)
-    key = PodKey(sys.intern(name.namespace), name.name)
     uid = ""
     try:
-        metadata = _decode(parts.metadata, _Metadata)
+        metadata = _decode(parts.metadata, Metadata)
         uid = metadata.uid
-        spec, status = _decode(parts.spec, specs.Spec), _decode(parts.status, _Status)
-        pod = _readable_pod(key, metadata, spec, status)
+        spec, status = _decode(parts.spec, specs.Spec), _decode(parts.status, Status)
+        pod = to_model(metadata, spec, status)
         return (
             _with_senders(pod, metadata, _decode(parts.spec, _Placement)) if pod.rejected else pod
         )
     except FormatError:
-        return Pod(key, uid)
+        return Pod(PodKey(sys.intern(name.namespace), name.name), uid)
 
 
-def _with_senders(pod: Pod, metadata: _Metadata, placement: _Placement) -> Pod:
+def _with_senders(pod: Pod, metadata: Metadata, placement: _Placement) -> Pod:
     owners = (f"{o.kind}/{o.name}" for o in metadata.owner_references or () if o.controller)
     scheduler, controller = placement.scheduler_name or "", next(owners, "")
     return replace(pod, scheduler=sys.intern(scheduler), controller=sys.intern(controller))
 
 
-def _readable_pod(key: PodKey, metadata: _Metadata, spec: specs.Spec, status: _Status) -> Pod:
-    annotations = metadata.annotations or _Annotations()
+def to_model(metadata: Metadata, spec: specs.Spec, status: Status) -> Pod:
+    """Each part may be of a subclass with more fields. Raises FormatError for a bad quantity."""
+    annotations = metadata.annotations or Annotations()
     rejected = (status.reason or "").startswith(REJECTIONS)
     statuses = [*(status.init_container_statuses or ()), *(status.container_statuses or ())]
-    model = _shared_spec(msgspec.json.encode(spec))
+    own_fields = {name: getattr(spec, name) for name in specs.Spec.__struct_fields__}
+    model = _shared_spec(msgspec.json.encode(specs.Spec(**own_fields)))
     claim = status.extended_resource_claim_status
     pod = Pod(
-        key,
+        PodKey(sys.intern(metadata.namespace), metadata.name),
         metadata.uid,
         phase=sys.intern(status.phase or "Unknown"),
         deleting=metadata.deletion_timestamp is not None,
@@ -247,7 +254,7 @@ def _readable_pod(key: PodKey, metadata: _Metadata, spec: specs.Spec, status: _S
     return replace(pod, statuses=()) if pod.statuses and pod.terminated else pod
 
 
-def _container_status(status: _ContainerStatus, spec: PodSpec) -> ContainerStatus:
+def _container_status(status: StatusOfContainer, spec: PodSpec) -> ContainerStatus:
     name = sys.intern(status.name or "")
     running = status.state is not None and status.state.running is not None
     allocated = documents.resources(status.allocated_resources)
@@ -257,7 +264,7 @@ def _container_status(status: _ContainerStatus, spec: PodSpec) -> ContainerStatu
     return ContainerStatus(name, status.container_id or "", running, allocated)
 
 
-def _end(status: _ContainerStatus) -> float:
+def _end(status: StatusOfContainer) -> float:
     ended = status.state and status.state.terminated
     return ended.finished_at.timestamp() if ended and ended.finished_at else 0.0
 

@@ -82,9 +82,12 @@ class Term(NamedTuple):
         return bool(results) and all(results)
 
 
-class AntiAffinity(NamedTuple):
+class PodTerm(NamedTuple):
     topology_key: str
     labels: tuple[Expression, ...]  # Empty unless these alone choose pods of the same namespace.
+
+    def may_select(self, labels: Labels, *, in_its_namespace: bool) -> bool:
+        return not self.labels or (in_its_namespace and all(e.matches(labels) for e in self.labels))
 
 
 class Constraints(NamedTuple):
@@ -93,8 +96,14 @@ class Constraints(NamedTuple):
     tolerations: tuple[Toleration, ...] = ()
     unjudged: tuple[Unjudged, ...] = ()  # The pod's other constraints.
     node_name: str = ""  # A pod with a nodeName bypasses the scheduler.
-    anti_affinity: tuple[AntiAffinity, ...] = ()
-    has_host_ports: bool = False
+    affinity: tuple[PodTerm, ...] = ()  # These three have only the terms that are required.
+    anti_affinity: tuple[PodTerm, ...] = ()
+    spread: tuple[PodTerm, ...] = ()
+    host_ports: frozenset[int] = frozenset()
+
+    def selects(self, node: ClusterNode) -> bool:
+        """Whether the node has the required node affinity."""
+        return self.terms is None or any(term.matches(node) for term in self.terms)
 
     def obstacle(self, node: ClusterNode) -> str:
         """What keeps the pod off the node. Empty if the pod may go there."""
@@ -102,7 +111,7 @@ class Constraints(NamedTuple):
             return "its nodeName"
         if not self.selector.items() <= node.labels.items():
             return "the node selector"
-        if self.terms is not None and not any(term.matches(node) for term in self.terms):
+        if not self.selects(node):
             return "the node affinity"
         for taint in node.taints:
             is_tolerated = any(each.tolerates(taint) for each in self.tolerations)

@@ -1,9 +1,10 @@
 """The kubelet's settings that admission depends on. No reply of the kubelet tells them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 FULL_PCPUS_ONLY = "full-pcpus-only"
@@ -100,6 +101,11 @@ class KubeletConfig:
             only_allows_options = gate.endswith("Options")
             if is_on and gate not in _GATES_THAT_SHOW and not only_allows_options:
                 yield f"the gate {gate}"
+
+    @cached_property
+    def key(self) -> Hashable:
+        """A value that is equal for settings under which a kubelet admits the same pods."""
+        return self.policy, self.scope, *self.options, *sorted(self.gates.items())
 
     @property
     def options(self) -> list[str]:

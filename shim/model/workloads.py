@@ -5,7 +5,7 @@ from math import ceil, floor
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from shim.model.constraints import HOSTNAME, AntiAffinity, Constraints, Expression, Labels
+from shim.model.constraints import HOSTNAME, Constraints, Expression, Labels, PodTerm
 from shim.model.pods import Pod
 from shim.model.unjudged import Topic, Unjudged
 
@@ -63,7 +63,7 @@ class Workload(NamedTuple):
     def keeps_apart(self) -> bool:
         """Whether no two of the workload's pods can share a node."""
         terms = self.constraints.anti_affinity
-        return self.constraints.has_host_ports or any(map(self._repels_itself, terms))
+        return bool(self.constraints.host_ports) or any(map(self._repels_itself, terms))
 
     @property
     def unjudged(self) -> list[Unjudged]:
@@ -72,10 +72,10 @@ class Workload(NamedTuple):
             found.append(Unjudged(Topic.POD_ANTI_AFFINITY, "its pod anti-affinity to other pods"))
         return found
 
-    def _repels_itself(self, term: AntiAffinity) -> bool:
+    def _repels_itself(self, term: PodTerm) -> bool:
         is_met = bool(term.labels) and all(each.matches(self.labels) for each in term.labels)
         return term.topology_key == HOSTNAME and is_met
 
-    def _repels_only_itself(self, term: AntiAffinity) -> bool:
+    def _repels_only_itself(self, term: PodTerm) -> bool:
         is_as_narrow = bool(self.selector) and set(self.selector) <= set(term.labels)
         return self._repels_itself(term) and is_as_narrow

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from shim.base import modes
+from shim.base import extender, modes
 from shim.base.errors import UsageError
 from shim.base.settings import KUBELET_SOCKET, SCHEDULER_NAME, Settings
 from shim.program import values
@@ -95,14 +95,18 @@ _FLAGS = {
     ),
     "scheduler-name": _Flag("NAME", values.name, SCHEDULER_NAME, "the schedulerName of its pods"),
     "extender-port": _Flag(
-        "PORT", values.port, "9443", "the port on 127.0.0.1 at which kube-scheduler asks"
+        "PORT",
+        values.port,
+        str(extender.PORT),
+        "the port on 127.0.0.1 at which kube-scheduler asks",
     ),
+    "preemption": _Flag("", values.switch, "true", "evict pods where only a zone lacks room"),
     "log-level": _choice(("debug", "info", "warning", "error"), "info", "the least that is logged"),
     "log-format": _choice(("text", "json"), "text", "how log lines look"),
 }
 CONNECTING = ("kubeconfig", "context", "as")
 READER = ("kubelet-dir", "device-plugins-dir", "checkpoint-socket")
-_ONLY_EXTENDERS = ("daemonset", "scheduler-name", "extender-port")
+_ONLY_EXTENDERS = ("daemonset", "scheduler-name", "extender-port", "preemption")
 EXTENDER = (*_ONLY_EXTENDERS, "http", "log-level", "log-format")
 SERVING = tuple(name for name in _FLAGS if name not in (*CONNECTING, *_ONLY_EXTENDERS))
 LOCAL = (

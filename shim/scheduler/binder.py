@@ -1,129 +1,92 @@
-"""All that the extender writes to the API server: a Binding, and a pod's wake-up."""
+"""Makes the Bindings of each node one at a time, since its kubelet admits pods in their order."""
 
 import asyncio
-import logging
 from contextlib import suppress
-from datetime import UTC, datetime
 from http import HTTPStatus
-from itertools import islice
-from typing import NoReturn
 from weakref import WeakValueDictionary
 
-import msgspec
-
 from shim.base import limits
-from shim.base.timing import Timing, time_for
-from shim.kube.apiserver import AbsentError, ApiError, Session, accepted, pod_path, read
-from shim.model.pods import PodKey
+from shim.kube.apiserver import AbsentError, ApiError, Session, pod_path, read
+from shim.model.pods import Pod
+from shim.program.clock import time_for
 from shim.scheduler import objects
 from shim.scheduler.causes import Cause
-from shim.scheduler.cluster import Candidate, Cluster
+from shim.scheduler.cluster import Sighting
 from shim.scheduler.node import Stage
-from shim.scheduler.waiting import WaitingPod
-
-log = logging.getLogger(__name__)
-
-_WOKEN = "podresources-shim/room-seen-at"
-_WAKE_UPS_AT_ONCE = 16
-_POD_HAS_GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
+from shim.scheduler.pending import PendingPod
+from shim.scheduler.queue import Queue
+from shim.scheduler.writes import Writer
 
 
 class Binder:
-    def __init__(self, api: Session, cluster: Cluster, timing: Timing) -> None:
+    def __init__(self, api: Session, writer: Writer, queue: Queue) -> None:
         self._api = api
-        self._cluster = cluster
-        self._timing = timing
+        self._writer = writer
+        self._queue = queue
+        self._cluster = queue.cluster
+        self._timing = queue.cluster.timing
         self._turns = WeakValueDictionary[str, asyncio.Lock]()  # Of the nodes with a bind.
         self._checks: set[asyncio.Task[None]] = set()
 
-    async def bind(self, uid: str, pod: Candidate, name: str) -> Cause | None:
+    async def bind(self, pod: PendingPod, name: str) -> Cause | None:
         """Return why the node is refused after all. Raises ApiError if the Binding fails."""
-        if not pod.shape.needs_zones or not self._cluster.needs_a_state(name):
-            await self._create_binding(uid, pod.key, name)
+        if not pod.shape.needs_zones or name in self._cluster.left_out:
+            self._queue.end_cycle(pod)
+            await self._writer.bind(pod, name)
             return None
+        self._queue.choose(pod, name)
+        may_wait = time_for(self._timing.settling)
         async with self._turns.setdefault(name, asyncio.Lock()):
-            if cause := self._cluster.judge(pod.shape, name).cause:
-                return cause
-            if uid in self._cluster.nodes[name].pods:
-                raise ApiError("the pod is bound to that node already", HTTPStatus.CONFLICT)
-            self._cluster.nodes[name].assume(uid, pod.shape.spec)
-            check = asyncio.create_task(self._check_later(uid, pod, name))
-            self._checks.add(check)
-            check.add_done_callback(self._checks.discard)
-            try:
-                await self._create_binding(uid, pod.key, name)
-            except ApiError as error:
-                if _is_refusal(error):
-                    check.cancel()
-                    self._cluster.node(name).forget(uid)
-                else:
-                    self._cluster.node(name).doubt(uid)
-                raise
-        return None
-
-    async def wake_waiting_pods(self) -> NoReturn:
-        """kube-scheduler tries a refused pod again when that changes, and else after 5 minutes."""
-        while True:
-            found = self._cluster.take_pods_to_wake(time_for(self._timing.judging_slice))
-            due = list(islice(found, _WAKE_UPS_AT_ONCE))
-            await asyncio.gather(*map(self._wake, due))
-            # The rest of a group is woken only if these leave it any room.
-            is_busy = self._cluster.waiting.has_work and not due
-            await asyncio.sleep(0 if is_busy else self._timing.wake_pods)
+            # A refusal costs the pod its reservation, so the next report is worth waiting for.
+            while (cause := pod.judge(name).cause) and cause.kind == "changing" and may_wait():
+                await asyncio.sleep(self._timing.tick)
+            self._queue.end_cycle(pod)
+            if not cause:
+                await self._assume_and_bind(pod, name)
+        return cause
 
     def close(self) -> None:
         for task in self._checks:
             task.cancel()
 
-    async def _create_binding(self, uid: str, key: PodKey, node: str) -> None:
-        metadata = {"namespace": key.namespace, "name": key.name, "uid": uid}
-        binding = {"metadata": metadata, "target": {"kind": "Node", "name": node}}
-        await self._write("create pods/binding", "POST", f"{pod_path(key)}/binding", binding)
-
-    async def _wake(self, pod: WaitingPod) -> None:
-        """The status subresource takes annotations too, and lets no part of the spec be changed."""
-        uid, key = pod.uid, pod.key
-        patch = {"metadata": {"uid": uid, "annotations": {_WOKEN: datetime.now(UTC).isoformat()}}}
+    async def _assume_and_bind(self, pod: PendingPod, name: str) -> None:
+        node = self._cluster.node(name)
+        if pod.uid in node.pods:
+            raise ApiError("the pod is bound to that node already", HTTPStatus.CONFLICT)
+        self._cluster.assume(name, pod.uid, pod.shape)
         try:
-            await self._write("patch pods/status", "PATCH", f"{pod_path(key)}/status", patch)
+            await self._writer.bind(pod, name)
         except ApiError as error:
-            if error.status not in _POD_HAS_GONE:
-                log.warning("cannot wake %s: %s", key, error)
-                await asyncio.sleep(self._timing.backoff[0])
-                if uid in self._cluster.candidates:
-                    self._cluster.waiting.add(pod, untried=pod.nodes)
+            if _is_refusal(error):
+                self._cluster.forget(name, pod.uid)
+            else:
+                node.doubt(pod.uid)
+            raise
+        finally:
+            if node.is_unseen(pod.uid):
+                check = asyncio.create_task(self._check_later(pod, name))
+                self._checks.add(check)
+                check.add_done_callback(self._checks.discard)
 
-    async def _write(self, what: str, method: str, path: str, document: object) -> None:
-        """The API server is told the timeout too, so that it commits nothing long after it."""
-        seconds = self._timing.write
-        query = [("timeout", f"{seconds:g}s")]
-        async with self._api.client(what, seconds) as client:
-            response = await client.send(method, path, query, msgspec.json.encode(document))
-            async with await accepted(response, what):
-                await read(response, limits.OBJECT_BYTES)
-
-    async def _check_later(self, uid: str, pod: Candidate, name: str) -> None:
+    async def _check_later(self, pod: PendingPod, name: str) -> None:
         """If the watch has not shown the pod once its Binding is long over, a GET tells."""
-        node = self._cluster.nodes[name]
+        node = self._cluster.node(name)
         while True:
             await asyncio.sleep(1.5 * self._timing.write)
-            if not node.is_unseen(uid):
+            if not node.is_unseen(pod.uid):
                 return
             with suppress(ApiError):
-                stage, version = await self._look_up(uid, pod.key, name)
-                self._cluster.node(name).observe(uid, pod.shape.spec, stage, version)
+                self._cluster.observe(await self._look_up(pod, name))
 
-    async def _look_up(self, uid: str, key: PodKey, name: str) -> tuple[Stage, int]:
+    async def _look_up(self, pod: PendingPod, name: str) -> Sighting:
         with suppress(AbsentError):
-            async with self._api.request(
-                "get pods", pod_path(key), (), self._timing.write
-            ) as reply:
-                seen, _ = objects.parse_pod(
-                    await read(reply, limits.OBJECT_BYTES), key, is_gone=False
-                )
-            if (seen.pod.uid, seen.node) == (uid, name):
-                return seen.stage, seen.version
-        return Stage.ENDED, 0  # No report need have heard of a pod that may never have come.
+            path = pod_path(pod.key)
+            async with self._api.request("get pods", path, (), self._timing.write) as reply:
+                seen = objects.parse_pod(await read(reply, limits.OBJECT_BYTES))
+            if (seen.pod.uid, seen.node) == (pod.uid, name):
+                return seen
+        # With a version of 0, no report need have heard of a pod that may never have come.
+        return Sighting(Pod(pod.key, pod.uid, spec=pod.shape.spec), name, Stage.ENDED, version=0)
 
 
 def _is_refusal(error: ApiError) -> bool:

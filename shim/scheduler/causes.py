@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from shim.admission.verdict import Failure, Verdict
+from shim.base.extender import RESERVED_FOR
 from shim.model.kubelet_config import FULL_PCPUS_ONLY, KubeletConfig, Policy
 from shim.model.pods import PodSpec
 from shim.model.tally import in_order
@@ -26,11 +27,28 @@ CONNECTING = Cause("no-state", "the extender is connecting to the node's shim")
 NO_ANSWER = Cause("no-state", "the node's shim does not answer")
 OLD_STATE = Cause("no-state", "the node's state is old")
 NO_WATCH = Cause("in-doubt", "the extender cannot watch the pods")
+STALLED = Cause("in-doubt", "the node's kubelet has long left a bound pod without a verdict")
 ADMITTING = Cause("changing", "the node has yet to report a pod that was just bound")
 CHANGING = Cause("changing", "it depends on a pod that is starting or ending on the node")
 NOT_YET = Cause("changing", "the extender is still judging the node")
 TOO_MANY_WAYS = Cause("not-modelled", "there are too many ways to spread it over the NUMA zones")
-NOMINATED = Cause("nominated", "the NUMA zones' room is kept for a pod that has preempted")
+RESERVED = Cause("reserved", f"{RESERVED_FOR} a pod that is ahead of it")
+NOMINATED = Cause("nominated", f"{RESERVED_FOR} a pod that has preempted")
+NOT_PINNED = Cause("never-fits", "it requires alignment, and the node would not pin its CPUs")
+NOT_ALIGNED = Cause("no-room", "it requires alignment, and the node would not align it")
+
+
+def even_when_empty(cause: Cause, policy_that_admits: Policy | None) -> Cause:
+    if cause.kind == "never-fits":
+        return cause
+    advice = f" (the topology policy {policy_that_admits} would admit it)"
+    text = f"even with no other pod on the node, {cause.text}"
+    return Cause("never-fits", text + advice if policy_that_admits else text)
+
+
+def rejecting(reason: str) -> Cause:
+    text = f"the kubelet has rejected such a pod with {reason}, for a cause that its state hides"
+    return Cause("rejecting", text)
 
 
 def unreadable(why: object) -> Cause:

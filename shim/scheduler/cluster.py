@@ -1,74 +1,82 @@
-"""All nodes as the extender knows them, and the pods that wait for room on one."""
+"""All nodes and their bound pods, as the extender knows them."""
 
-from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Set
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
+from shim.admission.state import key_of
+from shim.base.timing import Timing
 from shim.model.constraints import ClusterNode, Constraints
-from shim.model.pods import Pod, PodKey
+from shim.model.pods import Pod, PodKey, Resources
 from shim.scheduler import causes
-from shim.scheduler.causes import Cause
-from shim.scheduler.node import Judgement, Node, Shape, Stage
-from shim.scheduler.waiting import Waiting, WaitingPod
+from shim.scheduler.deadlines import Deadlines
+from shim.scheduler.node import Node, Stage
+from shim.scheduler.replay import Judgement
+from shim.scheduler.reservations import Kind, Rank
+from shim.scheduler.shapes import Shape
 
-_PASSED = Judgement(None)
-_MAX_CANDIDATES = 50_000  # The oldest is forgotten, and kube-scheduler then filters it again.
+PASSED = Judgement(None)
 
 
 class Sighting(NamedTuple):
     """A pod as the API server has it."""
 
     pod: Pod
-    node: str  # Empty while it is not bound.
-    nominated_node: str
-    scheduler: str
-    is_answered: bool  # kube-scheduler has set its condition PodScheduled.
-    stage: Stage
-    version: int
+    node: str = ""  # Empty while it is not bound.
+    stage: Stage = Stage.BOUND  # A pod that is not bound has this stage too, until it ends.
+    version: int = 0
+    grace: float = 0.0  # How long it may take to end.
+    scheduler: str = ""
+    nominated_node: str = ""
+    answer: str = ""  # The reason and the message of its condition PodScheduled.
+    claims: tuple[PodKey, ...] = ()  # Of its volumes.
+    must_be_aligned: bool = False
+    may_preempt: bool = True
+
+    @property
+    def needs_zones(self) -> bool:
+        return self.must_be_aligned or self.pod.spec.may_take_from_zones
 
 
-class Candidate(NamedTuple):
-    """A pod that kube-scheduler has asked about. Bind is told only its name and UID."""
+class _OurPod(NamedTuple):
+    """A pod that the extender has bound, and whose kubelet has yet to admit or reject it."""
 
-    key: PodKey
     shape: Shape
-
-
-class Filtered(NamedTuple):
-    passed: dict[str, int]  # With their scores.
-    refused: dict[str, Cause]
+    is_trial: bool
 
 
 class Cluster:
-    def __init__(self) -> None:
-        self.nodes = defaultdict[str, Node](Node)
+    def __init__(self, timing: Timing, clock: Callable[[], float]) -> None:
+        self.timing = timing
+        self.deadlines = Deadlines(clock)
+        self.nodes: dict[str, Node] = {}
+        self.objects: dict[str, ClusterNode] = {}
+        self.left_out: set[str] = set()  # The nodes that the shim's DaemonSet is not meant for.
+        self.lowest_priority = float("inf")  # Of any pod that has been on a node.
         self.rejections = Counter[str]()  # Of pods that the extender bound, by reason.
         self.knows_pods: Callable[[], bool] = lambda: True
+        self.on_change: Callable[[str], None] = lambda name: None
         self.on_rejection: Callable[[Sighting], None] = lambda seen: None
-        self.candidates = OrderedDict[str, Candidate]()
-        self.waiting = Waiting()
-        self.objects: dict[str, ClusterNode] = {}
+        self.on_stall: Callable[[str], None] = lambda name: None
         self._shims_range: Constraints | None = None
-        self._left_out: set[str] = set()
-        self._nominations: dict[str, str] = {}
-        self._next_start = 0
-        self._has_lacked_pods = False  # Then every node has refused, whatever it had.
+        self._ours: dict[str, _OurPod] = {}
 
     def node(self, name: str) -> Node:
-        """The node, for a change that may let a waiting pod in."""
-        self.waiting.changed.add(name)
+        """Pods and reports can name a node before the watch of nodes does."""
+        if name not in self.nodes:
+            self.nodes[name] = Node(partial(self._note_change, name))
         return self.nodes[name]
 
-    def put_node(self, found: ClusterNode) -> None:
-        self.objects[found.name] = found
-        self._left_out.discard(found.name)
-        if self._shims_range and self._shims_range.leaves_out(found):
-            self._left_out.add(found.name)
-        self.waiting.changed.add(found.name)
+    def put_node(self, found: ClusterNode, capacity: Resources, allocatable: Resources) -> None:
+        self.node(found.name).set_totals(capacity, allocatable)
+        if self.objects.get(found.name) != found:
+            self.objects[found.name] = found
+            self._place_in_range(found)
 
     def remove_node(self, name: str) -> None:
         self.objects.pop(name, None)
-        self._left_out.discard(name)
+        self.left_out.discard(name)
         for gone in self.nodes.keys() - self.objects.keys():  # Their pods go some time after them.
             if self.nodes[gone].is_blank:
                 del self.nodes[gone]
@@ -78,122 +86,101 @@ class Cluster:
         if constraints != self._shims_range:
             self._shims_range = constraints
             for found in self.objects.values():
-                self.put_node(found)
+                self._place_in_range(found)
 
-    def needs_a_state(self, name: str) -> bool:
-        return name not in self._left_out
-
-    def observe(self, seen: Sighting) -> None:
-        uid, spec = seen.pod.uid, seen.pod.spec
-        is_unbound = not seen.node and seen.stage is not Stage.ENDED
-        if not is_unbound:
-            self.candidates.pop(uid, None)
-            self.waiting.remove(uid)
-        if not spec.may_take_from_zones:
-            return
-        self._nominate(seen, seen.nominated_node if is_unbound else "")
-        if seen.node:
-            node = self.node(seen.node)
-            known = node.pods.get(uid)
-            if seen.pod.rejected and known and known.is_ours and known.stage is not Stage.ENDED:
-                self.rejections[seen.pod.rejection_kind] += 1
-                self.on_rejection(seen)
-            node.observe(uid, spec, seen.stage, seen.version)
-
-    def keep_only(self, listed: Set[str]) -> None:
-        """After a list of all pods, those that it lacks have gone."""
-        for name, node in self.nodes.items():
-            for uid, pod in list(node.pods.items()):
-                if uid not in listed and not node.is_unseen(uid):
-                    self.node(name).observe(uid, pod.spec, Stage.ENDED, int(pod.version))
-        for uid in self._nominations.keys() - listed:
-            self.node(self._nominations.pop(uid)).nominate(uid, None)
-
-    def judge(self, shape: Shape, name: str, victims: Collection[str] = ()) -> Judgement:
-        """What the node's kubelet would do with the pod, once the victims have gone."""
-        if not shape.needs_zones or name in self._left_out:
-            return _PASSED
+    def judge(
+        self, name: str, shape: Shape, uid: str, rank: Rank, kind: Kind = Kind.CHOSEN
+    ) -> Judgement:
+        """Whether the pod can have a reservation of that kind. A chosen pod can be bound now."""
+        if name in self.left_out:
+            return Judgement(causes.NOT_PINNED) if shape.must_be_aligned else PASSED
         if not self.knows_pods():
-            self._has_lacked_pods = True
             return Judgement(causes.NO_WATCH)
         node = self.nodes.get(name)
         if not node:
             return Judgement(causes.NO_SHIM)
-        return node.judge_without(victims, shape.spec) if victims else node.judge(shape)
+        return node.judge(shape, node.ahead_of(uid, rank) if node.reservations else (), kind)
 
-    def filter(self, pod: Pod, names: list[str], has_time: Callable[[], bool]) -> Filtered:
-        """Stops once enough nodes have passed. The next pod starts where this one has stopped."""
-        shape = self._remember(pod)
-        start, enough = self._next_start % max(1, len(names)), _enough_of(len(names))
-        found, untried = Filtered({}, {}), set[str]()
-        # Recalling is `judge` without its calls, since this loop runs over every node.
-        can_recall = self.knows_pods() and shape.needs_zones
-        for name in names[start:] + names[:start]:
-            node = self.nodes.get(name) if can_recall and name not in self._left_out else None
-            judgement = node and node.judged(shape)
-            if not judgement and not has_time():
-                untried.add(name)
-                continue
-            cause, score = judgement or self.judge(shape, name)
-            if cause:
-                found.refused[name] = cause
-            else:
-                found.passed[name] = score
-                if len(found.passed) == enough:
-                    break
-        self._next_start = start + len(found.passed) + len(found.refused)
-        if not found.passed:
-            found.refused.update(dict.fromkeys(untried, causes.NOT_YET))
-            lacks_a_cause = all(cause.is_transient for cause in found.refused.values())
-            waiting = WaitingPod(pod.uid, pod.key, shape, frozenset(names), lacks_a_cause)
-            self.waiting.add(waiting, untried)
-        return found
+    def assume(self, name: str, uid: str, shape: Shape) -> None:
+        node = self.node(name)
+        self._ours[uid] = ours = _OurPod(shape, node.rejections.note_binding(shape))
+        if ours.is_trial:
+            self._time_pause(name, shape)
+        node.assume(uid, shape.spec)
 
-    def preempt(self, pod: Pod, victims: Mapping[str, Collection[str]]) -> dict[str, Cause]:
-        """The nodes that would refuse the pod even without their victims."""
-        shape = Shape.of(pod.spec)
-        judged = ((name, self.judge(shape, name, uids).cause) for name, uids in victims.items())
-        refused = {name: cause for name, cause in judged if cause}
-        if len(refused) == len(victims) and any(cause.is_transient for cause in refused.values()):
-            self.retry_soon(pod, self.waiting.nodes_of(pod.uid) | refused.keys())
-        return refused
+    def forget(self, name: str, uid: str) -> None:
+        self._ours.pop(uid, None)
+        self.node(name).forget(uid)
 
-    def retry_soon(self, pod: Pod, names: Set[str]) -> None:
-        """Wakes the pod as soon as one of the nodes has a lasting verdict on it."""
-        nodes = frozenset(names)
-        self.waiting.add(WaitingPod(pod.uid, pod.key, self._remember(pod), nodes, True), nodes)
+    def observe(self, seen: Sighting) -> None:
+        """Take in a pod that is bound, or was."""
+        pod, node = seen.pod, self.node(seen.node)
+        if pod.uid in self._ours and (pod.admitted or seen.stage is Stage.ENDED):
+            self._note_verdict(seen, self._ours.pop(pod.uid))
+        was_ending = pod.uid in node.pods and node.pods[pod.uid].stage is Stage.ENDING
+        if pod.uid in node.pods or pod.spec.may_take_from_zones:
+            self.lowest_priority = min(self.lowest_priority, pod.spec.priority)
+            node.observe(pod.uid, pod.spec, seen.stage, seen.version)
+        key = "leaving", pod.uid
+        if seen.stage is Stage.BOUND or (seen.stage is Stage.ENDED and pod.uid not in node.pods):
+            self.deadlines.clear(key)
+            node.set_leaving(pod.uid, is_leaving=False)
+        elif key not in self.deadlines and (seen.stage is Stage.ENDED or not was_ending):
+            give_up = partial(node.set_leaving, pod.uid, is_leaving=False)
+            self.deadlines.set(key, seen.grace + self.timing.overdue, give_up)
+            node.set_leaving(pod.uid, is_leaving=True)
 
-    def take_pods_to_wake(self, has_time: Callable[[], bool]) -> Iterator[WaitingPod]:
-        """Those that fit by now, and those that have yet to be told why they do not."""
+    def keep_only(self, listed: Mapping[str, str], version: int) -> None:
+        """`listed` has the node of each pod of a list at that version. Other pods have gone.
 
-        def has_news(pod: WaitingPod, name: str) -> bool:
-            cause = self.judge(pod.shape, name).cause
-            return not cause or (pod.lacks_a_cause and not cause.is_transient)
+        After etcd is restored a pod can be unbound again, and no shim would reach its version.
+        """
+        for name, node in list(self.nodes.items()):
+            for uid, tracked in list(node.pods.items()):
+                if listed.get(uid) != name and not node.is_unseen(uid):
+                    known_at = int(tracked.version) if tracked.version <= version else 0
+                    gone = Pod(key_of(uid), uid, spec=tracked.spec)
+                    self.observe(Sighting(gone, name, Stage.ENDED, known_at))
 
-        if self._has_lacked_pods and self.knows_pods():
-            self._has_lacked_pods = False
-            self.waiting.changed.update(self.objects)
-        return self.waiting.take_those_with_news(has_news, has_time)
+    def _note_verdict(self, seen: Sighting, ours: _OurPod) -> None:
+        node = self.node(seen.node)
+        if seen.pod.rejected:
+            self.rejections[seen.pod.rejection_kind] += 1
+            node.rejections.note_rejection(ours.shape, seen.pod.rejection_kind)
+            self._time_pause(seen.node, ours.shape)
+            self.on_rejection(seen)
+            node.changed()
+        elif ours.is_trial and (seen.pod.admitted or seen.pod.terminal_phase):
+            node.rejections.note_admission_of_trial(ours.shape)
+            node.changed()
 
-    def _remember(self, pod: Pod) -> Shape:
-        shape = Shape.of(pod.spec)
-        self.waiting.remove(pod.uid)
-        self.candidates[pod.uid] = Candidate(pod.key, shape)
-        self.candidates.move_to_end(pod.uid)
-        if len(self.candidates) > _MAX_CANDIDATES:
-            self.waiting.remove(self.candidates.popitem(last=False)[0])
-        return shape
+    def _time_pause(self, name: str, shape: Shape) -> None:
+        node, (first, longest) = self.node(name), self.timing.rejection_pause
 
-    def _nominate(self, seen: Sighting, name: str) -> None:
-        uid = seen.pod.uid
-        if name != self._nominations.get(uid, ""):
-            if uid in self._nominations:
-                self.node(self._nominations.pop(uid)).nominate(uid, None)
-            if name:
-                self._nominations[uid] = name
-                self.node(name).nominate(uid, seen.pod.spec)
+        def end_pause() -> None:
+            node.rejections.end_pause(shape)
+            node.changed()
 
+        doublings = min(max(0, node.rejections.count(shape) - 1), 16)
+        self.deadlines.set(
+            ("pause", name, shape.key), min(first * 2**doublings, longest), end_pause
+        )
 
-def _enough_of(nodes: int) -> int:
-    """As many as kube-scheduler scores by default: numFeasibleNodesToFind."""
-    return max(100, nodes * max(5, 50 - nodes // 125) // 100)
+    def _place_in_range(self, found: ClusterNode) -> None:
+        self.left_out.discard(found.name)
+        if self._shims_range and self._shims_range.leaves_out(found):
+            self.left_out.add(found.name)
+        self.on_change(found.name)
+
+    def _note_change(self, name: str) -> None:
+        node, key = self.nodes.get(name), ("unsettled", name)
+        if not node or node.trouble or node.is_settled:
+            self.deadlines.clear(key)
+        elif key not in self.deadlines:
+            self.deadlines.set(key, self.timing.overdue, partial(self._stall, name))
+        self.on_change(name)
+
+    def _stall(self, name: str) -> None:
+        self.nodes[name].stall()
+        if self.nodes[name].trouble:
+            self.on_stall(name)

@@ -1,4 +1,4 @@
-"""One node: its shim's report, the pods that are assumed on top of it, and whether one more fits.
+"""One node: its shim's report, the pods that are assumed on top of it, and its reservations.
 
 Only pods that may take from a zone are tracked. Each is in one of these stages:
 
@@ -13,32 +13,29 @@ Only pods that may take from a zone are tracked. Each is in one of these stages:
 A pod is *assumed* until the confirmed report has it. A report is confirmed only if no admission
 was under way when it was read, and it accounts for every tracked pod. Assumed pods are never
 replayed on a later report, since room that has come free since could lead them to another zone.
-
-For the same reason more room is not always better: an init container that gets a zone which has
-just come free can tie its pod to one that is too small. So a pod that is ENDING or ENDED may or may
-not have been released at each step of the replay, and a new pod has to fit in every such state.
 """
 
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
-from itertools import chain, combinations
 from math import inf
 from typing import NamedTuple
 
-from shim.admission.admit import admit
-from shim.admission.hints import Budget, SearchLimitError
-from shim.admission.state import KubeletState, Report, key_of
-from shim.admission.verdict import Verdicts
+from shim.admission.state import Report
 from shim.base.sharing import shared
-from shim.model.pods import Pod, PodKey, PodSpec, Resources
-from shim.scheduler import causes, scores
+from shim.model.pods import NO_RESOURCES, PodSpec, Resources
+from shim.scheduler import causes
 from shim.scheduler.causes import Cause
+from shim.scheduler.forecast import Forecast
+from shim.scheduler.rejections import Rejections
+from shim.scheduler.replay import Judgement, UnforeseenError
+from shim.scheduler.reservations import Kind, Rank, Reservation
+from shim.scheduler.shapes import Shape
 
-_MAX_STATES = 64  # With more, the next pod waits for a report. That takes about a second.
-_MAX_LEAVING = 4  # Of more pods than this, only each alone and all together are tried as gone.
-_MAX_SHAPES = 32  # Whose judgements are remembered.
+_MAX_JUDGEMENTS = 32  # That are remembered.
+_MAX_AHEAD = 32  # A pod behind more reservations waits until some of them are bound.
 
 
 class Stage(Enum):
@@ -53,234 +50,192 @@ class TrackedPod(NamedTuple):
     spec: PodSpec
     stage: Stage
     version: float = inf  # The resourceVersion at which the watch first had it on this node.
-    is_ours: bool = False
-
-
-class Shape(NamedTuple):
-    """A pod's spec, with a key that is equal for specs that are."""
-
-    key: str
-    spec: PodSpec
-    needs_zones: bool
-
-    @classmethod
-    def of(cls, spec: PodSpec) -> "Shape":
-        return cls(shared(repr(spec)), spec, spec.may_take_from_zones)
-
-
-class Judgement(NamedTuple):
-    cause: Cause | None  # Why the kubelet may reject the pod if it is bound now. None if it cannot.
-    score: int = 0
-
-
-class _UnforeseenError(Exception):
-    """What an admission leads to cannot be listed."""
+    is_resized: bool = False  # The kubelet may have admitted it with this spec or an earlier one.
 
 
 class Node:
-    def __init__(self) -> None:
-        self.pods: dict[str, TrackedPod] = {}  # By UID.
-        self.trouble: Cause | None = causes.NO_SHIM  # Why there is no report to go by.
-        self._nominees: dict[str, PodSpec] = {}  # Pods that have preempted here, and wait.
+    def __init__(self, on_change: Callable[[], None] = lambda: None) -> None:
+        """`on_change` is called after each change that may alter a pod's verdict."""
+        self.pods: dict[str, TrackedPod] = {}  # By UID, as are the next two.
+        self.reservations: dict[str, Reservation] = {}
+        self.leaving: frozenset[str] = frozenset()  # Of any kind, until they are gone or overdue.
+        self.rejections = Rejections()
+        self.allocatable: Resources = NO_RESOURCES
+        self.judged: dict[object, Judgement] = {}  # Under a shape's key if nothing is reserved.
+        self.victims: dict[object, list[str] | None] = {}  # As preemption.py has estimated them.
+        self._on_change = on_change
+        self._lost: Cause | None = causes.NO_SHIM
+        self._is_stalled = False
         self._capacity: Resources | None = None
         self._confirmed: Report | None = None
         self._latest: Report | None = None
-        self._states: list[KubeletState] | None = None
-        self._judgements: dict[str, Judgement] = {}
+        self._forecast: Forecast | Cause | None = None
+
+    @property
+    def trouble(self) -> Cause | None:
+        """Why there is no report to go by."""
+        return self._lost or (causes.STALLED if self._is_stalled else None)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the latest report is confirmed, and no pod has been bound since."""
+        latest = self._latest
+        return bool(latest and latest is self._confirmed and self.pods.keys() <= latest.uids)
+
+    @property
+    def is_blank(self) -> bool:
+        return self.trouble == causes.NO_SHIM and not self.pods and not self.reservations
+
+    def is_unseen(self, uid: str) -> bool:
+        return uid in self.pods and self.pods[uid].version == inf
 
     def assume(self, uid: str, spec: PodSpec) -> None:
-        self.pods[uid] = TrackedPod(spec, Stage.BINDING, is_ours=True)
-        self._changed()
+        self.pods[uid] = TrackedPod(spec, Stage.BINDING)
+        self.changed()
 
     def forget(self, uid: str) -> None:
         if self.is_unseen(uid):
             del self.pods[uid]
-            self._changed()
+            self.changed()
 
     def doubt(self, uid: str) -> None:
         """The request for this pod's binding has had no answer, and may still go through."""
         if self.is_unseen(uid):
             self.pods[uid] = self.pods[uid]._replace(stage=Stage.UNSURE)
-            self._changed()
-
-    @property
-    def is_blank(self) -> bool:
-        return self.trouble == causes.NO_SHIM and not self.pods and not self._nominees
-
-    def is_unseen(self, uid: str) -> bool:
-        return uid in self.pods and self.pods[uid].version == inf
+            self.changed()
 
     def observe(self, uid: str, spec: PodSpec, stage: Stage, version: int) -> None:
         """The API server has the pod on this node at that version, or has had it."""
         known = self.pods.get(uid)
-        if not known and stage is Stage.ENDED:
+        if known.stage is Stage.ENDED if known else stage is Stage.ENDED:
             return
         known = known or TrackedPod(spec, Stage.BINDING)
-        if known.stage not in (stage, Stage.ENDED):
-            self.pods[sys.intern(uid)] = known._replace(
-                stage=stage, version=min(known.version, version)
-            )
-            self._changed()
+        is_resized = spec != known.spec
+        if known.stage is not stage or is_resized:
+            first_seen = min(known.version, version)
+            tracked = TrackedPod(spec, stage, first_seen, known.is_resized or is_resized)
+            self.pods[sys.intern(uid)] = tracked
+            self.changed()
 
-    def nominate(self, uid: str, spec: PodSpec | None) -> None:
-        """None takes the nomination back."""
-        self._nominees.pop(uid, None)
-        self._nominees |= {uid: spec} if spec else {}
-        self._changed()
+    def set_leaving(self, uid: str, *, is_leaving: bool) -> None:
+        if (uid in self.leaving) != is_leaving:
+            self.leaving ^= {uid}
+            self.changed()
 
-    def set_capacity(self, capacity: Resources) -> None:
+    def set_totals(self, capacity: Resources, allocatable: Resources) -> None:
+        self.allocatable = allocatable
         if capacity != self._capacity:
             self._capacity = capacity
-            self._changed()
+            self.changed()
 
     def receive(self, report: Report) -> None:
-        self._latest, self.trouble = report, None
-        self._changed()
+        self.rejections.note_kubelet(report.kubelet_started)
+        self._latest, self._lost = report, None
+        self.changed()
 
     def lose(self, trouble: Cause) -> None:
-        self._latest, self._confirmed, self.trouble = None, None, trouble
-        self._changed()
+        self._latest, self._confirmed, self._lost = None, None, trouble
+        self.changed()
 
-    def judged(self, shape: Shape) -> Judgement | None:
-        """The judgement that `judge` has made since the node last changed, if it has."""
-        return self._judgements.get(shape.key)
+    def stall(self) -> None:
+        """No report has been confirmed for too long. The node is in trouble until one is."""
+        self._is_stalled, self._confirmed = True, None
+        self.changed()
 
-    def judge(self, shape: Shape) -> Judgement:
-        if shape.key not in self._judgements:
-            if len(self._judgements) >= _MAX_SHAPES:
-                self._judgements.clear()
-            self._judgements[shape.key] = shared(self.judge_without((), shape.spec))
-        return self._judgements[shape.key]
+    def reserve(self, uid: str, reservation: Reservation) -> None:
+        self.reservations[uid] = reservation
+        self.judged.clear()
 
-    def judge_without(self, victims: Collection[str], spec: PodSpec) -> Judgement:
-        if self.trouble or not self._confirmed or not self.states:
-            return Judgement(self.trouble or causes.ADMITTING)
-        config, gone = self._confirmed.config, set(map(key_of, victims))
-        if setting := next(config.unmodelled(with_cpus=spec.pinned), None):
-            return Judgement(causes.unmodelled(setting))
-        as_reported, *others = (state.without(gone) for state in self.states)
-        try:
-            verdict = self._admit(as_reported, spec).worst
-            if not verdict.admitted:
-                return Judgement(causes.of(verdict, spec, config))
-            if not all(self._admit(state, spec).worst.admitted for state in others):
-                return Judgement(causes.CHANGING)
-            if not self._leaves_room_for_nominees(as_reported, spec):
-                return Judgement(causes.NOMINATED)
-        except _UnforeseenError:
-            return Judgement(causes.TOO_MANY_WAYS)
-        return Judgement(None, scores.of(verdict, as_reported))
+    def unreserve(self, uid: str) -> None:
+        del self.reservations[uid]
+        self._on_change()
 
-    @property
-    def states(self) -> list[KubeletState]:
-        """Each that the kubelet may be in for the next pod. Empty if they cannot be listed."""
-        if self._states is None:
-            try:
-                self._states = self._replay()
-            except _UnforeseenError:
-                self._states = []
-        return self._states
+    def ahead_of(self, uid: str, rank: Rank) -> tuple[Reservation, ...]:
+        """`rank` counts for a pod that has no reservation here."""
+        own = self.reservations.get(uid)
+        ahead = (r for r in self.reservations.values() if r.rank < (own.rank if own else rank))
+        return tuple(sorted(ahead, key=lambda each: each.rank))
 
-    def _changed(self) -> None:
-        self._states = None
-        self._judgements.clear()
-        latest = self._latest
-        if not latest:  # Then no replay needs those that have ended, and no report may ever come.
+    def judge(
+        self, shape: Shape, ahead: tuple[Reservation, ...] = (), kind: Kind = Kind.CHOSEN
+    ) -> Judgement:
+        """Whether the pod can have a reservation of that kind. A chosen pod can be bound now."""
+        key = (shape.key, kind, ahead) if self.reservations else shape.key
+        if key not in self.judged:
+            if len(self.judged) >= _MAX_JUDGEMENTS:
+                self.judged.clear()
+            self.judged[key] = shared(self._judge(shape, ahead, kind))
+        return self.judged[key]
+
+    def remember_victims(self, key: object, victims: list[str] | None) -> None:
+        if len(self.victims) >= _MAX_JUDGEMENTS:
+            self.victims.clear()
+        self.victims[key] = victims
+
+    def forecast_for(self, shape: Shape) -> Forecast | Cause:
+        """The node's forecast, or why the pod cannot go by one."""
+        if self._forecast is None:
+            self._forecast = self.trouble or self._make_forecast() or causes.ADMITTING
+        if isinstance(self._forecast, Cause):
+            return self._forecast
+        if reason := self.rejections.reason_to_refuse(shape):
+            return causes.rejecting(reason)
+        return self._forecast.unmodelled(shape) or self._forecast
+
+    def lacks_room_for(self, shape: Shape) -> bool:
+        """A quick no, if the node has a forecast at hand. False decides nothing."""
+        return isinstance(self._forecast, Forecast) and self._forecast.lacks_room_for(shape)
+
+    def changed(self) -> None:
+        self._forecast = None
+        self.judged.clear()
+        self.victims.clear()
+        if self.trouble:  # No replay needs the pods that have ended, and they would pile up.
             self.pods = {uid: pod for uid, pod in self.pods.items() if pod.stage is not Stage.ENDED}
-        if not latest or latest.admitting:
-            return
-        reported = latest.uids
-        absent = {uid: pod for uid, pod in self.pods.items() if uid not in reported}
-        if all(
-            p.stage is Stage.ENDED and p.version <= latest.pods_version for p in absent.values()
-        ):
-            self._confirmed = latest
+        if self._latest and not self._latest.admitting:
+            self._try_to_confirm(self._latest)
+        self._on_change()
+
+    def _try_to_confirm(self, report: Report) -> None:
+        absent = self.pods.keys() - report.uids
+        pods = map(self.pods.__getitem__, absent)
+        if all(p.stage is Stage.ENDED and p.version <= report.pods_version for p in pods):
+            self._confirmed, self._is_stalled = report, False
+            self.leaving -= absent
             for uid in absent:
                 del self.pods[uid]
 
-    def _replay(self) -> list[KubeletState]:
+    def _judge(self, shape: Shape, ahead: tuple[Reservation, ...], kind: Kind) -> Judgement:
+        forecast = self.forecast_for(shape)
+        if isinstance(forecast, Cause):
+            return Judgement(forecast)
+        judgement = forecast.judge(shape)
+        if judgement.cause or not ahead:
+            return judgement
+        if len(ahead) < _MAX_AHEAD and forecast.has_place_for(Reservation(kind, shape), ahead):
+            return judgement
+        have_preempted = all(each.kind is Kind.PREEMPTED for each in ahead)
+        return Judgement(causes.NOMINATED if have_preempted else causes.RESERVED)
+
+    def _make_forecast(self) -> Forecast | None:
+        """None if the node's next report has to tell what its kubelet has done."""
         confirmed, latest = self._confirmed, self._latest
         if not confirmed or not latest or not latest.has_same_kubelet_as(confirmed):
-            return []
+            return None
         if latest.uids - confirmed.uids - self.pods.keys():
-            return []  # The shim has heard of a pod before the extender has.
+            return None  # The shim has heard of a pod before the extender has.
         assumed = [(uid, pod) for uid, pod in self.pods.items() if uid not in confirmed.uids]
-        if any(pod.stage is Stage.UNSURE for _, pod in assumed):
-            return []  # Nor is its place in the order known.
-        states = [replace(confirmed.state, capacity=self._capacity)]
-        for uid, pod in sorted(assumed, key=lambda each: each[1].version):
-            before = self._with_releases(states)
-            if len(before) > _MAX_STATES:
-                return []
-            states = _distinct(
-                after for each in before for after in self._after(each, uid, pod.spec)
+        if any(pod.stage is Stage.UNSURE or pod.is_resized for _, pod in assumed):
+            return None
+        assumed.sort(key=lambda each: each[1].version)
+        leaving = (self.leaving & self.pods.keys()) | (confirmed.uids - latest.uids)
+        untracked = confirmed.uids - self.pods.keys()
+        with suppress(UnforeseenError):
+            return Forecast(
+                confirmed.config,
+                replace(confirmed.state, capacity=self._capacity),
+                {uid: pod.spec for uid, pod in assumed},
+                releasable=(leaving | untracked) - {""},
+                leaving=leaving - {""},
             )
-        states = self._with_releases(states)
-        return [] if assumed and len(states) > _MAX_STATES else states
-
-    def _with_releases(self, states: list[KubeletState]) -> list[KubeletState]:
-        """The first state stays the first."""
-        return _distinct(
-            state.without(gone) for state in states for gone in _subsets(self._leaving(state))
-        )
-
-    def _leaving(self, state: KubeletState) -> list[PodKey]:
-        """The holders that the kubelet may have released, by the watch or by a later report."""
-        reported = self._latest.uids if self._latest else ()
-        confirmed = self._confirmed.uids if self._confirmed else ()
-
-        def is_leaving(uid: str) -> bool:
-            pod = self.pods.get(uid)
-            is_no_longer_reported = uid in confirmed and uid not in reported
-            return not pod or pod.stage in (Stage.ENDING, Stage.ENDED) or is_no_longer_reported
-
-        return [
-            p.key for p in state.active_pods if p.held and p.key.name and is_leaving(p.key.name)
-        ]
-
-    def _after(self, state: KubeletState, uid: str, spec: PodSpec) -> Iterator[KubeletState]:
-        for verdict in self._admit(state, spec).possible:
-            if not verdict.admitted:
-                yield state
-            for allocation in verdict.allocations:
-                if allocation.by_chance:
-                    raise _UnforeseenError
-                yield state.with_pod(allocation.held_by(Pod(key_of(uid), uid)))
-
-    def _admit(self, state: KubeletState, spec: PodSpec) -> Verdicts:
-        assert self._confirmed
-        try:
-            verdicts = admit(state, spec, self._confirmed.config, Budget())
-        except SearchLimitError:
-            raise _UnforeseenError from None
-        if not verdicts.complete and verdicts.worst.admitted:
-            raise _UnforeseenError
-        return verdicts
-
-    def _leaves_room_for_nominees(self, state: KubeletState, spec: PodSpec) -> bool:
-        """kube-scheduler keeps only the node's totals for a pod whose victims are on their way.
-
-        A nominee with the same spec is the pod itself, or a replica that may as well have the room.
-        """
-        ahead = [n for n in self._nominees.values() if n.priority >= spec.priority and n != spec]
-        emptied = state.without(self._leaving(state)) if ahead else state
-        return all(
-            self._admit(after, nominee).worst.admitted
-            for nominee in ahead
-            if self._admit(emptied, nominee).worst.admitted
-            for after in self._after(emptied, "", spec)
-        )
-
-
-def _subsets(keys: list[PodKey]) -> Iterable[tuple[PodKey, ...]]:
-    sizes = range(len(keys) + 1) if len(keys) <= _MAX_LEAVING else (0, 1, len(keys))
-    return chain.from_iterable(combinations(keys, size) for size in sizes)
-
-
-def _distinct(states: Iterable[KubeletState]) -> list[KubeletState]:
-    found: dict[object, KubeletState] = {}
-    for state in states:
-        found.setdefault(
-            tuple((p.key, p.held, p.memory_affinities) for p in state.active_pods), state
-        )
-    return list(found.values())
+        return None

@@ -2,8 +2,11 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from functools import partial
+from time import monotonic
+from typing import NoReturn
 
 from aiohttp import web
 
@@ -13,15 +16,21 @@ from shim.base.settings import Settings
 from shim.base.timing import Timing
 from shim.kube.apiserver import Session
 from shim.kube.credentials import Credentials
+from shim.kube.reflector import Reflector
 from shim.model.pods import PodKey
 from shim.program import http, probes
 from shim.program.tasks import Tasks
-from shim.scheduler import verbs
+from shim.scheduler import causes, verbs, waker
 from shim.scheduler.binder import Binder
+from shim.scheduler.choices import Choices
 from shim.scheduler.cluster import Cluster, Sighting
 from shim.scheduler.metrics import Metrics
+from shim.scheduler.preemptor import Preemptor
+from shim.scheduler.queue import Queue
+from shim.scheduler.search import Search
 from shim.scheduler.shims import Shims
-from shim.scheduler.watches import DaemonSetWatch, NodeWatch, PodWatch
+from shim.scheduler.watches import ClaimWatch, DaemonSetWatch, NodeWatch, PodWatch, VolumeWatch
+from shim.scheduler.writes import Writer
 
 log = logging.getLogger(__name__)
 
@@ -29,54 +38,63 @@ log = logging.getLogger(__name__)
 async def run(settings: Settings, stop: asyncio.Event, timing: Timing) -> None:
     async with AsyncExitStack() as stack:
         api = await stack.enter_async_context(Session(Credentials.of(settings, at_terminal=False)))
-        cluster, daemon_set = Cluster(), PodKey(*settings.daemonset)
-        shims, binder = Shims(cluster, timing), Binder(api, cluster, timing)
+        cluster, daemon_set = Cluster(timing, monotonic), PodKey(*settings.daemonset)
+        queue, shims = Queue(cluster), Shims(cluster)
         stack.push_async_callback(shims.close)
-        stack.callback(binder.close)
-        pods = PodWatch(api, cluster, shims, daemon_set, timing)
-        watches = (
+        pods = PodWatch(api, queue, shims, settings)
+        watches: tuple[Reflector, ...] = (
             pods,
-            NodeWatch(api, cluster, timing),
-            DaemonSetWatch(api, cluster, daemon_set, timing),
+            NodeWatch(api, cluster),
+            DaemonSetWatch(api, cluster, daemon_set),
+            ClaimWatch(api, queue),
+            VolumeWatch(api, queue),
         )
         cluster.knows_pods = lambda: pods.fresh
-        cluster.on_rejection = _log_rejection
+        cluster.on_rejection, cluster.on_stall = _log_rejection, _log_stall
 
-        tasks, metrics = Tasks(stack), Metrics(cluster)
+        writer, metrics = Writer(api, settings.scheduler_name, timing.write), Metrics(queue)
+        choices, binder = Choices(queue), Binder(api, writer, queue)
+        stack.callback(binder.close)
+        start_search = partial(Search, api, queue, daemon_set)
+        preemptor = Preemptor(
+            queue, choices, writer, metrics, start_search, may_evict=settings.preemption
+        )
+
+        tasks = Tasks(stack)
         for watch in watches:
             tasks.start(f"the watch of {watch.collection.resource}", watch.run())
-
-        def retry_unbound_pods(*, answered: bool) -> None:
-            nodes = frozenset(cluster.objects)
-            for uid, seen in pods.unbound.items():
-                is_due = seen.scheduler == settings.scheduler_name and seen.is_answered == answered
-                if is_due and uid not in cluster.candidates:
-                    cluster.retry_soon(seen.pod, nodes)
-
-        async def wake_pods() -> None:
-            """kube-scheduler may still hold pods that an earlier extender has refused."""
-            await asyncio.gather(*(watch.synced.wait() for watch in watches))
-            retry_unbound_pods(answered=True)
-            # The rest are in its queue, unless it has failed to write their answer.
-            the_rest = partial(retry_unbound_pods, answered=False)
-            asyncio.get_running_loop().call_later(timing.unanswered_pod, the_rest)
-            await binder.wake_waiting_pods()
-
-        tasks.start("the waking of pods", wake_pods())
+        tasks.start("the offering of room", _offer_room(queue, pods, watches))
+        tasks.start("the waking of pods", waker.wake_pods(queue, writer))
+        tasks.start("the preemptor", preemptor.run())
         if settings.http:
-
-            def why_not_ready() -> str:
-                unlisted = [w.collection.resource for w in watches if not w.synced.is_set()]
-                return f"the {unlisted[0]} are not listed yet" if unlisted else ""
-
-            routes = probes.routes(why_not_ready, metrics.registry)
+            routes = probes.routes(partial(_why_not_ready, watches), metrics.registry)
             await stack.enter_async_context(
                 http.serve(routes, settings.http, flag="--http", lifetime=timing.http_connection)
             )
-        await _serve_verbs(
-            stack, verbs.Verbs(cluster, binder, metrics, timing), settings.extender_port, timing
-        )
+        answers = verbs.Verbs(queue, choices, binder, preemptor, metrics)
+        await _serve_verbs(stack, answers, settings.extender_port, timing)
         await tasks.until(stop)
+
+
+async def _offer_room(queue: Queue, pods: PodWatch, watches: Sequence[Reflector]) -> NoReturn:
+    """Begins with the pods that kube-scheduler still holds because an earlier extender refused."""
+
+    def retry(*, answered: bool) -> None:
+        uids = (uid for uid, is_answered in pods.inherited.items() if is_answered == answered)
+        found = filter(None, map(queue.pods.get, uids))
+        queue.retry([pod for pod in found if pod.shape.needs_zones and pod.has_passed is None])
+
+    await asyncio.gather(*(watch.synced.wait() for watch in watches))
+    retry(answered=True)
+    # The other pods are in kube-scheduler's queue, unless it has failed to write their answer.
+    cluster = queue.cluster
+    cluster.deadlines.set("start", cluster.timing.unanswered_pod, partial(retry, answered=False))
+    await waker.offer_room(queue)
+
+
+def _why_not_ready(watches: Sequence[Reflector]) -> str:
+    unlisted = [each.collection.resource for each in watches if not each.synced.is_set()]
+    return f"the {unlisted[0]} are not listed yet" if unlisted else ""
 
 
 async def _serve_verbs(
@@ -103,4 +121,11 @@ def _log_rejection(seen: Sighting) -> None:
         "the kubelet of %s rejected %s with %s (%s); 'fit' with its name says why",
         *(seen.node, pod.key, pod.rejection, pod.rejection_message),
         extra={"pod": str(pod.key), "uid": pod.uid},
+    )
+
+
+def _log_stall(name: str) -> None:
+    log.warning(
+        "%s takes no pinned pods: %s; look for a Pending pod there that has no container statuses",
+        *(name, causes.STALLED.text),
     )

@@ -12,7 +12,6 @@ from shim import api
 from shim.api import state_pb2 as wire
 from shim.base import limits
 from shim.base.errors import FormatError, TooLargeError
-from shim.base.timing import Timing
 from shim.kube.backoff import Backoff
 from shim.scheduler import causes
 from shim.scheduler.causes import Cause
@@ -32,9 +31,9 @@ _OPTIONS = (
 
 
 class Shims:
-    def __init__(self, cluster: Cluster, timing: Timing) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._timing = timing
+        self._timing = cluster.timing
         self._nodes: dict[str, str] = {}  # By the UID of a shim's pod.
         self._pods = defaultdict[str, dict[str, ShimPod]](dict)  # By node and UID.
         self._streams: dict[str, tuple[str, asyncio.Task[NoReturn]]] = {}  # With their addresses.
@@ -111,7 +110,7 @@ class Shims:
             self._cluster.node(node).receive(report)
 
     def _lose(self, name: str, cause: Cause) -> None:
-        node = self._cluster.nodes[name]
+        node = self._cluster.node(name)
         if cause != node.trouble:
             log.warning("%s takes no pinned pods: %s", name, cause.text)
             node.lose(cause)

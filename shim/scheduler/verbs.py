@@ -12,13 +12,19 @@ from msgspec import Raw, Struct, field
 
 from shim.base import limits
 from shim.base.errors import FormatError
-from shim.base.timing import Timing, time_for
-from shim.kube import documents, pods
+from shim.kube import documents
 from shim.kube.apiserver import ApiError
-from shim.model.pods import Pod
+from shim.program.clock import time_for
+from shim.scheduler import objects, scores
 from shim.scheduler.binder import Binder
-from shim.scheduler.cluster import Cluster
+from shim.scheduler.choices import Choices
+from shim.scheduler.cluster import Sighting
+from shim.scheduler.messages import Messages
 from shim.scheduler.metrics import Metrics
+from shim.scheduler.preemptor import Preemptor
+from shim.scheduler.queue import Queue
+from shim.scheduler.reservations import Kind
+from shim.scheduler.scores import Score
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +53,7 @@ class _MetaPod(Struct):
 
 
 class _Victims(Struct, rename="pascal"):
-    pods: list[_MetaPod]
+    pods: list[_MetaPod] | None = None
     violations: int = field(default=0, name="NumPDBViolations")
 
 
@@ -56,13 +62,31 @@ class _PreemptionArgs(Struct, rename="pascal"):
     victims: dict[str, _Victims] | None = field(default=None, name="NodeNameToMetaVictims")
 
 
+class _Uid(Struct):
+    uid: str = ""
+
+
+class _Identified(Struct):
+    metadata: _Uid
+
+
 class Verbs:
-    def __init__(self, cluster: Cluster, binder: Binder, metrics: Metrics, timing: Timing) -> None:
-        self._timing = timing
-        self._cluster = cluster
+    def __init__(
+        self,
+        queue: Queue,
+        choices: Choices,
+        binder: Binder,
+        preemptor: Preemptor,
+        metrics: Metrics,
+    ) -> None:
+        self._queue = queue
+        self._timing = queue.cluster.timing
+        self._choices = choices
         self._binder = binder
+        self._preemptor = preemptor
         self._metrics = metrics
-        self._scores: dict[str, int] = {}
+        self._messages = Messages(self._timing.new_message, monotonic)
+        self._scores: dict[str, dict[str, Score]] = {}  # Under the UID of the last pod that passed.
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -70,6 +94,7 @@ class Verbs:
             web.post("/prioritize", partial(self._answer, "prioritize", _Args, self._prioritize)),
             web.post("/bind", partial(self._answer, "bind", _BindingArgs, self._bind)),
             web.post("/preempt", partial(self._answer, "preempt", _PreemptionArgs, self._preempt)),
+            web.get("/reservations", self._reservations),
         ]
 
     async def _answer(
@@ -96,29 +121,41 @@ class Verbs:
     async def _filter(self, args: _Args) -> object:
         if args.node_names is None:
             raise FormatError(_NEEDS_NAMES)
-        has_time = time_for(self._timing.judging)
-        passed, refused = self._cluster.filter(_pod(args.pod), args.node_names, has_time)
+        seen = _pod(args.pod)
+        if seen.needs_zones:
+            await self._choices.settle()
+        passed, refused = self._queue.filter(seen, args.node_names, time_for(self._timing.judging))
         self._metrics.count("filter", len(passed), refused.values())
-        # kube-scheduler reads the causes only if no node has passed.
-        causes = {} if passed else {name: cause.text for name, cause in refused.items()}
-        self._scores = passed
-        return {"NodeNames": list(passed), "FailedNodes": causes}
+        if seen.needs_zones:
+            self._scores = {seen.pod.uid: passed}
+            self._choices.expect()
+        if passed or not refused:
+            return {"NodeNames": list(passed)}  # kube-scheduler reads causes only if none passes.
+        pod = self._queue.pods[seen.pod.uid]
+        self._preemptor.note_refusal(pod, args.node_names)
+        texts = self._messages.texts(pod, refused)
+        # kube-scheduler's preemption can do nothing for a zone, so it is told to skip the nodes.
+        # But it would drop the pod's nomination if that node were among them.
+        name = seen.nominated_node
+        is_kept = name in texts and name == pod.reserved_node(Kind.PREEMPTED)
+        resolvable = {name: texts.pop(name)} if is_kept else {}
+        return {"NodeNames": [], "FailedNodes": resolvable, "FailedAndUnresolvableNodes": texts}
 
     async def _prioritize(self, args: _Args) -> object:
-        """kube-scheduler takes one pod at a time, so it asks about the last that was filtered."""
         if args.node_names is None:
             raise FormatError(_NEEDS_NAMES)
-        scores = {name: self._scores.get(name, 0) for name in args.node_names}
+        uid = documents.decode(args.pod, _Identified, max_values=MAX_REQUEST_BYTES).metadata.uid
+        points = scores.for_scheduler(self._scores.get(uid, {}))
         # Only differences count, and a node that is not named gets 0. That shortens the reply.
-        least = min(scores.values(), default=0)
-        return [{"Host": name, "Score": n - least} for name, n in scores.items() if n > least]
+        least = min(points.values(), default=0)
+        return [{"Host": name, "Score": n - least} for name, n in points.items() if n > least]
 
     async def _bind(self, args: _BindingArgs) -> object:
-        pod = self._cluster.candidates.get(args.uid)
+        pod = self._queue.pods.get(args.uid)
         if not pod or pod.key != (args.pod_namespace, args.pod_name):
             return {"Error": "the extender has not filtered this pod since it started"}
         try:
-            cause = await self._binder.bind(args.uid, pod, args.node)
+            cause = await self._binder.bind(pod, args.node)
         except ApiError as error:
             log.warning("cannot bind %s to %s: %s", pod.key, args.node, error)
             self._metrics.failed_bindings.inc()
@@ -132,18 +169,38 @@ class Verbs:
         )
 
     async def _preempt(self, args: _PreemptionArgs) -> object:
-        """Candidates are only dropped: nobody would check the priority of an added victim."""
+        """The answer has one node at most, so the extender knows the pod's nomination."""
         if args.victims is None:
             raise FormatError(_NEEDS_NAMES)
-        uids = {name: {pod.uid for pod in each.pods} for name, each in args.victims.items()}
-        refused = self._cluster.preempt(_pod(args.pod), uids)
-        kept = {name: victims for name, victims in args.victims.items() if name not in refused}
-        self._metrics.count("preempt", len(kept), refused.values())
-        return {"NodeNameToMetaVictims": kept}
+        seen = _pod(args.pod)
+        if not seen.needs_zones:
+            return {"NodeNameToMetaVictims": args.victims}
+        pod = self._queue.note_preemption(seen)
+        cheapest_first = sorted(args.victims.items(), key=lambda each: each[1].violations)
+        offers = {name: {v.uid for v in each.pods or ()} for name, each in cheapest_first}
+        found = await self._preemptor.answer(pod, offers)
+        has_time = time_for(self._timing.judging_slice)
+        dropped = (pod.judge(name).cause for name in offers if not found and has_time())
+        self._metrics.count("preempt", bool(found), filter(None, dropped))
+        if not found:
+            return {"NodeNameToMetaVictims": {}}
+        # kube-scheduler nominates a node only with a victim, so a pod that is leaving stands in.
+        leaving = offers.get(found.node, set()) & self._queue.cluster.node(found.node).leaving
+        uids = [each.uid for each in found.victims] or sorted(leaving)
+        victims = _Victims([*map(_MetaPod, uids)], found.cost.violations)
+        return {"NodeNameToMetaVictims": {found.node: victims} if uids else {}}
+
+    async def _reservations(self, request: web.Request) -> web.Response:
+        """Tells `fit` for whom the room is reserved that a pod waits for."""
+        pod = self._queue.pods.get(request.query.get("uid", ""))
+        found = self._queue.reservations_in_the_way_of(pod) if pod else []
+        return web.json_response(
+            [{"node": r.node, "pod": str(r.pod), "kind": r.kind} for r in found]
+        )
 
 
-def _pod(data: Raw) -> Pod:
-    pod = pods.parse_pod(data)
-    if not pod.spec.complete:
-        raise FormatError("its Pod has no UID, no containers, or resources that cannot be read")
-    return pod
+def _pod(data: Raw) -> Sighting:
+    seen = objects.parse_pod(data)
+    if not seen.pod.spec.complete:
+        raise FormatError("its Pod has no containers, or resources that cannot be read")
+    return seen

@@ -1,75 +1,139 @@
-"""The pods that every node has refused, and the nodes that each has yet to be tried on again."""
+"""The pods that every node has refused, in the order in which they get the room that comes.
 
-from collections.abc import Callable, Hashable, Iterator, Set
-from dataclasses import dataclass, field
-from typing import NamedTuple
+A node that has changed is offered to them from the first on. A pod that fits gets a reservation
+there, and is woken. An offer can stop after any pod and go on later, and no pod that is further
+back is judged on that node before it has.
+"""
 
-from shim.model.pods import PodKey
-from shim.scheduler.node import Shape
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+from shim.scheduler import causes
+from shim.scheduler.cluster import Cluster
+from shim.scheduler.pending import PendingPod
+from shim.scheduler.reservations import FIRST, LAST, Kind, Rank
+
+EVERY_NODE = -1  # A set of nodes is a bitmask, since each of thousands of pods has two.
 
 
-class WaitingPod(NamedTuple):
-    uid: str
-    key: PodKey
-    shape: Shape
-    nodes: frozenset[str]  # Those that kube-scheduler's own filters have passed.
-    lacks_a_cause: bool  # Its event has only transient ones.
-
-    @property
-    def group(self) -> Hashable:
-        return self.shape.key, self.nodes, self.lacks_a_cause
-
-
-@dataclass
-class _Group:
-    """Pods with the same shape and the same nodes, such as the replicas of a workload."""
-
-    nodes: frozenset[str]
-    pods: dict[str, WaitingPod] = field(default_factory=dict)
-    untried: set[str] = field(default_factory=set)
+@dataclass(eq=False, slots=True)
+class _Entry:
+    pod: PendingPod
+    nodes: int  # Those that kube-scheduler's own filters have passed.
+    undecided: int  # Those whose next lasting verdict is news for the pod, even a refusal.
+    is_woken: bool = False
 
 
 class Waiting:
-    def __init__(self) -> None:
-        self.changed: set[str] = set()  # Nodes that may have more room than when they refused.
-        self._groups: dict[Hashable, _Group] = {}
-        self._pods: dict[str, WaitingPod] = {}
+    def __init__(self, cluster: Cluster) -> None:
+        self.due: dict[str, Rank] = {}  # For each node with an open offer, where that goes on.
+        self._cluster = cluster
+        self._entries: dict[str, _Entry] = {}
+        self._order: list[_Entry] = []
+        self._to_wake: dict[str, PendingPod] = {}
+        self._numbers: dict[str, int] = {}
 
     def __len__(self) -> int:
-        return len(self._pods)
+        return len(self._entries)
 
-    @property
-    def has_work(self) -> bool:
-        return any(group.untried for group in self._groups.values())
+    def __contains__(self, pod: PendingPod) -> bool:
+        return pod.uid in self._entries
 
-    def nodes_of(self, uid: str) -> frozenset[str]:
-        return self._pods[uid].nodes if uid in self._pods else frozenset()
+    def may_go_to(self, pod: PendingPod, name: str) -> bool:
+        return pod in self and bool(self._entries[pod.uid].nodes & self._bit_of(name))
 
-    def add(self, pod: WaitingPod, untried: Set[str]) -> None:
-        self.remove(pod.uid)
-        group = self._groups.setdefault(pod.group, _Group(pod.nodes))
-        pod = pod._replace(nodes=group.nodes)  # One set of thousands of names will do.
-        self._pods[pod.uid] = group.pods[pod.uid] = pod
-        group.untried |= untried
+    def mask_of(self, names: Iterable[str]) -> int:
+        numbers = [self._numbers.setdefault(name, len(self._numbers)) for name in names]
+        digits = bytearray(b"0") * (len(self._numbers) + 1)
+        for number in numbers:
+            digits[~number] = ord("1")
+        return int(digits, 2)
 
-    def remove(self, uid: str) -> None:
-        if pod := self._pods.pop(uid, None):
-            group = self._groups[pod.group]
-            del group.pods[uid]
-            if not group.pods:
-                del self._groups[pod.group]
+    def add(self, pod: PendingPod, nodes: int, undecided: int) -> None:
+        self.remove(pod)
+        self._entries[pod.uid] = entry = _Entry(pod, nodes, undecided)
+        insort(self._order, entry, key=_rank)
 
-    def take_those_with_news(
-        self, has_news: Callable[[WaitingPod, str], bool], has_time: Callable[[], bool]
-    ) -> Iterator[WaitingPod]:
-        """Groups with little left to try come first, so that a long search holds up no other."""
-        for group in self._groups.values():
-            group.untried |= self.changed & group.nodes
-        self.changed.clear()
-        for group in sorted(self._groups.values(), key=lambda group: len(group.untried)):
-            while group.pods and group.untried and has_time():
-                pod, name = next(iter(group.pods.values())), group.untried.pop()
-                if has_news(pod, name):
-                    group.untried.add(name)  # The next pod may be woken for it too.
-                    self.remove(pod.uid)
-                    yield pod
+    def remove(self, pod: PendingPod) -> None:
+        self._to_wake.pop(pod.uid, None)
+        self._drop(pod)
+
+    def reopen(self, name: str, start: Rank = FIRST) -> None:
+        """The node is to be offered again, to the pods from that rank on."""
+        if self._order:
+            self.due[name] = min(start, self.due.get(name, LAST))
+
+    def offer(self, name: str, has_time: Callable[[], bool], until: Rank = LAST) -> bool:
+        """Go on with the node's offer. Return whether each pod ahead of that rank has had it."""
+        if self.due.get(name, LAST) >= until:
+            return True
+        bit = self._bit_of(name)
+        start = bisect_left(self._order, self.due.pop(name), key=_rank)
+        for entry in islice(self._order, start, None):
+            if entry.nodes & bit:
+                if entry.pod.rank >= until or not has_time():
+                    self.reopen(name, entry.pod.rank)
+                    return entry.pod.rank >= until
+                self._try(entry, name, is_undecided=bool(entry.undecided & bit))
+        return True
+
+    def wake(self, pod: PendingPod) -> None:
+        entry = self._entries.get(pod.uid)
+        if entry and not entry.is_woken:
+            entry.is_woken = True
+            self._to_wake[pod.uid] = pod
+            limit = self._cluster.timing.woken
+            self._cluster.deadlines.set(("woken", pod.uid), limit, partial(self._give_up_on, pod))
+
+    def wake_again(self, pod: PendingPod) -> None:
+        """The wake-up has failed. The pod's limit runs on meanwhile."""
+        self._to_wake[pod.uid] = pod
+
+    def take_pods_to_wake(self, most: int) -> list[PendingPod]:
+        return [self._to_wake.pop(uid) for uid in list(islice(self._to_wake, most))]
+
+    def _try(self, entry: _Entry, name: str, *, is_undecided: bool) -> None:
+        pod, node = entry.pod, self._cluster.nodes.get(name)
+        held = pod.reserved_node(Kind.WAITING) if pod.reservations else ""
+        if held and (held != name or entry.is_woken):
+            return
+        if not held and not is_undecided and node and node.lacks_room_for(pod.shape):
+            return
+        cause = pod.judge(name).cause
+        # Some pods fit only after those ahead have been bound. They are woken when that is so.
+        is_reserved = cause in (causes.RESERVED, causes.NOMINATED)
+        fits_in_turn = not cause or (is_reserved and not pod.judge(name, Kind.WAITING).cause)
+        if fits_in_turn and node and pod.uid not in node.reservations:
+            pod.reserve(Kind.WAITING, name)
+        if not cause or (held and not fits_in_turn) or (is_undecided and not cause.is_transient):
+            self.wake(pod)
+
+    def _give_up_on(self, pod: PendingPod) -> None:
+        """The pod has not come, so kube-scheduler's own filters pass no node for it any more.
+
+        That may hold for the pods behind it too. They are woken together, so that they cannot
+        keep the room empty one after another.
+        """
+        name = pod.reserved_node(Kind.WAITING)
+        self._drop(pod)
+        pod.unreserve(Kind.WAITING)
+        if name:
+            node, bit = self._cluster.node(name), self._bit_of(name)
+            for entry in self._order:
+                if entry.nodes & bit and not node.lacks_room_for(entry.pod.shape):
+                    self.wake(entry.pod)
+
+    def _bit_of(self, name: str) -> int:
+        return 1 << self._numbers.setdefault(name, len(self._numbers))
+
+    def _drop(self, pod: PendingPod) -> None:
+        if self._entries.pop(pod.uid, None):
+            del self._order[bisect_left(self._order, pod.rank, key=_rank)]
+            self._cluster.deadlines.clear(("woken", pod.uid))
+
+
+def _rank(entry: _Entry) -> Rank:
+    return entry.pod.rank

@@ -6,6 +6,7 @@ import pytest
 from aiohttp import web
 
 from tests import lab
+from tests.fleet import CHART, NAME, simulate_fleet
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -31,3 +32,21 @@ async def https():
             return runner.addresses[0][1]
 
         yield start
+
+
+@pytest.fixture(scope="module")
+def _chart_with_scheduler():
+    if lab.MINOR < 25:
+        pytest.skip("the chart's scheduler needs 1.25")
+    asyncio.run(lab.helm("install", NAME, *CHART))
+    yield
+    asyncio.run(lab.helm("uninstall", NAME))
+
+
+@pytest.fixture
+async def fleet(_chart_with_scheduler, tmp_path):
+    async with simulate_fleet() as fleet:
+        fleet.kubeconfig = await lab.kubeconfig_of(f"{NAME}-scheduler", tmp_path / "kubeconfig")
+        fleet.heartbeat = 0.2
+        yield fleet
+        assert fleet.rejected == []

@@ -1,87 +1,23 @@
-"""The real kube-scheduler and the extender, with the chart's configuration and its role."""
+"""The chart's scheduler places pods, and goes on through faults."""
 
 import asyncio
 import random
-import ssl
 from collections import Counter
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack
+from functools import partial
 
-import aiohttp
 import pytest
-import yaml
-from aiohttp import web
 
 from shim.api import state_pb2 as wire
 from shim.base import limits
-from shim.program.flags import resolve
-from shim.scheduler import process
 from shim.sim.apiserver import refusal
 from tests import lab
+from tests.apiserver.scheduling import add_nodes, extending, is_told, placed, relay, scheduling
 from tests.first_fit import Ask
-from tests.fleet import CHART, NAME, PODS, SHIMS, extender, kube_scheduler, simulate_fleet
-from tests.harness import DirectClient, eventually, free_port, quick
+from tests.fleet import PODS, SHIMS, extender, kube_scheduler
+from tests.harness import eventually, free_port
 
-pytestmark = pytest.mark.skipif(lab.MINOR < 25, reason="the chart's scheduler needs 1.25")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _chart():
-    asyncio.run(lab.helm("install", NAME, *CHART))
-    yield
-    asyncio.run(lab.helm("uninstall", NAME))
-
-
-@pytest.fixture
-async def fleet(tmp_path):
-    async with simulate_fleet() as fleet:
-        fleet.kubeconfig = await lab.kubeconfig_of(f"{NAME}-scheduler", tmp_path / "kubeconfig")
-        fleet.heartbeat = 0.2
-        yield fleet
-        assert fleet.rejected == []
-
-
-@asynccontextmanager
-async def extending(fleet, port, kubeconfig=None, *, without_state=0, **timing):
-    """The extender runs in this process, with short intervals. Yields a client of its metrics."""
-    probes, stop = DirectClient("", free_port()), asyncio.Event()
-    flags = {"daemonset": f"{lab.NAMESPACE}/{NAME}", "extender_port": port}
-    flags |= {"kubeconfig": kubeconfig or fleet.kubeconfig, "http": f"127.0.0.1:{probes.port}"}
-    intervals = quick(state_backoff=(0.05, 0.2), **timing)
-    task = asyncio.create_task(process.run(resolve(flags, environ={}), stop, intervals))
-
-    async def has_started():
-        with suppress(aiohttp.ClientError):
-            is_ready = (await probes.http("/readyz"))[0] == 200
-            return is_ready and await probes.metric("extender_nodes_without_state") == without_state
-
-    try:
-        await eventually(has_started)
-        yield probes
-    finally:
-        stop.set()
-        await task
-
-
-@asynccontextmanager
-async def scheduling(fleet, *arguments, **options):
-    port = free_port()
-    async with (
-        extending(fleet, port, *arguments, **options) as probes,
-        kube_scheduler(fleet.kubeconfig, port),
-    ):
-        yield probes
-
-
-async def is_told(fleet, name, text):
-    async def has_it():
-        told = await fleet.cause(name)
-        return text in told or told
-
-    await eventually(has_it, True, interval=0.05)
-
-
-def placed(fleet, *names):
-    return eventually(lambda: sorted(fleet.placed.keys() & {*names}), sorted(names), timeout=60)
+ON_UNPINNED = {"kubernetes.io/hostname": "unpinned"}
 
 
 async def queue(fleet, *, pods=60, meanwhile=None):
@@ -101,10 +37,6 @@ async def queue(fleet, *, pods=60, meanwhile=None):
                 left.remove(name)
     assert not meanwhile
     assert set(Counter(name for name, _ in fleet.bindings).values()) == {1}
-
-
-async def add_nodes(fleet, number=4):
-    await asyncio.gather(*(fleet.add(f"n{n}") for n in range(number)))
 
 
 async def test_a_burst_fills_each_zone_and_the_rest_wait_with_their_cause(fleet):
@@ -227,48 +159,6 @@ async def test_a_rejection_of_a_pod_that_the_extender_bound_is_counted_and_logge
         await eventually(lambda: probes.metric("extender_rejections_total"), 1)
         assert logged("the kubelet of n rejected default/ours with TopologyAffinityError") == 1
         assert fleet.rejected.pop() == "ours"
-
-
-@asynccontextmanager
-async def relay(fleet, intercept):
-    """Yields a kubeconfig whose requests go to `intercept`, with a way to pass them on."""
-    config = yaml.safe_load(fleet.kubeconfig.read_text())
-    context = ssl.create_default_context(cafile=lab.DIRECTORY / "tls.crt")
-    server = config["clusters"][0]["cluster"]["server"]
-
-    async def handle(request):
-        body = await request.read()
-
-        async def forward(on_chunk=lambda: asyncio.sleep(0), *, answer=True):
-            headers = {
-                k: v for k, v in request.headers.items() if k in ("Authorization", "Content-Type")
-            }
-            async with session.request(
-                request.method, request.rel_url, data=body, headers=headers
-            ) as reply:
-                response = web.StreamResponse(status=reply.status)
-                if answer:
-                    await response.prepare(request)
-                    async for chunk in reply.content.iter_any():
-                        await on_chunk()
-                        await response.write(chunk)
-                return response
-
-        return await intercept(request, forward)
-
-    runner = web.ServerRunner(web.Server(handle, handler_cancellation=True), shutdown_timeout=0.01)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    config["clusters"][0]["cluster"] = {"server": f"http://127.0.0.1:{runner.addresses[0][1]}"}
-    path = fleet.kubeconfig.with_name("relayed")
-    path.write_text(yaml.safe_dump(config))
-    async with aiohttp.ClientSession(
-        server, connector=aiohttp.TCPConnector(ssl=context)
-    ) as session:
-        try:
-            yield path
-        finally:
-            await runner.cleanup()
 
 
 @pytest.mark.parametrize("fault", ["committed", "lost", "failed", "refused", "deleted"])
@@ -417,3 +307,80 @@ async def test_only_the_leader_binds_and_the_other_replica_takes_over(fleet):
         ]
         await queue(fleet, meanwhile=kill_the_leader)
         assert await bound_by(replicas[0]) > 0
+
+
+async def test_a_pinned_pod_goes_to_a_node_that_pins_and_can_insist_on_that(fleet):
+    insisting = {"annotations": {"podresources-shim/require-aligned": "true"}}
+    await fleet.add("unpinned", pins_cpus=False, cpus=64)
+    await add_nodes(fleet, 2)
+    async with scheduling(fleet):
+        for number in range(4):
+            await fleet.submit(f"p{number}", Ask(6))
+            await placed(fleet, f"p{number}")
+        assert set(fleet.placed.values()) == {"n0", "n1"}
+        await fleet.submit("strict", Ask(2), Ask(1), metadata=insisting, nodeSelector=ON_UNPINNED)
+        await is_told(fleet, "strict", "it requires alignment, and the node would not pin its CPUs")
+
+
+async def test_a_kubelet_that_rejects_for_a_hidden_cause_gets_no_more_such_pods(fleet):
+    node = await fleet.add("n")
+    node.kubelet.grant = lambda asks: None
+    async with scheduling(fleet) as probes:
+        for number in range(20):
+            name = f"p{number}"
+            await fleet.submit(name, Ask(1 + number % 5, 1))
+            if number < 3:
+                await eventually(lambda: probes.metric("extender_rejections_total"), number + 1)
+            else:
+                await is_told(fleet, name, "has rejected such a pod with TopologyAffinityError")
+        assert await probes.metric("extender_rejecting_nodes", reason="TopologyAffinityError") == 1
+    assert fleet.rejected == ["p0", "p1", "p2"]
+    fleet.rejected.clear()
+
+
+async def test_a_shim_that_goes_away_changes_the_message_of_only_some_waiting_pods(fleet):
+    async def messages():
+        pods = (await fleet.call("GET", PODS))["items"]
+        return [
+            each["message"]
+            for p in pods
+            for each in p["status"].get("conditions", ())
+            if "message" in each
+        ]
+
+    async def told():
+        return sum("2 no NUMA zone has 8 cpu" in each for each in await messages())
+
+    await add_nodes(fleet, 2)
+    for node in fleet.nodes.values():
+        node.kubelet.held[""] = {1, 8}, set()
+    async with scheduling(fleet, new_message=60) as probes:
+        await asyncio.gather(*(fleet.submit(f"p{n}", Ask(8)) for n in range(60)))
+        await eventually(told, 60)
+        fleet.nodes["n0"].publish("away")
+        await eventually(lambda: probes.metric("extender_nodes_without_state"), 1)
+        await fleet.submit("event", containers=[{"name": "c0", "image": "i"}])
+        verdicts = partial(probes.metric, "extender_verdicts_total", cause="no-state")
+
+        async def have_all_come():
+            return await verdicts() >= 60
+
+        await eventually(have_all_come)
+        assert 39 <= await told() < 60
+
+
+async def test_a_pod_that_is_deleted_during_a_gap_in_the_watch_waits_no_longer(fleet):
+    flowing = asyncio.Event()
+    flowing.set()
+
+    async def intercept(request, forward):
+        return await forward(flowing.wait) if "watch" in request.query else await forward()
+
+    (await fleet.add("n")).kubelet.held[""] = {1, 8}, set()
+    timing = {"watch_length": (2, 2), "watch_overdue": 1}
+    async with relay(fleet, intercept) as config, scheduling(fleet, config, **timing) as probes:
+        await fleet.submit("wide", Ask(8))
+        await eventually(lambda: probes.metric("extender_waiting_pods"), 1)
+        flowing.clear()
+        await fleet.delete("wide")
+        await eventually(lambda: probes.metric("extender_waiting_pods"), 0)

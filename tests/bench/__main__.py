@@ -10,11 +10,13 @@ from shim.cli import process
 process.prepare()  # Before grpc is imported.
 
 from tests.bench import (  # noqa: E402
+    burst,
     calls,
     churn,
     cluster,
     extender,
     footprint,
+    judgements,
     reactions,
     scheduling,
     soak,
@@ -44,6 +46,9 @@ PARTS = {
     "fit": cluster.fit_on_big_nodes,
     "extender": extender.alone,
     "throughput": scheduling.throughput,
+    "burst": burst.fill,
+    "backlog": scheduling.backlog,
+    "judgements": judgements.slowest,
     "packing": scheduling.packing,
     "waking": scheduling.waking,
     "soak": soak.run,

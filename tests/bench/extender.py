@@ -7,6 +7,7 @@ import resource
 import statistics
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import aiohttp
@@ -48,7 +49,8 @@ def populate(fleet, count):
         pods.append(shim)
     chance.shuffle(pods)
     daemon_set = {"spec": {"template": {"spec": {}}}}
-    return {"pods": pods, "nodes": nodes, "daemonsets": [daemon_set]}
+    others = "persistentvolumeclaims", "persistentvolumes", "poddisruptionbudgets"
+    return {"pods": pods, "nodes": nodes, "daemonsets": [daemon_set]} | dict.fromkeys(others, ())
 
 
 def as_listed(pod, uid):
@@ -64,7 +66,12 @@ def as_listed(pod, uid):
     return pod | {"metadata": pod["metadata"] | metadata, "status": status}
 
 
-async def serve_api(objects):
+PREEMPTOR = as_listed(manifest("high", [Ask(20)], priority=9), "high")
+ORDINARY = as_listed(manifest("plain", [], containers=[{"name": "c"}]), "plain")
+PREEMPTOR["status"] = {"phase": "Pending"}
+
+
+async def serve_api(objects, writes):
     def page(items, start):
         metadata = {
             "resourceVersion": "1",
@@ -75,14 +82,23 @@ async def serve_api(objects):
     pages = {
         (kind, start): page(items, start)
         for kind, items in objects.items()
-        for start in range(0, len(items), 500)
+        for start in range(0, len(items) or 1, 500)
     }
 
+    on_nodes = defaultdict(list)
+    for pod in objects["pods"]:
+        on_nodes[f"spec.nodeName={pod['spec']['nodeName']}"].append(pod)
+
     async def handle(request):
-        if request.method == "POST":
+        if request.method != "GET":
+            writes.append(request.method)
             return web.json_response({}, status=201)
         if request.path.endswith("/p"):
             return refusal(404, "NotFound")
+        if request.path.endswith("/high"):
+            return web.json_response(PREEMPTOR)
+        if request.query.get("fieldSelector") in on_nodes:
+            return web.Response(body=page(on_nodes[request.query["fieldSelector"]], 0))
         if "watch" not in request.query:
             return web.Response(
                 body=pages[request.path.split("/")[-1], int(request.query.get("continue", 0))]
@@ -109,7 +125,7 @@ def resident(child):
 async def at_size(count, directory):
     fleet, port, address = Fleet(None), free_port(), ApiServer()
     shims = await fleet.start_shims()
-    api = await serve_api(populate(fleet, count))
+    api = await serve_api(populate(fleet, count), writes := [])
     address.port, names = api.addresses[0][1], list(fleet.nodes)
     (directory / "kubeconfig").write_text(address.kubeconfig())
     began = time.monotonic()
@@ -143,6 +159,7 @@ async def at_size(count, directory):
             interval=0.5,
         )
         print(f", and every state after {time.monotonic() - began:.0f} s")
+        print(f"  {resident(child)} MiB resident so far")
         for what, shape in (("fits on most", Ask(2)), ("fits on none", Ask(20))):
             new = [(await filtering(shape, 65 + n))[0] for n in range(30)]
             for _ in range(30):  # Until each node has been judged.
@@ -153,6 +170,16 @@ async def at_size(count, directory):
                 f" {statistics.quantiles(seen, n=100)[-1]:.0f} ms; new shapes"
                 f" {statistics.median(new):.0f} and at most {max(new):.0f} ms"
             )
+        waits, began = [], time.monotonic()
+        waits.append((await ask("filter", {"Pod": PREEMPTOR, "NodeNames": names}))[0])
+        while "DELETE" not in writes:
+            assert time.monotonic() < began + 60
+            waits.append((await ask("filter", {"Pod": ORDINARY, "NodeNames": names}))[0])
+            await asyncio.sleep(0.01)
+        print(
+            f"  a preemptor evicts after {time.monotonic() - began:.1f} s, and the longest"
+            f" of {len(waits)} calls meanwhile {max(waits):.0f} ms"
+        )
         print(f"  at most {resident(child)} MiB resident")
     await api.cleanup()
     await fleet.stop_shims(shims)

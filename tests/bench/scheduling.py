@@ -73,7 +73,7 @@ async def scheduler(fleet, way, *options, is_limited=False):
         if way == ALONE:
             del config["extenders"]
 
-    port = free_port()
+    port, probes = free_port(), None
     async with AsyncExitStack() as stack:
         if way == IDLE:
             await stack.enter_async_context(idle_extender(fleet, port))
@@ -84,7 +84,7 @@ async def scheduler(fleet, way, *options, is_limited=False):
         await stack.enter_async_context(
             kube_scheduler(fleet.kubeconfig, port, *options, change=change)
         )
-        yield
+        yield probes
 
 
 async def clear(fleet):
@@ -194,6 +194,28 @@ async def packing():
                 results, rejected = await replay(fleet, trace({1: 0.5, 2: 0.3, 4: 0.2}, 45), 45)
             aligned = [bool(each) for gpus, _, each, work in results if work and gpus > 1]
             print(f"best-effort, {way}: {statistics.mean(aligned):.0%} of {len(aligned)} aligned")
+
+
+async def backlog():
+    """An ordinary pod comes just after a shim has gone, which changes each waiting pod's cause."""
+    loop = asyncio.get_running_loop()
+    async with cluster() as fleet:
+        for number in range(10):
+            (await fleet.add(f"n{number}")).kubelet.held[""] = {1, 8}, set()
+        async with scheduler(fleet, OURS, is_limited=True) as probes:
+            await in_parallel(partial(fleet.submit, f"p{n}", Ask(8)) for n in range(1000))
+            await eventually(partial(probes.metric, "extender_waiting_pods"), 1000, timeout=120)
+            waits = []
+            for number in range(5):
+                await asyncio.sleep(5)
+                fleet.nodes[f"n{number}"].publish("away")
+                await asyncio.sleep(0.2)
+                for name in (f"first-{number}", f"second-{number}"):  # The first stirs them all up.
+                    sent = loop.time()
+                    await fleet.submit(name, containers=[{"name": "c0", "image": "i"}])
+                    await eventually(partial(fleet.placed.get, name), timeout=120)
+                waits.append(loop.time() - sent)
+    print(f"behind 1,000 waiting pods: {', '.join(f'{each:.1f}' for each in waits)} s")
 
 
 async def waking():

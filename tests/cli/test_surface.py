@@ -10,11 +10,11 @@ from shim import __version__
 from shim.cli.main import build_parser, main
 from shim.plugin.doctor.examination import CHECKS
 from shim.program import flags
-from shim.scheduler.cluster import Cluster
 from shim.scheduler.metrics import Metrics
 from shim.sim.managers import Container, Pod
 from shim.sim.node import simulate
 from tests.harness import ROOT, pod, running
+from tests.scheduler.rig import Rig
 
 STORED = ROOT / "tests/snapshots/format-1"
 
@@ -63,7 +63,9 @@ async def metrics():
         async with running(node.flags, kubelet_dir=node.root) as shim:
             await shim.names()
             text = (await shim.http("/metrics"))[1]
-    extenders = Metrics(Cluster())
+    extenders = Metrics(Rig().queue)
+    extenders.preemptions.labels("victims").inc()
+    extenders.victims.labels("extender").inc()
     extenders.count("filter", 1, [])
     extenders.latency.labels("filter").observe(0)
     text += generate_latest(extenders.registry).decode()

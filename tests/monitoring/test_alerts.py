@@ -60,7 +60,9 @@ CASES = {
 }
 BOUND = of("extender_rejections_total", 'reason="TopologyAffinityError"')
 STATELESS = of("extender_nodes_without_state")
+REJECTING = of("extender_rejecting_nodes", 'reason="UnexpectedAdmissionError"')
 WITH_SCHEDULER = {
+    "NodesRejecting": ({REJECTING: "0x20 1x4 0 1x5"}, {REJECTING: "0x27 1 0x2"}),
     "BoundPodRejected": ({BOUND: "0x27 1x3"}, {BOUND: "0x5 1x25"}),
     "NodesWithoutState": ({STATELESS: "0x15 2x15"}, {STATELESS: "0x25 2x5"}),
 }

@@ -7,13 +7,15 @@ from prometheus_client import generate_latest
 
 from shim.corrections import fingerprint
 from shim.model.constraints import ClusterNode
-from shim.scheduler.cluster import Cluster
+from shim.scheduler.causes import RESERVED
 from shim.scheduler.metrics import Metrics
 from shim.sim.managers import DEVICE, MI
 from shim.sim.node import simulate
 from shim.snapshots import archive
 from tests.cluster import simulate_cluster
+from tests.first_fit import Ask, manifest
 from tests.harness import arguments, command
+from tests.scheduler.rig import Rig
 
 # The simulated node has no cgroups, and no shim runs on it.
 DOCTOR = ("doctor", "-A", "--ignore=exclusive-cpus-shared,pinning-lost,kubepods-memory-limit,setup")
@@ -61,10 +63,10 @@ def empty_node(policy=SINGLE, *, published_cpus=None, **settings):
 
 
 def metrics(*nodes_without_state):
-    extenders = Cluster()
+    rig = Rig()
     for name in nodes_without_state:
-        extenders.put_node(ClusterNode(name, {}, ()))
-    body = generate_latest(Metrics(extenders).registry)
+        rig.cluster.put_node(ClusterNode(name, {}, ()), {}, {})
+    body = generate_latest(Metrics(rig.queue).registry)
     return b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
 
 
@@ -163,3 +165,26 @@ async def test_the_plugins_way_needs_each_nodes_figures_and_the_recipes_schedule
     cluster.add("late", empty_node())
     step = "exporter missing No NodeResourceTopology was found for late."
     assert await verdict() == (0, False, step)
+
+
+@pytest.mark.parametrize(
+    ("answer", "line"),
+    [
+        (
+            b'[{"node": "n", "pod": "a/b", "kind": "preempted"}]',
+            "Room on n is reserved for a/b, which has preempted there.",
+        ),
+        (b"[]", "By now no reservation is in the pod's way."),
+        ("refused", "The scheduler could not be asked for whom: port 9443 of infra/s-0"),
+    ],
+)
+async def test_fit_says_for_whom_the_room_is_reserved(cluster, answer, line):
+    cluster.add("n", empty_node())
+    cluster.add_scheduler()
+    cluster.answers["s-0"], cluster.ports["s-0"] = answer, 9443
+    told = {"type": "PodScheduled", "message": f"0/1 nodes are available: 1 {RESERVED.text}"}
+    cluster.workloads["p"] = manifest("p", [Ask(5)]) | {
+        "metadata": {"namespace": "default", "name": "p", "uid": "u"},
+        "status": {"phase": "Pending", "conditions": [told]},
+    }
+    assert line in " ".join((await command("fit", "default/p"))[1].split())

@@ -52,9 +52,10 @@ async def test_with_no_api_server_it_is_unready_and_passes_only_pods_that_need_n
     assert await ask.probes.http("/readyz") == (503, "the pods are not listed yet; see the log\n")
     assert await ask("filter", {"Pod": SHARED, "NodeNames": ["a"]}) == (
         200,
-        {"NodeNames": ["a"], "FailedNodes": {}},
+        {"NodeNames": ["a"]},
     )
-    refused = {"NodeNames": [], "FailedNodes": {"a": "the extender cannot watch the pods"}}
+    causes = {"a": "the extender cannot watch the pods"}
+    refused = {"NodeNames": [], "FailedNodes": {}, "FailedAndUnresolvableNodes": causes}
     assert await ask("filter", {"Pod": PINNED, "NodeNames": ["a"]}) == (200, refused)
     assert "cannot watch" in (await ask("bind", BIND))[1]["Error"]
     victims = {"a": {"Pods": [{"UID": "v"}], "NumPDBViolations": 1}}

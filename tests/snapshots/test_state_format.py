@@ -1,6 +1,7 @@
 """A kubelet's state on its way from a shim to the extender."""
 
 import random
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -10,7 +11,8 @@ from shim.api import state_pb2 as wire
 from shim.base.errors import FormatError
 from shim.model.kubelet_config import KubeletConfig, Policy, Scope
 from shim.plugin.inspection import Inspection
-from shim.scheduler.node import Node, Shape
+from shim.scheduler.node import Node
+from shim.scheduler.shapes import Shape
 from shim.snapshots import archive, snapshot_format, state_format
 from tests.first_fit import Ask, FirstFit, spec_of
 from tests.harness import RECORDINGS, SITUATIONS
@@ -48,17 +50,18 @@ def test_a_zone_past_the_limit_is_refused():
 def test_a_damaged_state_is_refused_or_can_be_judged():
     chance, kubelet = random.Random(0), FirstFit()
     kubelet.admit("a", [Ask(3, 2)])
-    refused, whole = 0, kubelet.state(kubelet.held, 1)
+    outcomes, whole = Counter(), kubelet.state(kubelet.held, 1)
     for _ in range(1500):
         data, node = bytearray(whole), Node()
         data[chance.randrange(len(data))] = chance.randrange(256)
         try:
             report = state_format.parse(bytes(data))
         except FormatError:
-            refused += 1
+            outcomes["refused"] += 1
             continue
         if not isinstance(report, str):
             node.receive(report)
             node.assume("b", spec_of(Ask(2, 1)))
-            assert 0 <= node.judge(Shape.of(spec_of(Ask(1, is_init=True), Ask(3, 1)))).score <= 10
-    assert 0 < refused < 1500
+            cause = node.judge(Shape.of(spec_of(Ask(1, is_init=True), Ask(3, 1)))).cause
+            outcomes["no" if cause else "yes"] += 1
+    assert outcomes.keys() == {"refused", "no", "yes"}

@@ -71,5 +71,8 @@ spec:
         - {{ include "shim.alert" (list . "NodesWithoutState" "The extender sends no pinned pods to some nodes, since it lacks their state.") | nindent 10 | trim }}
           expr: podresources_shim_extender_nodes_without_state > 0
           for: 10m
+        - {{ include "shim.alert" (list . "NodesRejecting" "Some kubelets keep rejecting pods with {{ $labels.reason }}, for a cause that their state hides.") | nindent 10 | trim }}
+          expr: max_over_time(podresources_shim_extender_rejecting_nodes[2m]) > 0
+          for: 5m
         {{- end }}
 {{- end }}

@@ -83,6 +83,7 @@ spec:
             - --daemonset={{ .Release.Namespace }}/{{ include "shim.name" . }}
             - --scheduler-name={{ $values.name }}
             - --extender-port=9443
+            - {{ ternary "--preemption" "--no-preemption" $values.preemption }}
             - --http=:9440
             - --log-level={{ .Values.logLevel }}
             - --log-format={{ .Values.logFormat }}

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from shim.base import extender
 from shim.base.errors import UsageError
 from shim.model.pods import Binding, Pod, PodKey, PodName
 from shim.model.units import first_few
@@ -17,6 +18,7 @@ from shim.model.workloads import Workload
 from shim.plugin import files
 from shim.plugin.inspection import Inspection
 from shim.plugin.manifests import workload_files
+from shim.plugin.nodes.reading import Reserved
 from shim.plugin.where import Where
 from shim.snapshots.snapshot import PODS
 
@@ -38,6 +40,7 @@ class Subject(NamedTuple):
     node: Inspection | None = None  # Set if the node had to be read to find the pod.
     waits_for: str = ""  # Why no scheduler has tried to place the pod.
     not_judged: Sequence[Unjudged] = ()  # What is not judged of the files as a whole.
+    reserved: Reserved | None = None  # Set if the scheduler's message tells of a reservation.
 
 
 def in_files(names: list[str], namespace: str | None, nodes: Where) -> Subject:
@@ -117,7 +120,10 @@ def _pod(name: PodName, nodes: Where) -> Subject:
     workload = (
         Workload(binding.pod) if is_here else Workload(one_more(binding.pod), binding.constraints)
     )
-    return Subject([workload], binding.scheduler_message, node, binding.waits_for)
+    subject = Subject([workload], binding.scheduler_message, node, binding.waits_for)
+    if extender.RESERVED_FOR in binding.scheduler_message:
+        return subject._replace(reserved=asyncio.run(nodes.cluster.reserved_room(binding.pod.uid)))
+    return subject
 
 
 def _binding(name: PodName, nodes: Where) -> tuple[Binding, Inspection | None]:

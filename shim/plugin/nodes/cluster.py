@@ -12,7 +12,16 @@ from shim.model.kubelet_config import CONFIGZ
 from shim.model.pods import Binding, PodKey
 from shim.model.workloads import Workload
 from shim.plugin.nodes import cluster_objects, dry_run, schedulers, shim_pods
-from shim.plugin.nodes.reading import Chosen, Fleet, Given, Progress, Reading, Scheduler, T
+from shim.plugin.nodes.reading import (
+    Chosen,
+    Fleet,
+    Given,
+    Progress,
+    Reading,
+    Reserved,
+    Scheduler,
+    T,
+)
 from shim.plugin.nodes.shim_pods import NodeError, Target
 from shim.snapshots import kubelet_config
 from shim.snapshots.snapshot import KUBELET_CONFIG
@@ -86,6 +95,10 @@ class Cluster:
     async def charts_scheduler(self) -> Scheduler | None:
         async with Session(self.credentials) as api:
             return await schedulers.of_the_chart(api, self.shim_namespace, self.timeout)
+
+    async def reserved_room(self, uid: str) -> Reserved:
+        async with Session(self.credentials) as api:
+            return await schedulers.reserved_room(api, self.shim_namespace, uid, self.timeout)
 
     async def plugins_scheduler(self) -> Scheduler:
         async with Session(self.credentials) as api:

@@ -69,6 +69,20 @@ class Scheduler(NamedTuple):
     doubt: str = ""  # Why it could not be told whether it leads.
 
 
+@dataclass(frozen=True)
+class Reservation:
+    node: str
+    pod: str  # NAMESPACE/NAME
+    kind: str
+
+
+class Reserved(NamedTuple):
+    """What the chart's scheduler says of the room that a pod waits for."""
+
+    reservations: Sequence[Reservation] = ()
+    doubt: str = ""  # Why it could not be asked.
+
+
 def grouped(causes: Mapping[str, str]) -> dict[str, list[str]]:
     nodes = defaultdict(list)
     for name, cause in causes.items():

@@ -7,17 +7,20 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from urllib.parse import urlencode
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from shim.base import limits
+from shim.base import extender, limits
+from shim.base.errors import FormatError
 from shim.base.settings import PLUGIN_SCHEDULER_NAME
+from shim.kube import documents
 from shim.kube.apiserver import ApiError, Session
 from shim.kube.credentials import Pairs
 from shim.model.pods import PodKey
 from shim.plugin.nodes import cluster_objects, portforward, shim_pods
-from shim.plugin.nodes.lists import Lease
-from shim.plugin.nodes.reading import Scheduler
+from shim.plugin.nodes.lists import Lease, ShimPod
+from shim.plugin.nodes.reading import Reservation, Reserved, Scheduler
 
 _LABEL = "podresources-shim/scheduler"  # On its pods and, since those may be absent, the shims'.
 _METRICS_PORT = 9440
@@ -29,20 +32,36 @@ async def of_the_chart(api: Session, namespace: str | None, timeout: float) -> S
     """None if it is not turned on."""
     try:
         found = await shim_pods.labelled(api, namespace, [("labelSelector", _LABEL)])
-    except ApiError as error:
-        return Scheduler(doubt=str(error))
-    if not found:
-        return None
-    pods = {each.key for each in found}
-    try:
-        lease = await _renewed_lease(
-            api, found[0].key.namespace, [], lambda each: each.holder in pods
-        )
-        if not lease:
+        if not found:
+            return None
+        leader = await _leader_among(api, found)
+        if not leader:
             return Scheduler()
-        return Scheduler(True, await _nodes_without_state(api, lease.holder, timeout))
+        return Scheduler(True, await _nodes_without_state(api, leader.key, timeout))
     except (ApiError, portforward.ForwardError) as error:
         return Scheduler(doubt=str(error))
+
+
+async def reserved_room(api: Session, namespace: str | None, uid: str, timeout: float) -> Reserved:
+    """The reservations for whose sake the chart's scheduler lets that pod wait."""
+    try:
+        found = await shim_pods.labelled(api, namespace, [("labelSelector", _LABEL)])
+        leader = await _leader_among(api, found) if found else None
+        if not leader:
+            return Reserved(doubt="no pod of the chart's scheduler leads")
+        path = f"/reservations?{urlencode({'uid': uid})}"
+        body = await portforward.get(
+            api, leader.key, extender.PORT, path, limit=limits.OBJECT_BYTES, timeout=timeout
+        )
+        return Reserved(documents.decode(body, list[Reservation]))
+    except (ApiError, FormatError, portforward.ForwardError) as error:
+        return Reserved(doubt=str(error))
+
+
+async def _leader_among(api: Session, found: list[ShimPod]) -> ShimPod | None:
+    pods = {each.key: each for each in found}
+    lease = await _renewed_lease(api, found[0].key.namespace, [], lambda each: each.holder in pods)
+    return pods[lease.holder] if lease else None
 
 
 async def of_the_plugin(api: Session) -> Scheduler:

@@ -1,0 +1,27 @@
+"""Holds the next pod back until it is known which node the last one has got."""
+
+import asyncio
+from contextlib import suppress
+
+from shim.scheduler.queue import Queue
+
+
+class Choices:
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self._is_known = asyncio.Event()
+        self._limit = 0.0
+        queue.on_decision = self._is_known.set
+
+    def expect(self) -> None:
+        """A pod has just been filtered."""
+        if self._queue.undecided:
+            self._is_known.clear()
+            self._limit = asyncio.get_running_loop().time() + self._queue.cluster.timing.choice
+
+    async def settle(self) -> None:
+        """A choice that does not show in time is judged at its bind, after the pods that follow."""
+        if self._queue.undecided:
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(self._limit):
+                    await self._is_known.wait()

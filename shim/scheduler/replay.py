@@ -1,0 +1,119 @@
+"""Admissions on one kubelet, within a budget of steps, so that none holds up the extender."""
+
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import NamedTuple
+
+from shim.admission.admit import admit
+from shim.admission.hints import Budget, SearchLimitError
+from shim.admission.state import KubeletState, key_of
+from shim.admission.verdict import Verdicts
+from shim.base.sharing import shared
+from shim.model.kubelet_config import KubeletConfig, Policy
+from shim.model.pods import Pod, PodKey, PodSpec
+from shim.scheduler import causes, scores
+from shim.scheduler.causes import Cause
+from shim.scheduler.scores import Score
+from shim.scheduler.shapes import Shape
+
+_MAX_JUDGEMENTS = 20_000
+_MAX_SUCCESSORS = 256
+_UNNAMED = Pod(key_of(""), "")
+
+
+class Judgement(NamedTuple):
+    cause: Cause | None  # Why the pod may not be bound to the node now. None if it may.
+    score: Score = Score()
+
+
+class UnforeseenError(Exception):
+    """What an admission leads to cannot be listed, or not within the budget."""
+
+
+# By room, settings and shape. A fleet has many nodes with the same room, such as its empty ones.
+_judgements: dict[tuple[bytes, Hashable, bytes], Judgement] = {}
+
+
+class Replay:
+    def __init__(self, config: KubeletConfig, budget: Budget) -> None:
+        self._config = config
+        self._budget = budget
+        # By a state's identity and a step from it. An entry has that state, to keep it alive.
+        self._successors: dict[tuple[int, object], tuple[KubeletState, list[KubeletState]]] = {}
+
+    def under(self, policy: Policy) -> "Replay":
+        """A replay under another topology policy, on the same budget."""
+        return Replay(replace(self._config, policy=policy), self._budget)
+
+    def renew(self, budget: Budget | None = None) -> None:
+        """Begin the next question, which has a budget of its own."""
+        self._budget = budget or Budget()
+        if len(self._successors) > _MAX_SUCCESSORS:
+            self._successors.clear()
+
+    def judge(self, state: KubeletState, shape: Shape) -> Judgement:
+        """The kubelet's verdict in that one state."""
+        self.charge(state)
+        key = state.room, self._config.key, shape.key
+        if key not in _judgements:
+            if len(_judgements) >= _MAX_JUDGEMENTS:
+                _judgements.clear()
+            _judgements[key] = shared(self._judge(state, shape))
+        return _judgements[key]
+
+    def outcomes(self, state: KubeletState, spec: PodSpec, pod: Pod) -> Iterator[KubeletState]:
+        """Each state that the pod's admission can lead to. A rejection changes nothing."""
+        for verdict in self.verdicts(state, spec).possible:
+            if not verdict.admitted:
+                yield state
+            for allocation in verdict.allocations:
+                if allocation.by_chance:
+                    raise UnforeseenError
+                yield state.with_pod(allocation.held_by(pod))
+
+    def after(self, state: KubeletState, shape: Shape) -> list[KubeletState]:
+        """The outcomes for a pod that is not bound yet. Replays that begin alike share them."""
+        key = id(state), shape.key
+        if key not in self._successors:
+            self._successors[key] = state, list(self.outcomes(state, shape.spec, _UNNAMED))
+        return self._successors[key][1]
+
+    def without(self, state: KubeletState, gone: Collection[PodKey]) -> KubeletState:
+        key = id(state), frozenset(gone)
+        if key not in self._successors:
+            self._successors[key] = state, [state.without(gone)]
+        return self._successors[key][1][0]
+
+    def verdicts(self, state: KubeletState, spec: PodSpec) -> Verdicts:
+        with _within_the_budget():
+            verdicts = admit(state, spec, self._config, self._budget)
+        if not verdicts.complete and verdicts.worst.admitted:
+            raise UnforeseenError
+        return verdicts
+
+    def charge(self, state: KubeletState) -> None:
+        """Pay for a look at the state, which takes long if the node has thousands of devices."""
+        held = sum(len(each.held.devices) for each in state.active_pods)
+        with _within_the_budget():
+            self._budget.spend(1 + (len(state.allocatable.devices) + 4 * held) // 16)
+
+    def _judge(self, state: KubeletState, shape: Shape) -> Judgement:
+        verdicts = self.verdicts(state, shape.spec)
+        if not verdicts.worst.admitted:
+            return Judgement(causes.of(verdicts.worst, shape.spec, self._config))
+        with _within_the_budget():
+            score = min(scores.of(v, shape.spec, state, self._budget) for v in verdicts.possible)
+        if shape.must_be_aligned and not score.grade.pins_cpus:
+            return Judgement(causes.NOT_PINNED)
+        if shape.must_be_aligned and not score.grade.is_aligned:
+            return Judgement(causes.NOT_ALIGNED)
+        return Judgement(None, shared(score))
+
+
+@contextmanager
+def _within_the_budget() -> Iterator[None]:
+    try:
+        yield
+    except SearchLimitError:
+        raise UnforeseenError from None

@@ -1,0 +1,134 @@
+"""A burst of pods fills an empty fleet, by each scheduler in turn."""
+
+import asyncio
+import json
+import os
+import random
+from collections import defaultdict
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+
+import yaml
+
+from shim.corrections import fingerprint
+from shim.model.pods import PodKey
+from tests import lab
+from tests.bench.scheduling import OURS, clear, cluster, in_parallel, scheduler
+from tests.first_fit import GPU, Ask
+from tests.harness import ROOT, eventually, process
+
+STOCK, PLUGIN = "the stock scheduler", "the scheduler plugin"
+PLUGINS_PROGRAM = os.environ.get("LAB_SCHEDULER")
+TOPOLOGIES = "/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies"
+UNLIMITED = {"kubeconfig": str(lab.KUBECONFIG), "qps": 10_000, "burst": 10_000}
+
+
+def sizes(nodes, seed):
+    """Pods of 1 to 4 CPUs, for 85% of all."""
+    chance, left = random.Random(seed), 0.85 * 15 * nodes
+    while (left := left - (cpus := chance.randint(1, 4))) > 0:
+        yield cpus
+
+
+def topology(fleet, name):
+    """What a perfect exporter would publish."""
+
+    kubelet = fleet.nodes[name].kubelet
+    taken = [cpu // kubelet.cpus for cpus, _ in kubelet.held.values() for cpu in cpus]
+
+    def zone(number):
+        cpus = kubelet.cpus - (number == 0)
+        amounts = {"cpu": (cpus, taken.count(number)), "memory": (2**37, 0), GPU: (kubelet.gpus, 0)}
+        resources = [
+            {"name": each, "capacity": f"{n}", "allocatable": f"{n}", "available": f"{n - used}"}
+            for each, (n, used) in amounts.items()
+        ]
+        return {"name": f"node-{number}", "type": "Node", "resources": resources}
+
+    pods = [PodKey("default", pod) for pod, node in fleet.placed.items() if node == name]
+    attributes = {
+        "topologyManagerPolicy": "single-numa-node",
+        "topologyManagerScope": "container",
+        "nodeTopologyPodsFingerprint": fingerprint.of(pods),
+        "nodeTopologyPodsFingerprintMethod": "with-exclusive-resources",
+    }
+    return {
+        "apiVersion": "topology.node.k8s.io/v1alpha2",
+        "kind": "NodeResourceTopology",
+        "metadata": {"name": name},
+        "attributes": [{"name": key, "value": value} for key, value in attributes.items()],
+        "zones": [*map(zone, kubelet.zones)],
+    }
+
+
+async def export(fleet, name):
+    """Publishes 0.1 s after each change, and every 5 s."""
+    while True:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(fleet.nodes[name].changed.wait(), 5)
+            await asyncio.sleep(0.1)
+        await fleet.call("PATCH", f"{TOPOLOGIES}/{name}", topology(fleet, name))
+
+
+@asynccontextmanager
+async def without_extender(fleet, program, config):
+    path = fleet.kubeconfig.with_name("peer")
+    config |= {"clientConnection": UNLIMITED, "leaderElection": {"leaderElect": False}}
+    config["profiles"][0]["schedulerName"] = "numa-scheduler"
+    path.write_text(json.dumps(config))
+    with path.with_suffix(".log").open("w") as log:
+        async with process(program, f"--config={path}", "--secure-port=0", stdout=log, stderr=log):
+            yield
+
+
+@asynccontextmanager
+async def scheduling(fleet, way):
+    config = yaml.safe_load((ROOT / "deploy/recipes/scheduler-config.yaml").read_text())
+    async with AsyncExitStack() as stack:
+        if way == PLUGIN:
+            await lab.define_topologies()
+            await in_parallel(
+                partial(fleet.call, "POST", TOPOLOGIES, topology(fleet, n)) for n in fleet.nodes
+            )
+            stack.push_async_callback(fleet.call, "DELETE", TOPOLOGIES)
+            for name in fleet.nodes:
+                stack.callback(asyncio.create_task(export(fleet, name)).cancel)
+            await stack.enter_async_context(without_extender(fleet, PLUGINS_PROGRAM, config))
+        elif way == STOCK:
+            program = lab.DIRECTORY / "bin/kube-scheduler"
+            await stack.enter_async_context(
+                without_extender(fleet, program, config | {"profiles": [{}]})
+            )
+        else:
+            await stack.enter_async_context(scheduler(fleet, OURS))
+        yield
+
+
+async def one_burst(fleet, way, seed):
+    """The seconds until all pods are bound, and how many the kubelets have rejected."""
+    pods = list(sizes(len(fleet.nodes), seed))
+    async with scheduling(fleet, way):
+        await fleet.submit("first", containers=[{"name": "c0", "image": "i"}])
+        await eventually(lambda: fleet.bindings, timeout=120)
+        await clear(fleet)
+        await asyncio.sleep(1)
+        began = asyncio.get_running_loop().time()
+        await in_parallel(partial(fleet.submit, f"p{n}", Ask(cpus)) for n, cpus in enumerate(pods))
+        await eventually(lambda: len(fleet.bindings), len(pods), timeout=600, interval=0.1)
+    found = fleet.bindings[-1][1] - began, len(fleet.rejected)
+    await clear(fleet)
+    return found
+
+
+async def fill():
+    ways = (STOCK, PLUGIN, OURS) if PLUGINS_PROGRAM else (STOCK, OURS)
+    async with cluster() as fleet:
+        for nodes, seeds in ((100, 3), (500, 1)):
+            await in_parallel(partial(fleet.add, f"n{n}") for n in range(len(fleet.nodes), nodes))
+            runs = defaultdict(list)
+            for seed in range(seeds):
+                for way in ways:
+                    runs[way].append(await one_burst(fleet, way, seed))
+            for way, found in runs.items():
+                times = ", ".join(f"{seconds:.1f}" for seconds, _ in found)
+                print(f"{nodes} nodes, {way}: {times} s; {sum(n for _, n in found)} rejected")
