@@ -9,7 +9,7 @@ import socket
 import sys
 import tarfile
 import time
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import aiohttp
@@ -26,7 +26,6 @@ from shim.server.standby import is_listening
 from shim.sim.apiserver import refusal
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME
-from tests.relay import relay_to
 
 ROOT = Path(__file__).parent.parent
 RECORDINGS = ROOT / "tests/recordings"
@@ -42,7 +41,6 @@ QUICK = Timing(
     watch_probation=0.05,
     backoff=(0.05, 0.2),
     socket_check=0.05,
-    connection_age=0.2,
     wake_gap=0.1,
     binding=0.05,
 )
@@ -109,18 +107,13 @@ async def failure(call):
     raise AssertionError(f"the call succeeded: {reply!r}")
 
 
-class DirectClient:
-    """For benchmarks, which must not measure a relay."""
-
-    dial = staticmethod(nullcontext)
-
+class Client:
     def __init__(self, path, port=None):
         self.path, self.port = Path(path), port
-        self._stack = AsyncExitStack()
 
     async def __aenter__(self):
-        channel = grpc.aio.insecure_channel(
-            f"unix:{self._stack.enter_context(self.dial(self.path))}",
+        self.channel = grpc.aio.insecure_channel(
+            f"unix:{self.path}",
             [
                 ("grpc.max_receive_message_length", -1),
                 ("grpc.use_local_subchannel_pool", 1),
@@ -129,11 +122,10 @@ class DirectClient:
                 ("grpc.max_reconnect_backoff_ms", 100),
             ],
         )
-        self.channel = await self._stack.enter_async_context(channel)
         return self
 
     async def __aexit__(self, *_):
-        await self._stack.aclose()
+        await self.channel.close()
 
     async def call(self, method=api.LIST, request=b"", *, timeout=10, **options):
         return await self.channel.unary_unary(method)(request, timeout=timeout, **options)
@@ -169,12 +161,6 @@ class DirectClient:
             if sample.name == f"podresources_shim_{name}"
             and labels.items() <= sample.labels.items()
         )
-
-
-class Client(DirectClient):
-    """Stands for an exporter."""
-
-    dial = staticmethod(relay_to)
 
 
 @asynccontextmanager
@@ -275,8 +261,8 @@ async def polling(call, interval=0.005):
 
 
 @asynccontextmanager
-async def never_reading(path, *, calls):
-    """An HTTP/2 client that asks for Lists and grants no window for their replies."""
+async def never_reading(path, *, calls, window=0):
+    """An HTTP/2 client that asks for Lists, and grants their replies that window."""
 
     def frame(kind, flags, stream, payload):
         return len(payload).to_bytes(3) + bytes([kind, flags]) + stream.to_bytes(4) + payload
@@ -291,9 +277,9 @@ async def never_reading(path, *, calls):
     }
     headers = "".join(f"\0{chr(len(k))}{k}{chr(len(v))}{v}" for k, v in fields.items()).encode()
     stream, writer = await asyncio.open_unix_connection(path)
-    no_window = frame(4, 0, 0, b"\0\4" + bytes(4))
-    writer.write(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + no_window)
-    await stream.read(9)
+    settings = frame(4, 0, 0, b"\0\4" + window.to_bytes(4)) + frame(8, 0, 0, (2**30).to_bytes(4))
+    writer.write(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + settings)
+    await stream.readexactly(int.from_bytes((await stream.readexactly(9))[:3]))
     writer.write(frame(4, 1, 0, b""))
     for number in range(1, 2 * calls, 2):
         writer.write(frame(1, 4, number, headers) + frame(0, 1, number, bytes(5)))

@@ -24,10 +24,11 @@ class Timing:
     backoff: tuple[float, float] = (1.0, 30.0)
 
     socket_check: float = 1.0
-    connection_age: float = 2.0
+    first_call: float = 0.2  # From a client's connecting until it has sent its call.
     successor_answer: float = 1.0
     handover: float = 20.0  # With `call`, under the 30 s that a pod is given to stop.
     unread_reply: float = 1.0
+    unread_connection: float = 10.0  # An exporter has given up on its call by then.
     http_connection: float = 10.0
     snapshot_connection: float = 600.0  # With the wait for its turn.
     unread_snapshot: float = 30.0

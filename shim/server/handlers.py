@@ -1,5 +1,6 @@
 """The gRPC face of the service. Messages stay bytes, and unknown methods go to the kubelet."""
 
+import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -15,6 +16,7 @@ from shim.api import v1_pb2, v1alpha1_pb2
 from shim.base import limits
 from shim.base.timing import Timing
 from shim.corrections.decision import Audience
+from shim.server.connections import Connections
 from shim.server.send_budget import SendBudget
 from shim.server.service import PodResourcesService
 from shim.server.upstream import Upstream
@@ -61,10 +63,10 @@ class Handlers:
             api.REJECTIONS: ("Rejections", service.rejections),
         }
 
-    def new_server(self, audience: Audience) -> grpc.aio.Server:
+    def new_server(self, audience: Audience, connections: Connections) -> grpc.aio.Server:
         known: dict[str, _Handler] = {
             name: grpc.unary_unary_rpc_method_handler(
-                partial(self._answer, label, partial(method, audience))
+                partial(self._answer, connections, label, partial(method, audience))
             )
             for name, (label, method) in self._methods.items()
         }
@@ -73,10 +75,6 @@ class Handlers:
             maximum_concurrent_rpcs=_MAX_CALLS,
             options=[
                 ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
-                # Clients reconnect this often, and so find a successor before this server stops.
-                ("grpc.max_connection_age_ms", int(1000 * self._timing.connection_age)),
-                # By then each call has had its answer. This alone frees the ones that go unread.
-                ("grpc.max_connection_age_grace_ms", int(1000 * (self._timing.call + 2))),
                 # By default, a burst past 1,000 calls is thinned out at random.
                 ("grpc.server.max_pending_requests", _MAX_CALLS),
                 ("grpc.server.max_pending_requests_hard_limit", _MAX_CALLS),
@@ -103,7 +101,12 @@ class Handlers:
         )
 
     async def _answer(
-        self, label: str, answer: _Answer, request: bytes, context: _Context
+        self,
+        connections: Connections,
+        label: str,
+        answer: _Answer,
+        request: bytes,
+        context: _Context,
     ) -> bytes:
         started = monotonic()
         patience = self._timing.call
@@ -117,6 +120,7 @@ class Handlers:
                 raise CallError(grpc.StatusCode.RESOURCE_EXHAUSTED, "too many calls; try again")
             reply = await self._budgeted(label, answer, request, started + patience, context)
             code = grpc.StatusCode.OK
+            self._close_if_unread(connections, context)
             return reply
         except CallError as error:
             code, details = error.code, error.details
@@ -127,6 +131,13 @@ class Handlers:
             self._calls_under_way -= 1
             self.observe(label, code, monotonic() - started)
         await context.abort(code, details)
+
+    def _close_if_unread(self, connections: Connections, context: _Context) -> None:
+        """Nothing else frees a reply that its caller does not read."""
+        timer = asyncio.get_running_loop().call_later(
+            self._timing.unread_connection, connections.close, context.peer()
+        )
+        context.add_done_callback(lambda _: timer.cancel())  # type: ignore[arg-type]
 
     async def _budgeted(
         self, label: str, answer: _Answer, request: bytes, deadline: float, context: _Context

@@ -1,13 +1,12 @@
 """The listening socket: it appears whole, comes back when deleted, and passes between instances.
 
-grpc replaces whatever is at a path when it binds and unlinks the path when it stops. So it is only
-ever given a temporary name, which is then renamed into place.
+A socket is bound under a temporary name, given its mode, and then renamed into place.
 """
 
 import asyncio
 import logging
 import os
-import secrets
+import socket
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ import grpc
 from shim.base.errors import FaultError
 from shim.base.timing import Timing
 from shim.server import standby
+from shim.server.connections import Connections
 
 log = logging.getLogger(__name__)
 
@@ -32,28 +32,34 @@ class Address:
 
 class Listener:
     def __init__(
-        self, address: Address, new_server: Callable[[], grpc.aio.Server], timing: Timing
+        self,
+        address: Address,
+        new_server: Callable[[Connections], grpc.aio.Server],
+        timing: Timing,
+        *,
+        on_publish: Callable[[], object],
     ) -> None:
         self._address = address
         self._path = address.path
         self._new_server = new_server
         self._timing = timing
-        self._server: grpc.aio.Server | None = None
+        self._on_publish = on_publish
+        self._connections = Connections(timing)
+        self._socket: asyncio.Server | None = None
         self._identity: os.stat_result | None = None
-        self._retiring: dict[asyncio.Task[None], os.stat_result] = {}
 
     @property
     def serving(self) -> bool:
         return self._identity is not None
 
     async def publish(self) -> None:
-        if self._server and self._identity:
-            task = asyncio.create_task(self._retire(self._server))
-            self._retiring[task] = self._identity
-            task.add_done_callback(self._retiring.pop)
-        self._server = self._new_server()
+        """Clients that are connected stay so, even if theirs was an earlier socket."""
+        self._on_publish()
         try:
-            await self._bind(self._server)
+            if not self.serving:
+                server = self._new_server(self._connections)
+                await self._connections.start(server, self._path.parent)
+            await self._bind()
         except (OSError, RuntimeError) as error:
             raise FaultError(
                 f"cannot listen on {self._path}: {error}; make its directory writable,"
@@ -64,14 +70,16 @@ class Listener:
         has_standbys = True
         while True:
             await asyncio.sleep(self._timing.socket_check)
-            if not self._owns_path() and not await self._answers(self._path):
+            if self._owns_path():
+                pass
+            elif await self._answers(self._path):
+                self._connections.ask_to_leave()
+            else:
                 await self._take_back()
                 has_standbys = True
             has_standbys = has_standbys and bool(standby.listening(self._path))
 
     async def close(self) -> None:
-        if not self._server:
-            return
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._timing.handover):
@@ -82,7 +90,9 @@ class Listener:
             log.warning("cannot clear %s: %s; the next start replaces it", self._path, error)
         finally:
             self._identity = None
-            await asyncio.gather(self._server.stop(self._timing.call), *self._retiring)
+            if self._socket:
+                self._socket.close()
+            await self._connections.stop(self._timing.call)
 
     async def _hand_over(self) -> None:
         """Go on serving until another instance does, or until there is none to wait for."""
@@ -92,7 +102,7 @@ class Listener:
                     return
                 await self._give_path_to(others)
             elif await self._answers(self._path):
-                await self._let_clients_move()
+                await self._connections.drain()
                 if not self._owns_path() and await self._answers(self._path):
                     return
             elif standby.is_listening(self._path):
@@ -117,47 +127,35 @@ class Listener:
     async def _answers(self, path: Path) -> bool:
         return await standby.answers(path, timeout=self._timing.successor_answer)
 
-    async def _retire(self, server: grpc.aio.Server) -> None:
-        await self._let_clients_move()
-        await server.stop(self._timing.call)
-
-    async def _let_clients_move(self) -> None:
-        """Even a graceful stop cancels calls that arrive during it, so outwait every connection."""
-        await asyncio.sleep(1.5 * self._timing.connection_age)
-
-    async def _bind(self, server: grpc.aio.Server) -> None:
+    async def _bind(self) -> None:
         self._path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
         if os.path.lexists(self._path) and not self._path.is_socket():
             raise FileExistsError("something other than a socket is there")
+        if self._socket:
+            self._socket.close()
         standby.listening(self._path)
-        with standby.short_name(self._path.parent) as directory:
-            temporary = directory / (standby.TEMPORARY + secrets.token_hex(4))
-            try:
-                umask = os.umask(0o177)
-                try:
-                    server.add_insecure_port(f"unix:{temporary}")
-                finally:
-                    os.umask(umask)
-                await server.start()
-                if self._address.group is not None:
-                    os.chown(temporary, -1, self._address.group)
-                temporary.chmod(self._address.mode)
-                identity = temporary.stat()
-                standby.link(self._path)
-                temporary.rename(directory / self._path.name)
-                self._identity = identity
-            finally:
-                temporary.unlink(missing_ok=True)
+        with standby.temporary_socket(self._path.parent) as temporary:
+            bound = socket.socket(socket.AF_UNIX)
+            with standby.for_owner_only():
+                bound.bind(os.fspath(temporary))
+            self._socket = await asyncio.start_server(
+                self._connections.accept, sock=bound, backlog=socket.SOMAXCONN
+            )
+            if self._address.group is not None:
+                os.chown(temporary, -1, self._address.group)
+            temporary.chmod(self._address.mode)
+            identity = temporary.stat()
+            standby.link(self._path)
+            temporary.rename(temporary.with_name(self._path.name))
+            self._identity = identity
 
-    def _is_ours(self, link: Path) -> bool:
-        found, ours = link.lstat(), (self._identity, *self._retiring.values())
-        return any(each and os.path.samestat(found, each) for each in ours)
+    def _is_ours(self, path: Path) -> bool:
+        with suppress(OSError):
+            return self._identity is not None and os.path.samestat(path.lstat(), self._identity)
+        return False
 
     def _owns_path(self) -> bool:
-        with suppress(OSError):
-            found = self._path.lstat()
-            return self._identity is not None and os.path.samestat(found, self._identity)
-        return False
+        return self._is_ours(self._path)
 
 
 async def keep_all(listeners: Iterable[Listener]) -> None:

@@ -6,8 +6,6 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from time import monotonic
 
-import grpc
-
 from shim import __version__
 from shim.base.errors import FormatError
 from shim.base.settings import Settings
@@ -112,8 +110,10 @@ class _Process:
         self.listeners = [
             Listener(
                 Address(path, settings.socket_mode, settings.socket_group),
-                partial(self._new_server, audience),
+                partial(self.handlers.new_server, audience),
                 timing,
+                # If the socket's directory was deleted, reading them saves them there again.
+                on_publish=self.devices.read,
             )
             for audience, path in paths.items()
         ]
@@ -162,10 +162,6 @@ class _Process:
             *(__version__, self.settings.listen, self.settings.holders_socket),
         )
         await keep_all(self.listeners)
-
-    def _new_server(self, audience: Audience) -> grpc.aio.Server:
-        self.devices.read()  # If the socket's directory was deleted, this saves them there again.
-        return self.handlers.new_server(audience)
 
     async def _close_listeners(self) -> None:
         await asyncio.gather(*(listener.close() for listener in self.listeners))
@@ -253,7 +249,7 @@ class _Process:
         feed = state_feed.StateFeed(reader, self.api.node, self.timing)
         self.watch.listeners.append(lambda key, before: feed.wake())
         tasks.start("the feed of states", feed.run())
-        await stack.enter_async_context(feed.serving(host, port))
+        await stack.enter_async_context(feed.serving(host, port, self.settings.listen.parent))
 
     def _read_topology(self) -> Topology:
         try:

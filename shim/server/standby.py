@@ -16,8 +16,8 @@ from zlib import crc32
 import grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-TEMPORARY = ".podresources-shim-"
-_STANDBY = f"{TEMPORARY}standby-"
+_TEMPORARY = ".podresources-shim-"
+_STANDBY = f"{_TEMPORARY}standby-"
 _PROBE = f"/{reflection.SERVICE_NAME}/ServerReflectionInfo"
 
 
@@ -29,6 +29,26 @@ def short_name(directory: Path) -> Iterator[Path]:
         yield Path(f"/proc/self/fd/{descriptor}")
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def temporary_socket(directory: Path) -> Iterator[Path]:
+    """A name to bind, which is gone afterwards."""
+    with short_name(directory) as short:
+        path = short / (_TEMPORARY + secrets.token_hex(4))
+        try:
+            yield path
+        finally:
+            path.unlink(missing_ok=True)
+
+
+@contextmanager
+def for_owner_only() -> Iterator[None]:
+    umask = os.umask(0o177)
+    try:
+        yield
+    finally:
+        os.umask(umask)
 
 
 def is_listening(path: Path | str) -> bool:
@@ -66,7 +86,7 @@ def listening(path: Path) -> list[Path]:
     """The standbys for this path. Whatever earlier instances left behind is removed on the way."""
     found = []
     with suppress(OSError), short_name(path.parent) as directory:
-        for each in directory.glob(f"{TEMPORARY}*"):
+        for each in directory.glob(f"{_TEMPORARY}*"):
             if each.is_socket() and not is_listening(each):
                 each.unlink(missing_ok=True)
             elif each.name.startswith(_STANDBY + _tag(path)):

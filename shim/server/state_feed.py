@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from time import monotonic
 from typing import NoReturn
 
@@ -11,9 +12,9 @@ import grpc
 
 from shim.api import state_pb2 as wire
 from shim.base import limits
-from shim.base.errors import UsageError
-from shim.base.text import join_host_port
+from shim.base.errors import FaultError, UsageError
 from shim.base.timing import Timing
+from shim.server.connections import Connections
 from shim.server.state_reader import StateReader
 
 _MAX_EXTENDERS = 16  # Two replicas, and those that a rollout or a broken connection leaves.
@@ -57,34 +58,27 @@ class StateFeed:
         return self._is_due.is_set()
 
     @asynccontextmanager
-    async def serving(self, host: str, port: int) -> AsyncIterator[None]:
+    async def serving(self, host: str, port: int, directory: Path) -> AsyncIterator[None]:
         watch: grpc.RpcMethodHandler[wire.WatchRequest, bytes]
         watch = grpc.unary_stream_rpc_method_handler(self._watch, wire.WatchRequest.FromString)
         service = wire.DESCRIPTOR.services_by_name["States"].full_name
         server = grpc.aio.server(
             handlers=[grpc.method_handlers_generic_handler(service, {"Watch": watch})],
-            maximum_concurrent_rpcs=_MAX_EXTENDERS,
             options=[
-                ("grpc.so_reuseport", 0),
                 ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
-                ("grpc.max_allowed_incoming_connections", 4 * _MAX_EXTENDERS),
+                ("grpc.max_concurrent_streams", 2),  # One may be ending as the next begins.
                 ("grpc.max_connection_idle_ms", int(1000 * self.timing.http_connection)),
                 ("grpc.keepalive_time_ms", int(1000 * self.timing.state_age)),
             ],
         )
+        connections = Connections(self.timing, limit=_MAX_EXTENDERS)
         try:
-            server.add_insecure_port(join_host_port(host or "::", port))
-        except RuntimeError:
-            raise UsageError(
-                f"cannot listen on {host}:{port}; choose another --state-address"
-            ) from None
-        await server.start()
-        try:
-            yield
+            with closing(await _listen(connections, server, (host, port), directory)):
+                yield
         finally:
             self._is_closing = True  # grpc would print a traceback for a handler that it cancels.
             self._published.set()
-            await server.stop(1)
+            await connections.stop(1)
 
     async def _watch(
         self,
@@ -103,3 +97,22 @@ class StateFeed:
                 sent = latest
         finally:
             self._extenders -= 1
+
+
+async def _listen(
+    connections: Connections, server: grpc.aio.Server, address: tuple[str, int], directory: Path
+) -> asyncio.Server:
+    try:
+        await connections.start(server, directory)
+    except (OSError, RuntimeError) as error:
+        raise FaultError(
+            f"cannot make a socket in {directory}: {error}; make it writable, or choose another"
+            " --listen"
+        ) from None
+    host, port = address
+    try:
+        return await asyncio.start_server(connections.accept, host or None, port)
+    except (OSError, UnicodeError):
+        raise UsageError(
+            f"cannot listen on {host}:{port}; choose another --state-address"
+        ) from None

@@ -13,13 +13,13 @@ from shim.program.flags import resolve
 from shim.scheduler import process
 from tests import lab
 from tests.fleet import NAME, PODS, kube_scheduler
-from tests.harness import DirectClient, eventually, free_port, quick
+from tests.harness import Client, eventually, free_port, quick
 
 
 @asynccontextmanager
 async def extending(fleet, port, kubeconfig=None, *, without_state=0, flags=None, **timing):
     """The extender runs in this process, with short intervals. Yields a client of its metrics."""
-    probes, stop = DirectClient("", free_port()), asyncio.Event()
+    probes, stop = Client("", free_port()), asyncio.Event()
     flags = {"daemonset": f"{lab.NAMESPACE}/{NAME}", "extender_port": port, **(flags or {})}
     flags |= {"kubeconfig": kubeconfig or fleet.kubeconfig, "http": f"127.0.0.1:{probes.port}"}
     intervals = quick(state_backoff=(0.05, 0.2), **timing)

@@ -105,17 +105,23 @@ async def scheduling(fleet, way):
 
 
 async def one_burst(fleet, way, seed):
-    """The seconds until all pods are bound, and how many the kubelets have rejected."""
-    pods = list(sizes(len(fleet.nodes), seed))
+    """The seconds until the last binding, and how many pods were rejected or left waiting."""
+    pods, now = list(sizes(len(fleet.nodes), seed)), asyncio.get_running_loop().time
+
+    def is_over():
+        """A scheduler that spreads pods can leave no zone with room for the last large ones."""
+        last = fleet.bindings[-1][1] if fleet.bindings else began
+        return len(fleet.bindings) == len(pods) or now() - last > 15
+
     async with scheduling(fleet, way):
         await fleet.submit("first", containers=[{"name": "c0", "image": "i"}])
         await eventually(lambda: fleet.bindings, timeout=120)
         await clear(fleet)
         await asyncio.sleep(1)
-        began = asyncio.get_running_loop().time()
+        began = now()
         await in_parallel(partial(fleet.submit, f"p{n}", Ask(cpus)) for n, cpus in enumerate(pods))
-        await eventually(lambda: len(fleet.bindings), len(pods), timeout=600, interval=0.1)
-    found = fleet.bindings[-1][1] - began, len(fleet.rejected)
+        await eventually(is_over, timeout=600, interval=0.1)
+    found = fleet.bindings[-1][1] - began, len(fleet.rejected), len(pods) - len(fleet.bindings)
     await clear(fleet)
     return found
 
@@ -130,5 +136,6 @@ async def fill():
                 for way in ways:
                     runs[way].append(await one_burst(fleet, way, seed))
             for way, found in runs.items():
-                times = ", ".join(f"{seconds:.1f}" for seconds, _ in found)
-                print(f"{nodes} nodes, {way}: {times} s; {sum(n for _, n in found)} rejected")
+                seconds, rejected, left = zip(*found, strict=True)
+                times = ", ".join(f"{each:.1f}" for each in seconds)
+                print(f"{nodes} nodes, {way}: {times} s; rejected {rejected}, left waiting {left}")

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from tests.bench import rig
-from tests.harness import DirectClient, eventually, polling
+from tests.harness import Client, eventually, polling
 
 _PACE = 0.025  # Slower than the shim's own pacing, which would otherwise count as latency.
 _CASES = ((25, 600), (250, 600), (2500, 300))
@@ -40,7 +40,7 @@ async def side_by_side(cases=_CASES):
 
 def _subjects(node):
     upstream, relay, bare = node.kubelet.socket, node.directory / "socat", node.directory / "bare"
-    yield "direct", DirectClient(upstream)
+    yield "direct", Client(upstream)
     if shutil.which("socat"):
         yield "socat", rig.server(relay, "socat", f"UNIX-LISTEN:{relay}", f"UNIX:{upstream}")
     script = Path(__file__).with_name("bare.py")
@@ -70,7 +70,7 @@ async def crowd(seconds=10):
         for name, path in (("direct", node.kubelet.socket), ("shim", shim.path)):
             await asyncio.sleep(1)
             async with AsyncExitStack() as stack:
-                clients = [await stack.enter_async_context(DirectClient(path)) for _ in range(32)]
+                clients = [await stack.enter_async_context(Client(path)) for _ in range(32)]
                 logs = [await stack.enter_async_context(polling(c.call, 0)) for c in clients]
                 began = time.monotonic()
                 await asyncio.sleep(seconds)

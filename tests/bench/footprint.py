@@ -5,7 +5,7 @@ import json
 from statistics import median
 
 from tests.bench import rig
-from tests.harness import DirectClient, eventually
+from tests.harness import Client, eventually
 
 _IDLE_SECONDS = 90  # Long enough for several renewals of the watch.
 
@@ -58,7 +58,7 @@ async def _nobody(_):
 
 
 async def _everybody(shim):
-    async with DirectClient(shim.path) as exporter:
+    async with Client(shim.path) as exporter:
         await exporter.call()
     for path in ("/metrics", "/livez", "/readyz"):
         await shim.http(path)

@@ -20,7 +20,7 @@ from shim.sim.node import NAME, simulate
 from tests.harness import (
     COMMAND,
     RECORDINGS,
-    DirectClient,
+    Client,
     arguments,
     eventually,
     free_port,
@@ -114,7 +114,7 @@ def _listings(pods, count):
 
 @asynccontextmanager
 async def server(listen, *command, port=None):
-    async with process(*command, stderr=DEVNULL) as child, DirectClient(listen, port) as client:
+    async with process(*command, stderr=DEVNULL) as child, Client(listen, port) as client:
         await eventually(Path(listen).exists, timeout=180)
         client.process = child
         yield client
@@ -130,7 +130,7 @@ async def shim(node, name="shim", *, command=COMMAND, **more):
     flags = {**node.flags, "listen": listen, "http": f"127.0.0.1:{port}", **more}
     async with (
         server(listen, *command, "serve", *arguments(flags), port=port) as client,
-        DirectClient(holders_socket(listen)) as client.holders,
+        Client(holders_socket(listen)) as client.holders,
     ):
         yield client
 

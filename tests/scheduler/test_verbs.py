@@ -8,7 +8,7 @@ import pytest
 
 from shim.sim.apiserver import ApiServer
 from tests.first_fit import Ask, manifest
-from tests.harness import COMMAND, DirectClient, command, eventually, free_port, process
+from tests.harness import COMMAND, Client, command, eventually, free_port, process
 
 PINNED = manifest("p", [Ask(2)]) | {"metadata": {"name": "p", "namespace": "n", "uid": "u"}}
 SHARED = PINNED | {"spec": {"containers": [{"name": "c"}]}}
@@ -25,7 +25,7 @@ def kubeconfig(tmp_path):
 
 @pytest.fixture
 async def ask(kubeconfig):
-    port, probes = free_port(), DirectClient("", free_port())
+    port, probes = free_port(), Client("", free_port())
 
     async def post(verb, body):
         data = body if isinstance(body, bytes) else json.dumps(body)

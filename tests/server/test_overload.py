@@ -50,7 +50,7 @@ async def test_a_node_past_the_limit_in_pods_is_refused_by_name(node, monkeypatc
 
 async def test_2000_gets_at_once_share_a_few_lists(node):
     node.kubelet.get, node.kubelet.rate_limited = "enabled", True
-    async with running(node.flags, Timing(call=60, connection_age=600)) as shim:
+    async with running(node.flags, Timing(call=60)) as shim:
         names = [f"absent-{n}" if n % 2 else "web" for n in range(2000)]
         results = await asyncio.gather(
             *(shim.get(name, timeout=60) for name in names), return_exceptions=True
@@ -66,7 +66,7 @@ async def test_a_client_that_never_reads_is_refused_and_others_are_served(node):
     filler = v1.PodResources(name="big", containers=[{"name": "x" * 3 * 2**20}])
     reply = node.listing() + v1.ListPodResourcesResponse(pod_resources=[filler]).SerializeToString()
     node.kubelet.listing = lambda: reply
-    async with running(node.flags, quick(connection_age=600, unread_reply=2)) as shim:
+    async with running(node.flags, quick(unread_reply=2)) as shim:
         async with never_reading(shim.path, calls=50):
             await eventually(lambda: shim.metric("calls_total"), 50)
             assert await shim.metric("calls_total", code="RESOURCE_EXHAUSTED") >= 40
@@ -76,7 +76,7 @@ async def test_a_client_that_never_reads_is_refused_and_others_are_served(node):
 
 async def test_the_connection_of_a_client_that_never_reads_is_closed_in_the_end(node):
     async with (
-        running(node.flags, quick(call=0.5)) as shim,
+        running(node.flags, quick(unread_connection=0.5)) as shim,
         never_reading(shim.path, calls=1) as stream,
     ):
         await asyncio.wait_for(stream.read(), 30)

@@ -227,7 +227,7 @@ async def test_with_no_scheduler_to_match_both_sockets_have_the_holders(node):
 
 
 async def test_callers_of_both_sockets_share_one_call_to_the_kubelet(node):
-    async with running(node.flags, quick(kubelet_gap=0.5, connection_age=60)) as shim:
+    async with running(node.flags, quick(kubelet_gap=0.5)) as shim:
         clients = (shim.exporters, shim)
         await asyncio.gather(*(client.call() for client in clients))
         before = len(node.kubelet.calls)

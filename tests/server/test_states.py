@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import grpc
 import pytest
@@ -191,6 +191,35 @@ async def test_a_shim_refuses_to_speak_for_another_node_and_asks_nothing_for_nob
         assert await failure(call.read()) == ("NOT_FOUND", "this is the shim of another node")
         await asyncio.sleep(0.3)
         assert not node.api.requests["get nodes"]
+
+
+@pytest.mark.parametrize("is_watching", [True, False], ids=["watches", "idle connections"])
+async def test_many_callers_lock_no_new_one_out(node, is_watching):
+    port, request = free_port(), wire.WatchRequest(node=NAME).SerializeToString()
+    flags = {"state_address": f"127.0.0.1:{port}", "kubelet_settings": SETTINGS}
+    async with running(node.flags, TIMING, **flags), AsyncExitStack() as stack:
+
+        async def watch():
+            options = [("grpc.use_local_subchannel_pool", 1)]
+            channel = grpc.aio.insecure_channel(f"127.0.0.1:{port}", options)
+            await stack.enter_async_context(channel)
+            stack.callback((call := channel.unary_stream(api.WATCH_STATE)(request)).cancel)
+            return call, await call.read()
+
+        # Callers from one address push out only their own connections.
+        other, writer = await asyncio.open_connection(
+            "127.0.0.1", port, local_addr=("127.0.0.2", 0)
+        )
+        stack.callback(writer.close)
+        for _ in range(70):
+            if is_watching:
+                await watch()
+            else:
+                stack.callback((await asyncio.open_connection("127.0.0.1", port))[1].close)
+        _, state = await watch()
+        assert state_format.parse(state).state.free_cpus
+        await other.read(2**16)
+        assert not other.at_eof()
 
 
 async def test_an_address_that_is_taken_is_named_with_its_flag(node):
