@@ -52,7 +52,7 @@ RENDERED := deploy/kustomize/base/rendered.yaml deploy/kustomize/rte-sidecar/sid
 manifests: .venv/runtime $(TOOLS)/helm
 	mkdir -p $(addprefix $(OUT)/,$(dir $(RENDERED)))
 	$(RENDER) > $(OUT)/deploy/kustomize/base/rendered.yaml
-	$(RENDER) --set notify.nfd=false | $(BIN)/python deploy/render_sidecar.py \
+	$(RENDER) --set notify.nfd=false,kubelet.configz=false | $(BIN)/python deploy/render_sidecar.py \
 	  > $(OUT)/deploy/kustomize/rte-sidecar/sidecar.yaml
 
 # Fails if the committed stubs or manifests differ from what their sources give.

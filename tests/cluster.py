@@ -84,11 +84,14 @@ class Cluster:
             answer = renamed(answer, name) if isinstance(answer, bytes) else answer
             self.answers[metadata["name"]] = answer
 
-    def add_scheduler(self, *, is_renewing=True, metrics=b""):
+    def add_scheduler(
+        self, *, is_renewing=True, metrics=b"", image="r:5000/kube-scheduler:v1.34.3"
+    ):
         """One replica of the chart's, in the shims' namespace."""
         metadata = {"name": "s-0", "namespace": "infra"}
         metadata["labels"] = {"podresources-shim/scheduler": "true"}
-        self.pods.append({"metadata": metadata, "spec": {"nodeName": "any"}})
+        spec = {"nodeName": "any", "containers": [{"name": "kube-scheduler", "image": image}]}
+        self.pods.append({"metadata": metadata, "spec": spec})
         self.answers["s-0"], self.ports["s-0"] = metrics, 9440
         self.leases["infra", "shim-scheduler"] = "s-0", is_renewing
 
@@ -140,6 +143,11 @@ class Cluster:
             return refusal(403, "Forbidden", 'pods is forbidden: User "me" cannot create pods')
         self.dry_runs.append(await request.json())
         return web.json_response(as_created(await request.json()), status=201)
+
+    async def version(self, _):
+        return web.json_response(
+            {"major": "1", "minor": "34+", "gitVersion": "v1.34.1-eks-3025e55"}
+        )
 
     async def quotas(self, _):
         return web.json_response({"items": self.resourcequotas})
@@ -195,6 +203,7 @@ async def _reply(answer, request):
 @asynccontextmanager
 async def simulate_cluster(kubeconfig):
     cluster, app = Cluster(), web.Application()
+    app.router.add_get("/version", cluster.version)
     app.router.add_get("/api/v1/{kind}", cluster.list)
     app.router.add_get("/api/v1/namespaces/{namespace}/pods", cluster.list)
     app.router.add_post("/api/v1/namespaces/{namespace}/pods", cluster.dry_run)

@@ -89,7 +89,8 @@ def schedulers(pod_objects, mode, method):
         limits = [each.get("resources", {}).get("limits", {}) for each in containers]
         derived = "Guaranteed" if all({"cpu", "memory"} <= each.keys() for each in limits) else ""
         devices = any("example.com/vf" in each for each in limits)
-        return devices or pod["status"].get("qosClass", derived) == "Guaranteed"
+        is_guaranteed = pod["status"].get("qosClass", derived) == "Guaranteed"
+        return devices or (is_guaranteed and any(limits))  # It reads no pod-level resources.
 
     return sorted(
         (pod["metadata"]["namespace"], pod["metadata"]["name"])

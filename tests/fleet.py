@@ -15,7 +15,7 @@ import yaml
 from shim.api import state_pb2 as wire
 from tests import lab
 from tests.first_fit import FirstFit, asks_of, manifest
-from tests.harness import COMMAND, DirectClient, eventually, free_port, process
+from tests.harness import COMMAND, Client, eventually, free_port, process
 
 NAME = "fleet"
 PODS = "/api/v1/namespaces/default/pods"
@@ -23,7 +23,10 @@ EVENTS = "/api/v1/namespaces/default/events"
 BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 SHIMS = f"/api/v1/namespaces/{lab.NAMESPACE}/pods"
 MERGE = {"Content-Type": "application/merge-patch+json"}
-CHART = (lab.CHART, f"--set=fullnameOverride={NAME},scheduler.enabled=true")
+CHART = (
+    lab.CHART,
+    f"--set=fullnameOverride={NAME},scheduler.enabled=true,scheduler.image.tag=v{lab.VERSION}",
+)
 ANYWHERE = {"tolerations": [{"operator": "Exists"}], "automountServiceAccountToken": False}
 RUNNING = {
     "name": "c0",
@@ -227,7 +230,7 @@ async def simulate_fleet():
 @asynccontextmanager
 async def extender(kubeconfig, port, until="/readyz", **options):
     """The extender in its own process. Yields that, with a client of its metrics as `probes`."""
-    probes = DirectClient("", free_port())
+    probes = Client("", free_port())
     flags = (
         f"--daemonset={lab.NAMESPACE}/{NAME}",
         f"--extender-port={port}",
@@ -247,12 +250,14 @@ async def extender(kubeconfig, port, until="/readyz", **options):
 
 
 @asynccontextmanager
-async def kube_scheduler(kubeconfig, port, *options, change=None):
+async def kube_scheduler(kubeconfig, port, *options, change=None, secure_port=0):
     """With the chart's configuration under those options of helm, and then that change to it."""
     rendered = await lab.helm(
         "template", NAME, *CHART, *options, "--show-only=templates/scheduler.yaml"
     )
-    config = yaml.safe_load(next(yaml.safe_load_all(rendered))["data"]["config.yaml"])
+    objects = {each["kind"]: each for each in yaml.safe_load_all(rendered)}
+    config = yaml.safe_load(objects["ConfigMap"]["data"]["config.yaml"])
+    _, _, *flags = objects["Deployment"]["spec"]["template"]["spec"]["containers"][1]["command"]
     config["clientConnection"] = {"kubeconfig": str(kubeconfig)}
     config["leaderElection"]["leaderElect"] = False
     config["extenders"][0]["urlPrefix"] = f"http://127.0.0.1:{port}"
@@ -261,7 +266,7 @@ async def kube_scheduler(kubeconfig, port, *options, change=None):
     path = kubeconfig.with_name(f"scheduler-{port}")
     path.write_text(json.dumps(config))
     with path.with_suffix(".log").open("w") as log:
-        flags = (f"--config={path}", "--secure-port=0")
+        flags += (f"--config={path}", f"--secure-port={secure_port}", "--bind-address=127.0.0.1")
         async with process(
             lab.DIRECTORY / "bin/kube-scheduler", *flags, stdout=log, stderr=log
         ) as child:

@@ -61,6 +61,13 @@ notify:
 scheduler:
   enabled: false
   name: numa-scheduler
+  # Gives this scheduler each new pod that may take from a zone and names the default one. It needs
+  # Kubernetes 1.36, or the gate MutatingAdmissionPolicy. The label podresources-shim/adopt: "false"
+  # keeps a pod or a namespace out.
+  adopt:
+    enabled: false
+    namespaceSelector: {} # Each is a label selector, as in {matchLabels: {team: ran}}.
+    podSelector: {}
   replicas: 2 # One is the leader.
   # Of the extender's score: alignment first, and then whole zones left free. At 3, a pod's preferred
   # affinity and its spreading each outweigh either. 0 turns the score off.
@@ -71,6 +78,12 @@ scheduler:
   image:
     repository: registry.k8s.io/kube-scheduler
     tag: "" # The cluster's version if empty.
+    digest: ""
+  extraArgs: [] # For kube-scheduler, as in [-v=2].
+  profile: {} # The plugins and pluginConfig of its one profile.
+  config: {} # Other fields of its KubeSchedulerConfiguration, such as clientConnection.
+  podLabels: {}
+  podAnnotations: {}
   statePort: 9442 # On each shim's pod. A NetworkPolicy lets only the scheduler reach it.
   resources:
     requests: {cpu: 100m, memory: 128Mi}
@@ -121,7 +134,8 @@ nodeSelector:
   kubernetes.io/os: linux
 tolerations:
   - operator: Exists
-affinity: {}
+affinity: {} # Without a required node affinity, virtual-kubelet and Fargate nodes are left out.
+criticalPodsQuota: true # A ResourceQuota for the two system- priority classes, which GKE requires.
 maxSurge: 10%
 updateStrategy: {} # Replaces the surge. Without one, each node has a moment with no socket.
 minReadySeconds: 0
@@ -148,6 +162,7 @@ alerts:
   severity: {} # By the alert's name, as in PodresourcesShimDown: critical. The rest are warnings.
   runbookUrl: docs/troubleshooting.md # Where your copy of that page is served.
   job: "" # The job that scrapes the shims. The PodMonitor's if empty.
+  schedulerJob: "" # The job that scrapes both ports of the scheduler. The PodMonitor's if empty.
   # PromQL for the nodes that should have a shim. If empty, each Linux node of kube-state-metrics
   # or, with your own nodeSelector or affinity, each of them that had one within a day.
   nodes: ""

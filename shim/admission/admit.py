@@ -7,10 +7,11 @@ from shim.admission import totals
 from shim.admission.bitmask import zones_of
 from shim.admission.branches import Branches, Fork
 from shim.admission.cpu_manager import CpuManager
+from shim.admission.demand import Demand
 from shim.admission.device_manager import DeviceManager
 from shim.admission.hints import Budget, ResourceHints, SearchLimitError, TopologyHint
 from shim.admission.memory_manager import GroupError, MemoryManager
-from shim.admission.provider import Amounts, Attempt, HintProvider, RejectedError, Restored
+from shim.admission.provider import HANGS, Amounts, Attempt, HintProvider, RejectedError, Restored
 from shim.admission.state import KubeletState
 from shim.admission.topology_manager import HintMerger
 from shim.admission.verdict import Allocation, Failure, Placement, Verdict, Verdicts
@@ -33,11 +34,13 @@ def admit(
     verdicts: dict[tuple[object, ...], Verdict] = {}
     causes: set[str] = set()
     hints: list[list[ResourceHints]] = []
+    demand, are_all_noted = Demand.of(spec, state, config), True
     pending = deque[tuple[Fork, Verdict | None]]([(Fork(), None)])
     while pending:
         fork, parent = pending[0]
-        branches = Branches(fork)
-        admission = _Admission(Attempt(state, spec, config, branches, budget, restored))
+        branches = Branches(fork, state.release)
+        attempt = Attempt(state, demand.managed, config, branches, budget, restored)
+        admission = _Admission(attempt, demand)
         try:
             verdict = admission.run()
         except SearchLimitError:
@@ -51,11 +54,13 @@ def admit(
         verdicts[verdict.result] = verdicts.get(verdict.result, verdict).joined(verdict)
         pending.popleft()
         pending += [(each, verdict) for each in branches.not_followed]
-    return Verdicts(list(verdicts.values()), sorted(causes), complete=not pending, hints=hints)
+        are_all_noted &= branches.are_all_noted
+    return Verdicts(list(verdicts.values()), sorted(causes), are_all_noted and not pending, hints)
 
 
 class _Admission:
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: Attempt, demand: Demand) -> None:
+        self._demand = demand
         self.merged: list[list[ResourceHints]] = []
         self._state, self._spec, self._config, _, self._budget, _ = attempt
         self._init_zones = 0
@@ -77,9 +82,9 @@ class _Admission:
         try:
             placements = self._place_containers()
             self._standing = None
-            lacking = totals.check(self._state, self._spec)
+            lacking = totals.check(self._state, self._demand.spec)
         except RejectedError as error:
-            failure = self._standing
+            failure = None if error.reason == HANGS else self._standing
             if failure and isinstance(error, GroupError):
                 failure = failure._replace(breaks_a_group=True)
             return Verdict(error.reason, (), str(error), failure)
@@ -97,11 +102,13 @@ class _Admission:
             containers,
             held=Holdings(cpus.taken(), devices.taken(), memory.taken()),
             groups={zone: memory.groups[zone] for zone in zones},
-            by_chance=devices.by_chance and self._config.policy is not Policy.NONE,
+            by_chance=(devices.by_chance or cpus.by_chance)
+            and self._config.policy is not Policy.NONE,
         )
 
     def _place_containers(self) -> tuple[Placement, ...]:
         """Scope.Admit"""
+        self._check_shared_pool()
         pod_hint = None
         if self._config.scope is Scope.POD:
             requests = {each: each.requested_by_pod() for each in self._providers}
@@ -113,7 +120,16 @@ class _Admission:
             self._note_standing(container.name, requests)
             hint = pod_hint or self._best_hint(requests, [container])
             placements.append(self._allocate(container, hint))
-        return tuple(placements)
+        return _sharing(*placements) if self._demand.pool else tuple(placements)
+
+    def _check_shared_pool(self) -> None:
+        """The manager then has no hints, so a strict policy rejects the pod before it can."""
+        if resource := self._demand.empty_shared_pool(self._state):
+            is_strict = self._config.policy.is_strict
+            raise RejectedError(
+                "TopologyAffinityError" if is_strict else "EmptyPodSharedPoolError",
+                f"its containers take all of the pod's {resource}, and leave the others none",
+            )
 
     def _best_hint(self, requests: _Requests, containers: Sequence[Container]) -> TopologyHint:
         """calculateAffinity"""
@@ -147,6 +163,14 @@ class _Admission:
                 available |= {(zone, name): n for zone, n in provider.available(name).items()}
         groups, init_zones = dict(self._memory.groups), zones_of(self._init_zones)
         self._standing = Failure(container, requested, available, groups, init_zones)
+
+
+def _sharing(pool: Placement, *containers: Placement) -> tuple[Placement, ...]:
+    """The containers have their CPUs and memory from the pod's."""
+    return tuple(
+        each._replace(zones=pool.zones or each.zones, cpu_zones=pool.cpu_zones)
+        for each in containers
+    )
 
 
 def _why_no_hint(hints: dict[str, ResourceHints], policy: Policy) -> str:

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence, Set
-from functools import reduce
+from functools import partial, reduce
 from itertools import combinations
 from math import ceil, comb
 from operator import or_
 
 from shim.admission.bitmask import mask_of, zones_of
+from shim.admission.branches import Behaviour
 from shim.admission.cpu_assignment import CpuGroups, take_distributed, take_packed
 from shim.admission.hints import (
     Affinities,
@@ -17,8 +18,8 @@ from shim.admission.hints import (
     min_affinity_size,
     must_include,
 )
-from shim.admission.provider import Amounts, Attempt, RejectedError, peak, unexpected
-from shim.model.kubelet_config import ALIGN_BY_SOCKET, DISTRIBUTE_CPUS
+from shim.admission.provider import Amounts, Attempt, RejectedError, check_walk, peak, unexpected
+from shim.model.kubelet_config import ALIGN_BY_SOCKET, BY_UNCORE, DISTRIBUTE_CPUS, Policy
 from shim.model.pods import Container
 from shim.model.topology import CpuLayout
 
@@ -35,6 +36,7 @@ class CpuManager:
         self._layout = state.cpu_layout
         self._sockets = state.machine.zones_of_sockets
         self.granted: dict[str, tuple[int, ...]] = {}
+        self.by_chance = False  # Whether another split of the CPUs over their zones is as likely.
 
     def requested(self, container: Container) -> Amounts:
         """guaranteedCPUs"""
@@ -49,6 +51,8 @@ class CpuManager:
         """GetTopologyHints and GetPodTopologyHints"""
         if not requested:
             return {}
+        if self.by_chance and self._attempt.config.policy is Policy.RESTRICTED:
+            self._attempt.branches.are_all_noted = False
         number, restored = requested["cpu"], set[int]().union(*map(self._restored, containers))
         if len(restored) == number:
             return {"cpu": self._hints(number, restored, reusable=set())}
@@ -58,6 +62,7 @@ class CpuManager:
         """generateCPUTopologyHints"""
         every_cpu = self._state.machine.cpus_in_each_zone
         zones = sum(every_cpu)
+        check_walk(zones, "CPU")
         enough = Requirement(number, self._count(free | reusable))
         now = Affinities(zones, [enough, *must_include(self._zones_of(reusable))])
         when_empty = Affinities(zones, [Requirement(number, every_cpu)])
@@ -91,7 +96,7 @@ class CpuManager:
             raise unexpected(f"{number} exclusive CPUs are asked for, and {len(usable)} are free")
         zones = zones_of(self._aligned_zones(hint.affinity or 0))
         aligned = {cpu for cpu in usable if self._state.topology[cpu] in zones}
-        cpus = self._take(aligned, min(number, len(aligned)))
+        cpus = self._take(aligned, min(number, len(aligned)), (hint.affinity or 0).bit_count())
         cpus |= self._take(usable - cpus, number - len(cpus))
         self._free -= cpus
         return frozenset(cpus)
@@ -131,7 +136,7 @@ class CpuManager:
             message = f"{number} CPUs are asked for, and unreserved cores have {free} free"
             raise RejectedError("SMTAlignmentError", message)
 
-    def _take(self, available: Set[int], number: int) -> set[int]:
+    def _take(self, available: Set[int], number: int, hinted_zones: int = 0) -> set[int]:
         """takeByTopology"""
         if not number:
             return set()
@@ -141,11 +146,18 @@ class CpuManager:
         zones, budget = self._state.machine.cpus_of_zones, self._attempt.budget
         budget.spend(len(available) // 8)
         step = self._threads(self._layout.cores) if self._whole_cores else 1
-        if DISTRIBUTE_CPUS in self._options and not number % step:
-            return take_distributed(
-                available, number, zones, self._layout, step=step, budget=budget
-            )
-        return take_packed(available, number, zones, self._layout)
+        if BY_UNCORE in self._options:  # The caches decide, and no input tells them.
+            self.by_chance |= self._zones_of(available).bit_count() > 1
+        if DISTRIBUTE_CPUS not in self._options or number % step:
+            return take_packed(available, number, zones, self._layout)
+        is_mended = partial(self._attempt.branches.kubelet_has, Behaviour.DISTRIBUTES_OVER_THE_HINT)
+        return take_distributed(
+            *(available, number, zones, self._layout),
+            step=step,
+            hinted_zones=hinted_zones,
+            is_mended=is_mended,
+            budget=budget,
+        )
 
     def _guess_layout(self) -> CpuLayout:
         """One of the usual three: no siblings, adjacent ones, or siblings in two halves."""

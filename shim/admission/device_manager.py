@@ -14,7 +14,7 @@ from shim.admission.hints import (
     TopologyHint,
     min_affinity_size,
 )
-from shim.admission.provider import Amounts, Attempt, peak, unexpected
+from shim.admission.provider import Amounts, Attempt, check_walk, peak, unexpected
 from shim.model.holdings import Device
 from shim.model.pods import Container
 
@@ -92,11 +92,13 @@ class DeviceManager:
     def _hinted_zones(self, resource: str) -> int:
         all_zones = self._state.all_zones
         with_devices = reduce(or_, self._state.all_devices[resource], 0) or all_zones
-        if with_devices == all_zones or not self._attempt.branches.kubelet_has(
+        walked = all_zones | self._state.machine.every_zone
+        if with_devices != walked and self._attempt.branches.kubelet_has(
             Behaviour.NARROWS_DEVICE_HINTS
         ):
-            return all_zones
-        return with_devices
+            all_zones = walked = with_devices
+        check_walk(walked, "device")
+        return all_zones
 
     def _min_size(self, resource: str, number: int, zones: int) -> int:
         """Unhealthy devices count. Unseen devices may lie in the richest zone, or the poorest."""

@@ -36,6 +36,11 @@ class Machine:
         return mask_of([*self.topology.values(), *self.allocatable.zones({})])
 
     @cached_property
+    def every_zone(self) -> int:
+        """With the zones that have nothing to give, as those that a GPU's memory makes."""
+        return self.zones | mask_of(self.distances or ())
+
+    @cached_property
     def assignable_cpus(self) -> frozenset[int]:
         return shared(frozenset(self.topology.keys() & self.allocatable.cpus))
 

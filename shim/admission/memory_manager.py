@@ -19,7 +19,15 @@ from shim.admission.hints import (
     must_include,
     narrowest,
 )
-from shim.admission.provider import UNEXPECTED, Amounts, Attempt, RejectedError, peak, unexpected
+from shim.admission.provider import (
+    UNEXPECTED,
+    Amounts,
+    Attempt,
+    RejectedError,
+    check_walk,
+    peak,
+    unexpected,
+)
 from shim.model.holdings import Block, take
 from shim.model.pods import Container
 from shim.model.tally import Tally
@@ -108,6 +116,7 @@ class MemoryManager:
 
     def _hints(self, requested: Amounts) -> ResourceHints:
         """calculateHints: any of the zones that are in no group, or one group as it is."""
+        check_walk(self._state.all_zones, "memory")
         ungrouped = mask_of(zone for zone in self._zones if zone not in self.groups)
         alternatives = [Affinities(ungrouped, self._enough(requested, self.free))]
         for group in set(self.groups.values()):

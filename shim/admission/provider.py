@@ -11,6 +11,10 @@ from shim.model.kubelet_config import KubeletConfig
 from shim.model.pods import Container, PodSpec
 
 UNEXPECTED = "UnexpectedAdmissionError"
+HANGS = "AdmissionHangs"  # No kubelet gives this reason: it gives no verdict at all.
+_TOO_MANY_ZONES = (
+    30  # To walk their billion sets takes a kubelet minutes, and each one more doubles it.
+)
 
 Amounts = Mapping[str, int]
 
@@ -45,6 +49,13 @@ class RejectedError(Exception):
 
 def unexpected(message: str) -> RejectedError:
     return RejectedError(UNEXPECTED, message)
+
+
+def check_walk(zones: int, manager: str) -> None:
+    """A manager makes its hints by trying every set of the zones."""
+    if (number := zones.bit_count()) >= _TOO_MANY_ZONES:
+        message = f"the kubelet's {manager} manager would try all 2^{number} sets of zones"
+        raise RejectedError(HANGS, f"{message}, and admit no other pod meanwhile")
 
 
 def peak(spec: PodSpec, requested: Callable[[Container], Amounts]) -> dict[str, int]:

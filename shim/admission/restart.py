@@ -17,6 +17,7 @@ from dataclasses import replace
 from shim.admission import totals
 from shim.admission.admit import admit
 from shim.admission.bitmask import mask_of
+from shim.admission.demand import Demand
 from shim.admission.hints import Budget
 from shim.admission.provider import UNEXPECTED, Restored
 from shim.admission.state import ActivePod, KubeletState
@@ -57,6 +58,8 @@ def once_it_runs(
     state: KubeletState, spec: PodSpec, allocation: Allocation, config: KubeletConfig
 ) -> Verdict:
     """What a restart would make of a pod that is admitted now with this allocation."""
+    if Demand.of(spec, state, config).pool:
+        return Verdict(UNEXPECTED, message=_POD_LEVEL) if allocation.held.cpus else Verdict()
     granted = allocation.containers
     lasting = frozenset(each.name for each in spec.containers if each.role != "init")
     running = ActivePod(PodKey("", ""), None, Holdings(allocation.held.cpus))

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from shim.admission.cpu_assignment import take_packed
 from shim.model.kubelet_config import (
     ALIGN_BY_SOCKET,
+    BY_UNCORE,
     DISTRIBUTE_CPUS,
     FULL_PCPUS_ONLY,
     MAX_ZONES,
@@ -28,14 +29,14 @@ from shim.model.pods import Resources
 from shim.model.topology import CpuLayout, Topology, cpus_of_zones
 from shim.model.units import format_apart, format_cpus, is_memory
 
-_ACROSS_CORES, _BY_UNCORE = "distribute-cpus-across-cores", "prefer-align-cpus-by-uncorecache"
+_ACROSS_CORES = "distribute-cpus-across-cores"
 _ALPHA_OPTIONS, _ALPHA_GATE = {ALIGN_BY_SOCKET, _ACROSS_CORES}, "CPUManagerPolicyAlphaOptions"
 _BETA_GATE = "CPUManagerPolicyBetaOptions"
-_ALPHA_BEFORE_1_33 = {DISTRIBUTE_CPUS, STRICT_RESERVATION, _BY_UNCORE}
+_ALPHA_BEFORE_1_33 = {DISTRIBUTE_CPUS, STRICT_RESERVATION, BY_UNCORE}
 _CPU_OPTIONS = {FULL_PCPUS_ONLY, *_ALPHA_OPTIONS, *_ALPHA_BEFORE_1_33}
 _CONFLICTS = (
-    *((_ACROSS_CORES, other) for other in (FULL_PCPUS_ONLY, DISTRIBUTE_CPUS, _BY_UNCORE)),
-    (_BY_UNCORE, DISTRIBUTE_CPUS),
+    *((_ACROSS_CORES, other) for other in (FULL_PCPUS_ONLY, DISTRIBUTE_CPUS, BY_UNCORE)),
+    (BY_UNCORE, DISTRIBUTE_CPUS),
 )
 _BOOLEANS = "1 t T true True TRUE 0 f F false False FALSE".split()  # noqa: SIM905 - as in ParseBool.
 

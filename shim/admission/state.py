@@ -13,6 +13,7 @@ from shim.model import holdings
 from shim.model.holdings import NOTHING, Device, Holdings, Zones
 from shim.model.kubelet_config import KubeletConfig
 from shim.model.pods import Pod, PodKey, Resources
+from shim.model.release import Release
 from shim.model.tally import Tally, tally
 from shim.model.topology import CpuLayout, Distances, Topology
 
@@ -44,6 +45,9 @@ class KubeletState:
     saved_cells: Mapping[int, Zones] = field(default_factory=dict)
     totals: Resources | None = None  # The Node's allocatable.
     capacity: Resources | None = None  # The Node's capacity, which counts unhealthy devices too.
+    release: Release | None = None
+    # Whether a scheduler has found the pod's resources on this node, be it in plugins or by DRA.
+    has_passed_scheduler: bool = False
 
     def with_pod(self, pod: ActivePod) -> "KubeletState":
         return replace(self, active_pods=(*self.active_pods, pod))
@@ -121,7 +125,16 @@ class KubeletState:
             (name, sorted(counts.items()), self.unseen_devices(name))
             for name, counts in sorted(self.all_devices.items())
         ]
-        return digest((self.machine.kind, self.all_zones, cores, memory, free_devices, devices))
+        kubelet = self.machine.kind, self.all_zones, self.release, sorted(self.dra_backed)
+        return digest((kubelet, cores, memory, free_devices, devices))
+
+    @cached_property
+    def dra_backed(self) -> frozenset[str]:
+        """The extended resources that come through claims, though a plugin may once have run."""
+        found = set[str]().union(*(each.pod.dra_backed for each in self.active_pods if each.pod))
+        if self.has_passed_scheduler and self.capacity is not None:
+            found |= {name for name in self.registered_resources if not self.capacity.get(name)}
+        return frozenset(name for name in found if not self.has_healthy(name))
 
     def unseen_devices(self, resource: str) -> int:
         """How many devices are unhealthy and held by nobody, so that no input tells their zones."""

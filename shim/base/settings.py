@@ -30,6 +30,7 @@ class Settings(NamedTuple):
     device_plugins_dir: Path | None
     checkpoint_socket: Path | None
     kubelet_address: str | None
+    configz_account: tuple[str, str] | None  # Its namespace and name.
     kubelet_config_file: Path | None
     kubelet_settings: str | None
     split_memory: bool

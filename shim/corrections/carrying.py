@@ -29,7 +29,8 @@ def carry_uncounted(outcomes: list[Outcome], state: NodeState, mode: InformerMod
         return outcomes
     candidates = exclusive_carriers(outcomes, mode)
     if not candidates and state.fingerprint_method != EXCLUSIVE_PODS:
-        candidates = _counted(outcomes, mode)
+        uncounted = [each for each in uncounted if not _is_pooled(each, mode)]
+        candidates = _counted(outcomes, mode) if uncounted else []
     if not candidates:
         return outcomes
     carrier = min(candidates, key=_preference)
@@ -39,7 +40,7 @@ def carry_uncounted(outcomes: list[Outcome], state: NodeState, mode: InformerMod
     return _replacing(
         outcomes,
         [_carrying(carrier, held, state.topology, reason)]
-        + [_carried(each, carrier) for each in uncounted],
+        + [_carried(each, carrier, mode) for each in uncounted],
     )
 
 
@@ -63,6 +64,8 @@ def uncounted_holders(
     outcomes: list[Outcome], state: NodeState, mode: InformerMode
 ) -> list[Outcome]:
     def is_uncounted(outcome: Outcome) -> bool:
+        if _is_pooled(outcome, mode):
+            return state.fingerprint_method != ALL_PODS
         if outcome.pod:
             return outcome.pod.phase != "Unknown" and not is_counted(outcome.pod, mode)
         lookup = state.lookups.get(outcome.key)  # The watch may only be late.
@@ -75,6 +78,17 @@ def uncounted_holders(
 def exclusive_carriers(outcomes: list[Outcome], mode: InformerMode) -> list[Outcome]:
     """The pods that exporter and scheduler count under either method, whatever the pods list."""
     return [o for o in _counted(outcomes, mode) if o.pod and is_exclusive_to_scheduler(o.pod)]
+
+
+def _is_pooled(outcome: Outcome, mode: InformerMode) -> bool:
+    """Whether the pod is counted, and holds as a whole what the scheduler looks for in containers.
+
+    Under the exclusive method, only an exporter would have it in its fingerprint.
+    """
+    pod = outcome.pod
+    if not pod or not pod.spec.pod_requests or not is_counted(pod, mode):
+        return False
+    return not is_exclusive_to_scheduler(pod)
 
 
 def _served(outcomes: list[Outcome]) -> list[Outcome]:
@@ -109,9 +123,12 @@ def _replacing(outcomes: list[Outcome], changed: Iterable[Outcome]) -> list[Outc
     return [by_key.get(each.key, each) for each in outcomes]
 
 
-def _carried(outcome: Outcome, carrier: Outcome) -> Outcome:
-    reason = f"the scheduler does not count it, so exporters find its holdings under {carrier.key}"
-    return outcome.changed(None, Action.CARRIED, reason)._replace(carrier=carrier.key)
+def _carried(outcome: Outcome, carrier: Outcome, mode: InformerMode) -> Outcome:
+    served, why = None, "the scheduler does not count it"
+    if _is_pooled(outcome, mode):
+        served, why = outcome.entry.emptied, "the scheduler does not take it for exclusive"
+    reason = f"{why}, so exporters find its holdings under {carrier.key}"
+    return outcome.changed(served, Action.CARRIED, reason)._replace(carrier=carrier.key)
 
 
 def _carrying(carrier: Outcome, held: Holdings, topology: Topology, reason: str) -> Outcome:

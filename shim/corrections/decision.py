@@ -17,12 +17,14 @@ from shim.corrections import (
     carrying,
     devices,
     hidden,
+    missing_cpus,
     nfd,
     pod_level,
     scheduler,
     split,
     terminated,
     unavailable,
+    unread,
 )
 from shim.corrections.devices import OfferedDevices
 from shim.corrections.outcome import Action, Listing, Outcome, Status
@@ -112,13 +114,22 @@ class Decision:
     @cached_property
     def for_exporters(self) -> Listing:
         mode, state, outcomes = self.options.informer_mode, self.state, self.outcomes
+        if not self.options.dry_run:
+            outcomes = hidden.with_unclaimed(outcomes, state)
         if not mode:
-            return self.for_holders
+            return self.for_holders if outcomes is self.outcomes else Listing(state.reply, outcomes)
         if state.knows_phases:
             outcomes = scheduler.correct(outcomes, state, mode)
             outcomes = carrying.carry_uncounted(outcomes, state, mode)
         outcomes = carrying.carry_unavailable(outcomes, state, mode, self.unavailable)
         return Listing(state.reply, nfd.correct(outcomes, state.topology, self.devices.aliases))
+
+    @cached_property
+    def why_zones_may_look_freer(self) -> str:
+        """Why exporters get no List. Their last figures then stand, for the pods of that time."""
+        if self.options.dry_run:
+            return ""
+        return unread.why_zones_may_look_freer(self.state, self.holders)
 
     @cached_property
     def devices(self) -> OfferedDevices:
@@ -140,6 +151,7 @@ class Decision:
 
 
 def decide(state: NodeState, options: Options) -> Decision:
+    state = missing_cpus.correct(state)
     outcomes = terminated.correct(state, options.terminated)
     if state.checkpoints:
         outcomes = hidden.with_unlisted_pods(outcomes, state)

@@ -13,10 +13,12 @@ from shim.corrections import pod_level
 from shim.corrections.outcome import Action, Outcome, Status
 from shim.corrections.terminated import name_may_be_reused
 from shim.model.checkpoints import Checkpoints
-from shim.model.holdings import Containers, ExclusiveId, Holdings
+from shim.model.holdings import Containers, ExclusiveId, Holdings, combine
 from shim.model.pods import Pod
 from shim.model.reply import Entry, listed_ids
 from shim.model.state import NodeState
+
+_UNKNOWN_CONTAINER = "unknown"
 
 
 def with_unlisted_pods(outcomes: list[Outcome], state: NodeState) -> list[Outcome]:
@@ -59,6 +61,25 @@ def correct(outcomes: list[Outcome], state: NodeState) -> list[Outcome]:
     for index in sorted(unlisted, key=lambda index: outcomes[index].key):
         result[index] = _add(outcomes[index], unlisted[index], not_listed, saved)
     return result
+
+
+def with_unclaimed(outcomes: list[Outcome], state: NodeState) -> list[Outcome]:
+    """Give the ids of UIDs that no known pod has to an unknown pod that lists nothing.
+
+    Such a pod may hold them through an init container. That is a guess, so only exporters get it.
+    """
+    saved = state.checkpoints
+    unknown = (o for o in outcomes if o.served and not o.pod and o.key not in state.lookups)
+    empty = [o for o in unknown if o.status is Status.UNKNOWN and not o.held]
+    if not saved or not empty:
+        return outcomes
+    known = {pod.kubelet_uid for pod in (state.pods or {}).values()}
+    known.update(each.pod.kubelet_uid for each in outcomes if each.pod)
+    held = combine(saved.held_by(uid) for uid in sorted(saved.uids - known))
+    not_listed = set(held.ids()).difference(listed_ids([o.served for o in outcomes if o.served]))
+    suspect = min(empty, key=lambda each: each.key)
+    changed = _add(suspect, ((_UNKNOWN_CONTAINER, held._replace(memory=())),), not_listed, saved)
+    return outcomes if changed is suspect else [changed if o is suspect else o for o in outcomes]
 
 
 class _Unclaimed:

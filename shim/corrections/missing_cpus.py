@@ -3,27 +3,20 @@
 A kubelet without kubernetes#112913 reports the CPUs that were free at its start, until it restarts.
 """
 
-from collections.abc import Collection, Set
+from dataclasses import replace
 
-from shim.model.checkpoints import Checkpoints
-from shim.model.holdings import Holdings
+from shim.model.state import NodeState
 
 
-def find(
-    offered: Collection[int], saved: Checkpoints | None, reserved: Set[int] | None
-) -> set[int]:
+def correct(state: NodeState) -> NodeState:
     """Unless the reserved CPUs are known, an idle one cannot be told from those."""
-    if not offered or not saved or "cpu" in saved.stale:
-        return set()
+    offered, saved, reserved = state.allocatable, state.checkpoints, state.reserved_cpus
+    if not offered or not offered.cpus or not saved or "cpu" in saved.stale:
+        return state
     usable = set(saved.assigned.cpus)
-    if reserved and reserved.isdisjoint(offered):
+    if reserved and reserved.isdisjoint(offered.cpus):
         usable = usable.union(saved.shared_cpus or ()) - reserved
-    return usable.difference(offered)
-
-
-def restore(
-    allocatable: Holdings | None, saved: Checkpoints | None, reserved: Set[int] | None = None
-) -> Holdings | None:
-    if allocatable and (missing := find(allocatable.cpus, saved, reserved)):
-        return allocatable._replace(cpus=tuple(sorted(missing.union(allocatable.cpus))))
-    return allocatable
+    if usable.issubset(offered.cpus):
+        return state
+    cpus = tuple(sorted(usable.union(offered.cpus)))
+    return replace(state, allocatable=offered._replace(cpus=cpus))

@@ -58,6 +58,7 @@ class Outcome(NamedTuple):
     changes: tuple[tuple[Action, str], ...] = ()
     added: Containers = ()  # Containers that the kubelet does not list, by name.
     pooled: Holdings = NOTHING  # What the pod holds as a whole and no container listed.
+    counted_once: Holdings | None = None  # What is listed, if containers repeat the pod's.
     carrier: PodKey | None = None  # The pod under which exporters find this pod's holdings.
 
     @property
@@ -90,11 +91,13 @@ class Outcome(NamedTuple):
         return holdings.combine([self.pooled, *added])
 
     @property
+    def as_listed(self) -> Holdings:
+        return self.counted_once or (self.listed.holdings if self.listed else NOTHING)
+
+    @property
     def as_granted(self) -> Holdings:
         """All that the pod holds, with its memory blocks as the kubelet granted them."""
-        parts = [held for _, held in self.added]
-        if self.listed:
-            parts.insert(0, self.listed.holdings)
+        parts = [self.as_listed, *(held for _, held in self.added)]
         if not self.entry.pod_level:  # Else the listed holdings include it.
             parts.append(self.pooled)
         return holdings.combine(parts)

@@ -46,6 +46,7 @@ def _recount(outcome: Outcome, whole: Holdings) -> Outcome:
             b for block in whole.memory if (b := _count_bytes_once(containers, block)).size
         ),
     )
+    outcome = outcome._replace(counted_once=Entry.from_message(message).holdings)
     containers[0].MergeFrom(holdings.as_container("", rest))
     if message == outcome.entry.message():
         return outcome

@@ -153,6 +153,26 @@ async def get_configz(api: Session, node: str, *, timeout: float) -> bytes:
         return bytes(await read(response, limits.MIB))
 
 
+class _Token(documents.Camel):
+    token: str
+
+
+class _TokenRequest(documents.Camel):
+    status: _Token
+
+
+async def create_token(api: Session, namespace: str, account: str, *, timeout: float) -> str:
+    """A token of that ServiceAccount, for the least time allowed. The cluster stores nothing."""
+    what = "create serviceaccounts/token"
+    path = f"/api/v1/namespaces/{segment(namespace)}/serviceaccounts/{segment(account)}/token"
+    body = documents.encode({"spec": {"expirationSeconds": 600}})
+    async with (
+        api.client(what, timeout) as client,
+        await accepted(await client.send("POST", path, (), body), what) as response,
+    ):
+        return documents.decode(await read(response, limits.MIB), _TokenRequest).status.token
+
+
 def pod_path(key: PodKey) -> str:
     return f"/api/v1/namespaces/{segment(key.namespace)}/pods/{segment(key.name)}"
 
@@ -211,7 +231,9 @@ async def _refusal(response: ClientResponse, what: str) -> ApiError:
     if response.status == HTTPStatus.FORBIDDEN and "impersonate" not in (status.message or ""):
         verb, resource = what.split()
         verbs = "get, list and watch" if resource == "pods" else verb
-        message += f"; grant {verbs} on {resource} in a ClusterRole"
+        is_one_account = resource == "serviceaccounts/token"  # For all, it would give every right.
+        where = "a Role, for that account alone" if is_one_account else "a ClusterRole"
+        message += f"; grant {verbs} on {resource} in {where}"
     elif response.status == HTTPStatus.UNAUTHORIZED:
         message += "; the token or certificate is wrong or has expired"
     else:

@@ -59,13 +59,20 @@ class Client:
         request["headers"].append(("Content-Type", f"application/{kind}"))
         return await self._session.request(method, data=body, allow_redirects=False, **request)
 
-    async def get_from_kubelet(self, url: str) -> aiohttp.ClientResponse:
-        """Sends the token alone, and checks no certificate: most kubelets sign their own."""
-        request = await self._prepare("/", (), "application/json")
-        token = [pair for pair in request["headers"] if pair[0].lower() == "authorization"]
-        quick = aiohttp.ClientTimeout(sock_connect=2)  # A firewall may drop it without a word.
+    async def get_from_kubelet(self, url: str, token: str) -> aiohttp.ClientResponse:
+        """Most kubelets sign their own certificate, so a token that is given may go to anyone.
+
+        With none given, our own goes, and only to a kubelet that the cluster's CA vouches for.
+        """
+        ours = (await self._prepare("/", (), "application/json"))["headers"]
+        headers = [pair for pair in ours if pair[0].lower() == "authorization"]
+        authority = self._configuration.ssl_ca_cert
         return await self._session.get(
-            url, headers=token, ssl=False, allow_redirects=False, timeout=quick
+            url,
+            headers={"Authorization": f"Bearer {token}"} if token else headers,
+            ssl=False if token else ssl.create_default_context(cafile=authority),
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(sock_connect=2),  # A firewall may drop it without a word.
         )
 
     async def websocket(

@@ -229,6 +229,8 @@ def to_model(metadata: Metadata, spec: specs.Spec, status: Status) -> Pod:
     statuses = [*(status.init_container_statuses or ()), *(status.container_statuses or ())]
     own_fields = {name: getattr(spec, name) for name in specs.Spec.__struct_fields__}
     model = _shared_spec(msgspec.json.encode(specs.Spec(**own_fields)))
+    if spec.resources and status.qos_class:
+        model = model._replace(qos_class=sys.intern(status.qos_class))
     claim = status.extended_resource_claim_status
     pod = Pod(
         PodKey(sys.intern(metadata.namespace), metadata.name),

@@ -42,6 +42,7 @@ def to_model(spec: Spec) -> PodSpec:
         pod_requests=documents.resources(spec.resources.requests if spec.resources else None),
         has_claims=bool(spec.resource_claims),
         priority=spec.priority or _BUILT_IN_PRIORITIES.get(spec.priority_class_name or "", 0),
+        pod_limits=documents.resources(spec.resources.limits) if spec.resources else None,
     )
 
 
@@ -64,8 +65,11 @@ def as_document(spec: PodSpec) -> Document:
         document[field].append({"name": name, "resources": wanted, **policy})
     if spec.overhead:
         document["overhead"] = documents.quantities(spec.overhead)
-    if spec.pod_requests:
-        document["resources"] = {"requests": documents.quantities(spec.pod_requests)}
+    if spec.pod_limits is not None:
+        document["resources"] = {
+            "requests": documents.quantities(spec.pod_requests),
+            "limits": documents.quantities(spec.pod_limits),
+        }
     if spec.has_claims:
         document["resourceClaims"] = [{}]
     if spec.priority:

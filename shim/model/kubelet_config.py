@@ -11,10 +11,17 @@ FULL_PCPUS_ONLY = "full-pcpus-only"
 DISTRIBUTE_CPUS = "distribute-cpus-across-numa"
 ALIGN_BY_SOCKET = "align-by-socket"
 STRICT_RESERVATION = "strict-cpu-reservation"
+BY_UNCORE = "prefer-align-cpus-by-uncorecache"
 PREFER_CLOSEST = "prefer-closest-numa-nodes"
 MAX_ZONES = "max-allowable-numa-nodes"
 POD_LEVEL_GATE = "PodLevelResourceManagers"
-_MODELLED_OPTIONS = {ALIGN_BY_SOCKET, DISTRIBUTE_CPUS, STRICT_RESERVATION, PREFER_CLOSEST}
+_MODELLED_OPTIONS = {
+    ALIGN_BY_SOCKET,
+    BY_UNCORE,
+    DISTRIBUTE_CPUS,
+    STRICT_RESERVATION,
+    PREFER_CLOSEST,
+}
 _GATES_THAT_SHOW = {"CPUManager", "MemoryManager", "TopologyManager", POD_LEVEL_GATE}
 USERS_FILE = "--kubelet-config"  # The one source that may not be what the kubelet runs with.
 PUBLISHED_SOURCE = "the NodeResourceTopology"
@@ -30,6 +37,17 @@ class Policy(StrEnum):
     RESTRICTED = "restricted"
     BEST_EFFORT = "best-effort"
     NONE = "none"
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether it rejects a pod that it cannot align."""
+        return self in (Policy.SINGLE_NUMA_NODE, Policy.RESTRICTED)
+
+    @property
+    def laxer(self) -> list["Policy"]:
+        """The policies that align too, and may admit a pod that this one rejects."""
+        aligning = [Policy.SINGLE_NUMA_NODE, Policy.RESTRICTED, Policy.BEST_EFFORT]
+        return aligning[aligning.index(self) + 1 :] if self.is_strict else []
 
 
 class Scope(StrEnum):
@@ -101,6 +119,10 @@ class KubeletConfig:
             only_allows_options = gate.endswith("Options")
             if is_on and gate not in _GATES_THAT_SHOW and not only_allows_options:
                 yield f"the gate {gate}"
+
+    @cached_property
+    def is_all_modelled(self) -> bool:
+        return not any(self.unmodelled(with_cpus=True))
 
     @cached_property
     def key(self) -> Hashable:

@@ -85,6 +85,8 @@ class PodSpec(NamedTuple):
     pod_requests: Resources = NO_RESOURCES  # Pod-level resources.
     has_claims: bool = False
     priority: int = 0
+    pod_limits: Resources | None = None  # None if the spec has no `resources`, not even empty ones.
+    qos_class: str = ""  # The status's, for a spec with `resources`: API servers differ on those.
 
     @property
     def complete(self) -> bool:
@@ -93,11 +95,20 @@ class PodSpec(NamedTuple):
 
     @property
     def guaranteed(self) -> bool:
+        """ComputePodQOS, as it is from 1.34 to 1.36."""
+        if self.qos_class:
+            return self.qos_class == "Guaranteed"
+        if self.pod_limits is not None:
+            return not Container("", "app", self.pod_requests, self.pod_limits).unguaranteed
         return self.complete and not any(each.unguaranteed for each in self.containers)
 
     @property
+    def has_empty_resources(self) -> bool:
+        return self.pod_limits is not None and not self.pod_limits and not self.pod_requests
+
+    @property
     def pinned(self) -> bool:
-        """Whether the CPU and memory managers look at it. They pass over pod-level resources."""
+        """Whether the CPU and memory managers look at its containers, whatever their gates."""
         return self.guaranteed and not self.pod_requests
 
     @property
@@ -190,7 +201,7 @@ class Pod:
         """Pending, and of a kind whose admission takes something from a zone."""
         if self.phase != "Pending" or self.deleted:
             return False
-        return self.guaranteed or any(map(is_extended, self.spec.resource_names))
+        return self.spec._replace(qos_class=self.qos_class).may_take_from_zones
 
     @property
     def allocated_spec(self) -> PodSpec:

@@ -42,6 +42,7 @@ class NodeState:
     kubelet_started: float = 0.0  # As a Unix time.
     just_bound: bool = False  # A Pending pod that takes from zones has only just come.
     allocatable: Holdings | None = None
+    reserved_cpus: frozenset[int] | None = None  # Known only from the kubelet's settings.
     health_unknown: bool = False  # Devices may have failed since allocatable was read.
     known_devices: tuple[Device, ...] = ()  # What exporters may have been told of earlier.
     topology: Topology = field(default_factory=dict)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from shim.admission.demand import Demand
 from shim.corrections.outcome import Action, Outcome
 from shim.model.holdings import Block, Holdings
 from shim.model.pods import Container, PodSpec
@@ -43,7 +44,7 @@ def held_by_containers(outcome: Outcome, node: Inspection) -> list[ContainerHold
     for name, held in outcome.served.containers if outcome.served else ():
         due = Grant(0, _UNKNOWN, False, _UNKNOWN)
         if name in specs and node.snapshot.allocatable is not None:
-            due = of(specs[name], spec, node.snapshot.allocatable)
+            due = of(specs[name], node.demand_of(spec), node.snapshot.allocatable)
         has_ended = name in specs and specs[name].role == "init"
         other = "it is an init container" if has_ended else _NOT_LISTED
         blocks = (granted.get(name) or held).memory if Action.SPLIT in changes else held.memory
@@ -58,20 +59,34 @@ def held_by_containers(outcome: Outcome, node: Inspection) -> list[ContainerHold
     return containers
 
 
-def of(container: Container, spec: PodSpec, allocatable: Holdings) -> Grant:
-    cpus = memory = _why_not_pinned(spec)
+def of(container: Container, demand: Demand, allocatable: Holdings) -> Grant:
+    cpus = memory = "" if demand.managed.pinned else _why_not_pinned(demand.spec)
     if not allocatable.cpus:
         cpus = "the CPU manager is off"
-    elif not cpus and not container.whole_cpus:
-        cpus = f"{container.requests['cpu'].normalize():f} is not a whole number of CPUs"
+    elif not cpus:
+        cpus = _why_cpus_are_shared(container, demand.pool)
     if not allocatable.memory:
         memory = "the memory manager is off"
     return Grant(0 if cpus else container.whole_cpus, cpus, not memory, memory)
 
 
+def _why_cpus_are_shared(container: Container, pool: Container | None) -> str:
+    has_none_of_its_own = container.unguaranteed or not container.whole_cpus
+    if pool and pool.whole_cpus and has_none_of_its_own:
+        return f"it runs on the pod's {count(pool.whole_cpus, 'exclusive CPU')}"
+    if not pool and container.unguaranteed:
+        return "it is not Guaranteed by itself"
+    asker = pool or container
+    if not asker.whole_cpus:
+        return f"{asker.requests['cpu'].normalize():f} is not a whole number of CPUs"
+    return ""
+
+
 def _why_not_pinned(spec: PodSpec) -> str:
     if spec.pod_requests:
         return "the pod has pod-level resources"
+    if spec.has_empty_resources:
+        return "the empty resources in its spec make the pod BestEffort"
     for container in spec.containers:
         for name in container.unguaranteed:
             fault = "requests less than its" if container.limits.get(name) else "has no"

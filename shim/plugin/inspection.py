@@ -4,18 +4,20 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
+from shim.admission.demand import Demand
 from shim.admission.start import cpus_reserved_now
 from shim.admission.state import KubeletState
 from shim.base.errors import MissingInputError, UnreadInputError
 from shim.base.kubelet_files import CHECKPOINTS
-from shim.corrections import kubelet_state, missing_cpus, startup
+from shim.corrections import kubelet_state, startup
 from shim.corrections.decision import EVERY_CORRECTION, Decision, Options, decide
 from shim.model import holdings
 from shim.model.cgroups import Cgroups
 from shim.model.checkpoints import Checkpoints
 from shim.model.holdings import Holdings
 from shim.model.kubelet_config import KubeletConfig
-from shim.model.pods import Pod, Pods
+from shim.model.pods import Pod, Pods, PodSpec
+from shim.model.release import Release
 from shim.model.reply import Reply
 from shim.model.state import NodeState
 from shim.model.topology import Topology
@@ -56,15 +58,15 @@ class Inspection:
     def why_settings_are_unknown(self) -> str:
         return self.snapshot.missing.get(KUBELET_CONFIG) or "pass --kubelet-config"
 
-    @cached_property
+    @property
     def allocatable(self) -> Holdings | None:
-        snapshot, settings = self.snapshot, self.kubelet_config.start
-        reserved = cpus_reserved_now(settings, snapshot.node, self.topology, snapshot.cpu_layout)
-        return missing_cpus.restore(snapshot.allocatable, self.checkpoints, reserved)
+        return self.decision.state.allocatable if self.snapshot.reply else self.snapshot.allocatable
 
     @cached_property
     def state(self) -> NodeState:
-        return replace(self.snapshot.node_state(self.need_reply()), allocatable=self.allocatable)
+        snapshot, settings = self.snapshot, self.kubelet_config.start
+        reserved = cpus_reserved_now(settings, snapshot.node, self.topology, snapshot.cpu_layout)
+        return replace(snapshot.node_state(self.need_reply()), reserved_cpus=reserved)
 
     @property
     def checkpoints(self) -> Checkpoints | None:
@@ -78,7 +80,10 @@ class Inspection:
     def kubelet_state(self) -> KubeletState:
         snapshot, node = self.snapshot, self.snapshot.node
         state = kubelet_state.of(self.decision, snapshot.cpu_layout, snapshot.distances)
-        return replace(state, totals=node.allocatable, capacity=node.capacity) if node else state
+        if not node:
+            return state
+        release = Release.of(node.kubelet_version)
+        return replace(state, totals=node.allocatable, capacity=node.capacity, release=release)
 
     @cached_property
     def may_want_whole_cores(self) -> bool:
@@ -87,6 +92,9 @@ class Inspection:
             return False
         held = (held for each in self.decision.surely_live for _, held in each.entry.containers)
         return not any(len(each.cpus) % 2 for each in held)
+
+    def demand_of(self, spec: PodSpec) -> Demand:
+        return Demand.of(spec, self.kubelet_state, self.kubelet_config)
 
     def has_pending(self, pod: Pod) -> bool:
         """Whether the pod is bound to this node, and does not run yet."""

@@ -69,6 +69,12 @@ _FLAGS = {
     "kubelet-address": _Flag(
         "IP", values.ip_address, None, "this node's address, to ask its kubelet for /configz"
     ),
+    "configz-account": _Flag(
+        "NAMESPACE/NAME",
+        values.namespaced_name,
+        None,
+        "a ServiceAccount that may get only nodes/configz, whose token goes to the kubelet",
+    ),
     "kubelet-config-file": _Flag(
         "FILE", values.path, None, "the kubelet's --config file, for when /configz is refused"
     ),

@@ -96,7 +96,7 @@ def node_name(text: str) -> str:
 
 def namespaced_name(text: str) -> tuple[str, str]:
     if not (match := re.fullmatch("([-a-z0-9]{1,63})/([-a-z0-9.]{1,253})", text)):
-        raise ValueError("write NAMESPACE/NAME, as 'kubectl get daemonsets -A' shows them")
+        raise ValueError("write NAMESPACE/NAME, as 'kubectl get' shows them with -A")
     return match[1], match[2]
 
 

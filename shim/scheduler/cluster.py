@@ -8,10 +8,10 @@ from typing import NamedTuple
 from shim.admission.state import key_of
 from shim.base.timing import Timing
 from shim.model.constraints import ClusterNode, Constraints
-from shim.model.pods import Pod, PodKey, Resources
+from shim.model.pods import Pod, PodKey
 from shim.scheduler import causes
 from shim.scheduler.deadlines import Deadlines
-from shim.scheduler.node import Node, Stage
+from shim.scheduler.node import Node, NodeStatus, Stage
 from shim.scheduler.replay import Judgement
 from shim.scheduler.reservations import Kind, Rank
 from shim.scheduler.shapes import Shape
@@ -47,7 +47,8 @@ class _OurPod(NamedTuple):
 
 
 class Cluster:
-    def __init__(self, timing: Timing, clock: Callable[[], float]) -> None:
+    def __init__(self, timing: Timing, clock: Callable[[], float], scheduler: str) -> None:
+        self.scheduler = scheduler
         self.timing = timing
         self.deadlines = Deadlines(clock)
         self.nodes: dict[str, Node] = {}
@@ -68,8 +69,8 @@ class Cluster:
             self.nodes[name] = Node(partial(self._note_change, name))
         return self.nodes[name]
 
-    def put_node(self, found: ClusterNode, capacity: Resources, allocatable: Resources) -> None:
-        self.node(found.name).set_totals(capacity, allocatable)
+    def put_node(self, found: ClusterNode, status: NodeStatus) -> None:
+        self.node(found.name).set_status(status)
         if self.objects.get(found.name) != found:
             self.objects[found.name] = found
             self._place_in_range(found)
@@ -120,7 +121,8 @@ class Cluster:
         was_ending = pod.uid in node.pods and node.pods[pod.uid].stage is Stage.ENDING
         if pod.uid in node.pods or pod.spec.may_take_from_zones:
             self.lowest_priority = min(self.lowest_priority, pod.spec.priority)
-            node.observe(pod.uid, pod.spec, seen.stage, seen.version)
+            is_foreign = self._is_foreign(seen)
+            node.observe(pod.uid, pod.spec, seen.stage, seen.version, is_foreign=is_foreign)
         key = "leaving", pod.uid
         if seen.stage is Stage.BOUND or (seen.stage is Stage.ENDED and pod.uid not in node.pods):
             self.deadlines.clear(key)
@@ -141,6 +143,11 @@ class Cluster:
                     known_at = int(tracked.version) if tracked.version <= version else 0
                     gone = Pod(key_of(uid), uid, spec=tracked.spec)
                     self.observe(Sighting(gone, name, Stage.ENDED, known_at))
+
+    def _is_foreign(self, seen: Sighting) -> bool:
+        """The cluster's own pods are no finding, since they must not depend on our scheduler."""
+        is_the_clusters = seen.pod.critical or seen.pod.key.namespace == "kube-system"
+        return seen.scheduler != self.scheduler and not is_the_clusters
 
     def _note_verdict(self, seen: Sighting, ours: _OurPod) -> None:
         node = self.node(seen.node)

@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
 
+from shim.admission.demand import Demand
 from shim.admission.hints import Budget
 from shim.admission.state import KubeletState, key_of
 from shim.model.kubelet_config import KubeletConfig, Policy
@@ -25,7 +26,6 @@ from shim.scheduler.shapes import Shape
 
 _MAX_STATES = 64
 _REPLAY_STEPS = 6_000  # A judgement's own steps come on top, and the sum has to stay short.
-_STRICT = (Policy.SINGLE_NUMA_NODE, Policy.RESTRICTED)
 
 
 class Forecast:
@@ -53,7 +53,9 @@ class Forecast:
             self._before_releases = _distinct(outcomes)
 
     def unmodelled(self, shape: Shape) -> Cause | None:
-        setting = next(self._config.unmodelled(with_cpus=shape.spec.pinned), None)
+        if not shape.spec.pod_requests and self._config.is_all_modelled:  # As a rule, and quick.
+            return None
+        setting = next(self._demand(shape).unmodelled(self._before_releases[0], self._config), None)
         return causes.unmodelled(setting) if setting else None
 
     def judge(self, shape: Shape) -> Judgement:
@@ -66,7 +68,8 @@ class Forecast:
         if judgement.cause:
             return Judgement(self._why_never(shape) or judgement.cause)
         with suppress(UnforeseenError):
-            states = self._before_releases if self._gains_by_room(shape) else self._states
+            needs_releases = self._releasable and not self._gains_by_room(shape)
+            states = self._states if needs_releases else self._before_releases
             if not any(self._replay.judge(state, shape).cause for state in states[1:]):
                 return judgement
         return Judgement(causes.CHANGING)
@@ -109,7 +112,7 @@ class Forecast:
             free[zone, name] += len(devices)
         is_confined = self._config.policy is Policy.SINGLE_NUMA_NODE
         most: dict[str, int] = {}
-        for name in {name for _, name in free}:
+        for name in {name for _, name in free} - state.dra_backed:
             in_zones = [n for (zone, each), n in free.items() if each == name and zone is not None]
             of_zones = max(in_zones, default=0) if is_confined else sum(in_zones)
             most[name] = of_zones + free[None, name]
@@ -135,8 +138,8 @@ class Forecast:
 
     def _gains_by_room(self, shape: Shape) -> bool:
         """Whether a release can only help the pod, since no choice of a zone can trap it."""
-        spec = shape.spec
-        if self._config.policy in _STRICT:
+        spec = self._demand(shape).managed
+        if self._config.policy.is_strict:
             takers = [c for c in spec.containers if spec.pinned or any(map(is_extended, c.limits))]
             return len(takers) < 2
         joins_memory_groups = spec.pinned and bool(self._before_releases[0].allocatable.memory)
@@ -150,12 +153,14 @@ class Forecast:
         return None
 
     def _policy_that_admits(self, shape: Shape) -> Policy | None:
-        if self._config.policy in _STRICT:
-            for policy in (Policy.RESTRICTED, Policy.BEST_EFFORT):
-                with suppress(UnforeseenError):
-                    if not self._replay.under(policy).judge(self._empty, shape).cause:
-                        return policy
+        for policy in self._config.policy.laxer:
+            with suppress(UnforeseenError):
+                if not self._replay.under(policy).judge(self._empty, shape).cause:
+                    return policy
         return None
+
+    def _demand(self, shape: Shape) -> Demand:
+        return Demand.of(shape.spec, self._before_releases[0], self._config)
 
     @cached_property
     def _empty(self) -> KubeletState:

@@ -69,6 +69,11 @@ class Metrics(Collector):
         yield GaugeMetricFamily(
             PREFIX + "waiting_pods", "Pods that every node has refused.", len(queue.waiting)
         )
+        yield GaugeMetricFamily(
+            PREFIX + "foreign_pods",
+            "Pods that hold a part of a zone and have not come by this scheduler.",
+            sum(node.foreign_holders for node in nodes),
+        )
         kinds = collections.Counter[str](r.kind for n in nodes for r in n.reservations.values())
         yield _by_label(
             GaugeMetricFamily(

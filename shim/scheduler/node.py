@@ -26,6 +26,7 @@ from typing import NamedTuple
 from shim.admission.state import Report
 from shim.base.sharing import shared
 from shim.model.pods import NO_RESOURCES, PodSpec, Resources
+from shim.model.release import Release
 from shim.scheduler import causes
 from shim.scheduler.causes import Cause
 from shim.scheduler.forecast import Forecast
@@ -51,6 +52,13 @@ class TrackedPod(NamedTuple):
     stage: Stage
     version: float = inf  # The resourceVersion at which the watch first had it on this node.
     is_resized: bool = False  # The kubelet may have admitted it with this spec or an earlier one.
+    is_foreign: bool = False  # It has come by another scheduler, which adoption would have changed.
+
+
+class NodeStatus(NamedTuple):
+    capacity: Resources  # How many of each device the node has, healthy or not.
+    allocatable: Resources
+    release: Release | None = None
 
 
 class Node:
@@ -67,6 +75,7 @@ class Node:
         self._lost: Cause | None = causes.NO_SHIM
         self._is_stalled = False
         self._capacity: Resources | None = None
+        self._release: Release | None = None
         self._confirmed: Report | None = None
         self._latest: Report | None = None
         self._forecast: Forecast | Cause | None = None
@@ -86,6 +95,13 @@ class Node:
     def is_blank(self) -> bool:
         return self.trouble == causes.NO_SHIM and not self.pods and not self.reservations
 
+    @property
+    def foreign_holders(self) -> int:
+        holders = (
+            (p.key.name for p in self._latest.state.active_pods if p.held) if self._latest else ()
+        )
+        return sum(uid in self.pods and self.pods[uid].is_foreign for uid in holders)
+
     def is_unseen(self, uid: str) -> bool:
         return uid in self.pods and self.pods[uid].version == inf
 
@@ -104,7 +120,9 @@ class Node:
             self.pods[uid] = self.pods[uid]._replace(stage=Stage.UNSURE)
             self.changed()
 
-    def observe(self, uid: str, spec: PodSpec, stage: Stage, version: int) -> None:
+    def observe(
+        self, uid: str, spec: PodSpec, stage: Stage, version: int, *, is_foreign: bool = False
+    ) -> None:
         """The API server has the pod on this node at that version, or has had it."""
         known = self.pods.get(uid)
         if known.stage is Stage.ENDED if known else stage is Stage.ENDED:
@@ -113,7 +131,9 @@ class Node:
         is_resized = spec != known.spec
         if known.stage is not stage or is_resized:
             first_seen = min(known.version, version)
-            tracked = TrackedPod(spec, stage, first_seen, known.is_resized or is_resized)
+            tracked = TrackedPod(
+                spec, stage, first_seen, known.is_resized or is_resized, is_foreign
+            )
             self.pods[sys.intern(uid)] = tracked
             self.changed()
 
@@ -122,10 +142,10 @@ class Node:
             self.leaving ^= {uid}
             self.changed()
 
-    def set_totals(self, capacity: Resources, allocatable: Resources) -> None:
-        self.allocatable = allocatable
-        if capacity != self._capacity:
-            self._capacity = capacity
+    def set_status(self, status: NodeStatus) -> None:
+        self.allocatable = status.allocatable
+        if (status.capacity, status.release) != (self._capacity, self._release):
+            self._capacity, self._release = status.capacity, status.release
             self.changed()
 
     def receive(self, report: Report) -> None:
@@ -230,10 +250,16 @@ class Node:
         assumed.sort(key=lambda each: each[1].version)
         leaving = (self.leaving & self.pods.keys()) | (confirmed.uids - latest.uids)
         untracked = confirmed.uids - self.pods.keys()
+        state = replace(
+            confirmed.state,
+            capacity=self._capacity,
+            release=self._release,
+            has_passed_scheduler=True,
+        )
         with suppress(UnforeseenError):
             return Forecast(
                 confirmed.config,
-                replace(confirmed.state, capacity=self._capacity),
+                state,
                 {uid: pod.spec for uid, pod in assumed},
                 releasable=(leaving | untracked) - {""},
                 leaving=leaving - {""},

@@ -17,9 +17,10 @@ from shim.kube.documents import EMPTY, Camel, Quantities, Source
 from shim.kube.watch import as_number
 from shim.model.constraints import ClusterNode, Constraints, Expression
 from shim.model.pods import Pod, PodKey, Resources
+from shim.model.release import Release
 from shim.model.units import is_extended
 from shim.scheduler.cluster import Sighting
-from shim.scheduler.node import Stage
+from shim.scheduler.node import NodeStatus, Stage
 from shim.scheduler.preemption import DisruptionBudget, PodDetails
 from shim.scheduler.shapes import REQUIRE_ALIGNED
 
@@ -183,7 +184,12 @@ def _is_shim(metadata: _Metadata, daemon_set: PodKey) -> bool:
     )
 
 
+class _NodeInfo(Camel):
+    kubelet_version: str = ""
+
+
 class _NodeStatus(Camel):
+    node_info: _NodeInfo | None = None
     capacity: Quantities | None = None
     allocatable: Quantities | None = None
 
@@ -192,13 +198,15 @@ class _Node(constraints.NodeObject):
     status: _NodeStatus | None = None
 
 
-def parse_node(data: Source) -> tuple[ClusterNode, Resources, Resources]:
-    """The node, how many of each device it has, healthy or not, and its allocatable."""
+def parse_node(data: Source) -> tuple[ClusterNode, NodeStatus]:
     found = _decode(data, _Node)
     status = found.status or _NodeStatus()
     devices = tuple(each for each in (status.capacity or {}).items() if is_extended(each[0]))
     allocatable = tuple((status.allocatable or {}).items())
-    return constraints.of_node(found), _resources(devices), _resources(allocatable)
+    release = Release.of(status.node_info.kubelet_version if status.node_info else "")
+    return constraints.of_node(found), NodeStatus(
+        _resources(devices), _resources(allocatable), release
+    )
 
 
 @lru_cache(256)

@@ -38,10 +38,11 @@ log = logging.getLogger(__name__)
 async def run(settings: Settings, stop: asyncio.Event, timing: Timing) -> None:
     async with AsyncExitStack() as stack:
         api = await stack.enter_async_context(Session(Credentials.of(settings, at_terminal=False)))
-        cluster, daemon_set = Cluster(timing, monotonic), PodKey(*settings.daemonset)
+        cluster = Cluster(timing, monotonic, settings.scheduler_name)
+        daemon_set = PodKey(*settings.daemonset)
         queue, shims = Queue(cluster), Shims(cluster)
         stack.push_async_callback(shims.close)
-        pods = PodWatch(api, queue, shims, settings)
+        pods = PodWatch(api, queue, shims, daemon_set)
         watches: tuple[Reflector, ...] = (
             pods,
             NodeWatch(api, cluster),

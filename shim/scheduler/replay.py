@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from shim.admission.admit import admit
+from shim.admission.demand import Demand
 from shim.admission.hints import Budget, SearchLimitError
 from shim.admission.state import KubeletState, key_of
-from shim.admission.verdict import Verdicts
+from shim.admission.verdict import Allocation, Verdicts
 from shim.base.sharing import shared
 from shim.model.kubelet_config import KubeletConfig, Policy
 from shim.model.pods import Pod, PodKey, PodSpec
@@ -19,6 +20,8 @@ from shim.scheduler.shapes import Shape
 
 _MAX_JUDGEMENTS = 20_000
 _MAX_SUCCESSORS = 256
+_MAX_ALLOCATIONS = 2_000
+_MAX_DEVICES_KEPT = 256  # A larger machine would stay in memory after each change of health.
 _UNNAMED = Pod(key_of(""), "")
 
 
@@ -33,6 +36,8 @@ class UnforeseenError(Exception):
 
 # By room, settings and shape. A fleet has many nodes with the same room, such as its empty ones.
 _judgements: dict[tuple[bytes, Hashable, bytes], Judgement] = {}
+# By the very ids that are free. An entry has the spec, to keep its identity alive.
+_allocations: dict[Hashable, tuple[PodSpec, list[Allocation | None]]] = {}
 
 
 class Replay:
@@ -64,13 +69,10 @@ class Replay:
 
     def outcomes(self, state: KubeletState, spec: PodSpec, pod: Pod) -> Iterator[KubeletState]:
         """Each state that the pod's admission can lead to. A rejection changes nothing."""
-        for verdict in self.verdicts(state, spec).possible:
-            if not verdict.admitted:
-                yield state
-            for allocation in verdict.allocations:
-                if allocation.by_chance:
-                    raise UnforeseenError
-                yield state.with_pod(allocation.held_by(pod))
+        for allocation in self._allocations(state, spec):
+            if allocation and allocation.by_chance:
+                raise UnforeseenError
+            yield state.with_pod(allocation.held_by(pod)) if allocation else state
 
     def after(self, state: KubeletState, shape: Shape) -> list[KubeletState]:
         """The outcomes for a pod that is not bound yet. Replays that begin alike share them."""
@@ -98,12 +100,29 @@ class Replay:
         with _within_the_budget():
             self._budget.spend(1 + (len(state.allocatable.devices) + 4 * held) // 16)
 
+    def _allocations(self, state: KubeletState, spec: PodSpec) -> list[Allocation | None]:
+        """None stands for a rejection."""
+        self.charge(state)
+        taken = state.taken
+        ids = frozenset(taken.cpus), frozenset(device.key for device in taken.devices)
+        key = state.machine, state.room, ids, self._config.key, id(spec)
+        if key not in _allocations:
+            verdicts = self.verdicts(state, spec).possible
+            found = [each for verdict in verdicts for each in verdict.allocations or [None]]
+            if len(state.allocatable.devices) > _MAX_DEVICES_KEPT:
+                return found
+            if len(_allocations) >= _MAX_ALLOCATIONS:
+                _allocations.clear()
+            _allocations[key] = spec, found
+        return _allocations[key][1]
+
     def _judge(self, state: KubeletState, shape: Shape) -> Judgement:
         verdicts = self.verdicts(state, shape.spec)
         if not verdicts.worst.admitted:
             return Judgement(causes.of(verdicts.worst, shape.spec, self._config))
         with _within_the_budget():
-            score = min(scores.of(v, shape.spec, state, self._budget) for v in verdicts.possible)
+            demand = Demand.of(shape.spec, state, self._config)
+            score = min(scores.of(v, demand, state, self._budget) for v in verdicts.possible)
         if shape.must_be_aligned and not score.grade.pins_cpus:
             return Judgement(causes.NOT_PINNED)
         if shape.must_be_aligned and not score.grade.is_aligned:

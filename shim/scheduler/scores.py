@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from shim.admission.bitmask import mask_of
+from shim.admission.demand import Demand
 from shim.admission.hints import Affinities, Budget, Requirement, min_affinity_size
 from shim.admission.state import KubeletState
 from shim.admission.verdict import Verdict
@@ -36,8 +37,8 @@ class Score(NamedTuple):
     packing: int = 0
 
 
-def of(verdict: Verdict, spec: PodSpec, state: KubeletState, budget: Budget) -> Score:
-    return Score(_grade(verdict, spec, state, budget), _packing(verdict, state))
+def of(verdict: Verdict, demand: Demand, state: KubeletState, budget: Budget) -> Score:
+    return Score(_grade(verdict, demand, state, budget), _packing(verdict, state))
 
 
 def for_scheduler(scores: Mapping[str, Score]) -> dict[str, int]:
@@ -54,14 +55,15 @@ def for_scheduler(scores: Mapping[str, Score]) -> dict[str, int]:
     return {name: by_score[score] for name, score in scores.items()}
 
 
-def _grade(verdict: Verdict, spec: PodSpec, state: KubeletState, budget: Budget) -> Grade:
-    held = verdict.allocations[0].held
+def _grade(verdict: Verdict, demand: Demand, state: KubeletState, budget: Budget) -> Grade:
+    held, spec = verdict.allocations[0].held, demand.spec
     spans = [len({*each.zones, *each.cpu_zones, *each.device_zones}) for each in verdict.containers]
     is_narrowest = all(
-        span < 2 or span <= _zones_needed(container, spec, state, budget)
+        span < 2 or span <= _zones_needed(demand.pool or container, demand.managed, state, budget)
         for span, container in zip(spans, spec.containers, strict=True)
     )
-    wants_cpus = spec.guaranteed and any(each.whole_cpus for each in spec.containers)
+    askers = (*spec.containers, Container("", requests=spec.pod_requests))
+    wants_cpus = spec.guaranteed and any(each.whole_cpus for each in askers)
     return Grade(
         pins_cpus=bool(held.cpus) or not wants_cpus,
         is_aligned=any(spans) and is_narrowest,

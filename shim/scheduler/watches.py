@@ -9,7 +9,6 @@ from typing import Generic, TypeVar
 
 from msgspec import Raw
 
-from shim.base.settings import Settings
 from shim.kube.apiserver import Session, segment
 from shim.kube.paging import pages
 from shim.kube.reflector import Reflector
@@ -46,14 +45,13 @@ class _PagedWatch(Reflector, Generic[T]):
 
 
 class PodWatch(_PagedWatch[tuple[str, str]]):
-    def __init__(self, api: Session, queue: Queue, shims: Shims, settings: Settings) -> None:
+    def __init__(self, api: Session, queue: Queue, shims: Shims, daemon_set: PodKey) -> None:
         # A pod that succeeds counts as deleted. Failed ones are watched, to count rejections.
         selector = [("fieldSelector", "status.phase!=Succeeded")]
         super().__init__(api, Collection("pods", "/api/v1/pods", selector), queue.cluster.timing)
         self._queue = queue
         self._shims = shims
-        self._daemon_set = PodKey(*settings.daemonset)
-        self._scheduler = settings.scheduler_name
+        self._daemon_set = daemon_set
         self._pending_before: set[str] = set()
         # By UID, whether kube-scheduler had answered each of its unbound pods at the first list.
         self.inherited: dict[str, bool] = {}
@@ -67,7 +65,11 @@ class PodWatch(_PagedWatch[tuple[str, str]]):
         uid = sys.intern(seen.pod.uid)
         self._queue.observe(seen)
         self._shims.put(uid, shim)
-        if not self.synced.is_set() and not seen.node and seen.scheduler == self._scheduler:
+        if (
+            not self.synced.is_set()
+            and not seen.node
+            and seen.scheduler == self._queue.cluster.scheduler
+        ):
             self.inherited[uid] = bool(seen.answer)
         return uid, sys.intern(seen.node)
 
@@ -84,11 +86,11 @@ class NodeWatch(_PagedWatch[str]):
         self._cluster = cluster
 
     def _put(self, data: Raw, *, is_deleted: bool) -> str:
-        found, capacity, allocatable = objects.parse_node(data)
+        found, status = objects.parse_node(data)
         if is_deleted:
             self._cluster.remove_node(found.name)
         else:
-            self._cluster.put_node(found, capacity, allocatable)
+            self._cluster.put_node(found, status)
         return found.name
 
     def _keep_only(self, listed: list[str], version: int) -> None:

@@ -4,13 +4,13 @@ The order matters: the kubelet's reply, the checkpoints, allocatable, the GETs, 
 once more. Each input is newer than the reply that it is held against, or known to be unchanged.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from time import monotonic
 
 from shim.base.timing import Timing
-from shim.corrections import missing_cpus
 from shim.corrections.decision import Decision, Options, decide
-from shim.model.holdings import Holdings
+from shim.model.holdings import NOTHING, Holdings
 from shim.model.reply import Reply
 from shim.model.state import NodeState
 from shim.model.topology import Topology
@@ -18,6 +18,7 @@ from shim.server.allocatable import AllocatableCache
 from shim.server.decision_log import DecisionLog
 from shim.server.fingerprint_method import FingerprintMethod
 from shim.server.known_devices import KnownDevices
+from shim.server.kubelet_facts import KubeletFacts
 from shim.server.lookups import Lookups
 from shim.server.podwatch import PodWatch
 from shim.server.upstream import Answer
@@ -31,12 +32,13 @@ class Corrector:
     lookups: Lookups
     allocatable: AllocatableCache
     devices: KnownDevices
+    facts: KubeletFacts
     method: FingerprintMethod
     topology: Topology
     log: DecisionLog
     options: Options
     timing: Timing
-    _latest: Decision | None = None
+    _latest: tuple[NodeState, Decision] | None = None
 
     async def correct(self, reply: Reply, listed: Answer) -> Decision:
         """Decide for a reply. The decision of an earlier, equal reply may be reused."""
@@ -56,7 +58,8 @@ class Corrector:
                 pods_expired=not self.watch.usable,
                 kubelet_started=connection.kubelet_start_time,
                 just_bound=listed.sent_at < self.watch.arrivals.settled_at,
-                allocatable=missing_cpus.restore(self.allocatable.value, saved),
+                allocatable=self.allocatable.value,
+                reserved_cpus=self.facts.reserved_cpus(connection.kubelet_start_time),
                 health_unknown=not knows_health,
                 known_devices=self.devices.read(),
                 topology=self.topology,
@@ -78,6 +81,17 @@ class Corrector:
         self.log.record(decision, pods_are_fresh=self.watch.fresh)
         return decision
 
+    async def allocatable_cpus(self, offered: Iterable[int], started: float) -> tuple[int, ...]:
+        """The CPUs that the kubelet gives to pods. No pod's entry has a say in that."""
+        await self.facts.learn_reserved_cpus(started)
+        state = NodeState(
+            Reply([], {}, frozenset(), b""),
+            checkpoints=(await self.checkpoints.read()).checkpoints if self.checkpoints else None,
+            allocatable=Holdings(cpus=tuple(offered)),
+            reserved_cpus=self.facts.reserved_cpus(started),
+        )
+        return (decide(state, self.options).state.allocatable or NOTHING).cpus
+
     def with_allocatable(self, decision: Decision, allocatable: Holdings | None) -> Decision:
         """The decision for an exporter that is about to get that allocatable."""
         state = replace(decision.state, allocatable=allocatable, known_devices=self.devices.read())
@@ -86,7 +100,7 @@ class Corrector:
         return decision
 
     def _decide(self, state: NodeState) -> Decision:
-        if not self._latest or self._latest.state != state:
-            self._latest = decide(state, self.options)
+        if not self._latest or self._latest[0] != state:
+            self._latest = state, decide(state, self.options)
             self.lookups.prune(state)
-        return self._latest
+        return self._latest[1]

@@ -22,6 +22,7 @@ from shim.server.decision_log import DecisionLog
 from shim.server.fingerprint_method import FingerprintMethod
 from shim.server.handlers import Handlers
 from shim.server.known_devices import KnownDevices
+from shim.server.kubelet_facts import KubeletFacts
 from shim.server.listener import Address, Listener, keep_all
 from shim.server.lookups import Lookups
 from shim.server.notifier import Notifier, notify_files
@@ -74,6 +75,8 @@ class _Process:
         self.allocatable = AllocatableCache(self.upstream, timing)
         self.upstream.on_slow_list = self.allocatable.request
         self.devices = KnownDevices(settings.known_devices_file)
+        topology = self._read_topology()
+        self.facts = KubeletFacts(settings, api, topology, timing)
         corrector = Corrector(
             watch=self.watch,
             checkpoints=self.checkpoints,
@@ -82,7 +85,8 @@ class _Process:
             allocatable=self.allocatable,
             devices=self.devices,
             method=FingerprintMethod(api, timing),
-            topology=self._read_topology(),
+            facts=self.facts,
+            topology=topology,
             options=self.options,
             timing=timing,
         )
@@ -239,8 +243,7 @@ class _Process:
         from shim.server import state_feed, state_reader
 
         reader = state_reader.StateReader(
-            settings=self.settings,
-            api=self.api,
+            facts=self.facts,
             service=self.service,
             watch=self.watch,
             checkpoints=self.checkpoints,

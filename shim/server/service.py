@@ -11,7 +11,7 @@ from grpc import StatusCode
 from shim import api
 from shim.api import v1_pb2 as v1
 from shim.api.envelope_pb2 import Envelope
-from shim.corrections import allocatable, missing_cpus, v1alpha1
+from shim.corrections import allocatable, v1alpha1
 from shim.corrections.decision import Audience, Decision, Options
 from shim.corrections.outcome import Listing
 from shim.model.pods import PodKey
@@ -56,12 +56,18 @@ class PodResourcesService:
         return (await self.upstream.call(api.LIST, b"", deadline, self._correct)).decision
 
     async def list(self, audience: Audience, request: bytes, deadline: float) -> bytes:
-        arrived_at, shared = monotonic(), None
+        call = self.upstream.call(api.LIST, request, deadline, self._correct)
+        if audience is Audience.HOLDERS:
+            return (await call).encode(audience)
+        arrived_at, served = monotonic(), None
         try:
-            shared = await self.upstream.call(api.LIST, request, deadline, self._correct)
+            shared = await call
+            if doubt := shared.decision.why_zones_may_look_freer:
+                details = f"{doubt}, so zones could look freer than they are; see the shim's log"
+                raise CallError(StatusCode.UNAVAILABLE, details)
+            served = shared.decision
         finally:
-            if audience is Audience.EXPORTERS:
-                self.on_exporters_list(arrived_at, shared.decision if shared else None)
+            self.on_exporters_list(arrived_at, served)
         return shared.encode(audience)
 
     async def list_v1alpha1(self, _: Audience, request: bytes, deadline: float) -> bytes:
@@ -104,12 +110,13 @@ class PodResourcesService:
         return rejection_format.encode(self.records.records)
 
     async def _complete(self, answer: Answer) -> bytes:
-        """The kubelet's allocatable, with each CPU that it has given to a pod."""
+        """The kubelet's allocatable, with each CPU that it has left out."""
         data = await self.gate.check_allocatable(answer)
         if self.options.dry_run or not self.corrector.checkpoints:
             return data
-        reply, current = parse_allocatable(data), await self.corrector.checkpoints.read()
-        missing = missing_cpus.find(reply.cpu_ids, current.checkpoints, reserved=None)
+        reply, started = parse_allocatable(data), answer.connection.kubelet_start_time
+        cpus = await self.corrector.allocatable_cpus(reply.cpu_ids, started)
+        missing = set(cpus).difference(reply.cpu_ids)
         reply.cpu_ids.extend(sorted(missing))
         return reply.SerializeToString() if missing else data
 

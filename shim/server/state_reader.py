@@ -8,29 +8,20 @@ import logging
 from dataclasses import dataclass, replace
 from math import inf
 from time import monotonic
-from typing import NamedTuple
 
-from shim.admission.start import cpus_reserved_now
 from shim.admission.state import ActivePod, Report, key_of
 from shim.base import limits
-from shim.base.errors import FormatError, MissingInputError
-from shim.base.settings import Settings
 from shim.base.timing import Timing
-from shim.corrections import kubelet_state, missing_cpus
+from shim.corrections import kubelet_state, unread
 from shim.corrections.decision import EVERY_CORRECTION, Decision, decide
-from shim.kube import node
-from shim.kube.apiserver import ApiError
-from shim.kube.node_api import ApiServer
 from shim.kube.watch import as_number
-from shim.model.checkpoints import Checkpoints
 from shim.model.holdings import NOTHING
-from shim.model.kubelet_config import PREFER_CLOSEST, KubeletConfig
-from shim.model.node import Node
+from shim.model.kubelet_config import PREFER_CLOSEST
 from shim.model.pods import Pod, Pods
-from shim.model.topology import CpuLayout, Distances
+from shim.server.kubelet_facts import KubeletFacts
 from shim.server.podwatch import PodWatch
 from shim.server.service import PodResourcesService
-from shim.snapshots import kubelet_settings, state_format, sysfs
+from shim.snapshots import state_format
 from shim.snapshots.checkpoint_cache import CheckpointCache, Current
 from shim.snapshots.kubelet import CallError
 
@@ -41,17 +32,9 @@ class _DoubtError(Exception):
     """Its text goes into the events of pods, so it is the same on every node with that trouble."""
 
 
-class _Kubelet(NamedTuple):
-    node: Node
-    config: KubeletConfig
-    layout: CpuLayout | None
-    distances: Distances | None
-
-
 @dataclass(eq=False, kw_only=True)
 class StateReader:
-    settings: Settings
-    api: ApiServer
+    facts: KubeletFacts
     service: PodResourcesService
     watch: PodWatch
     checkpoints: CheckpointCache | None
@@ -60,8 +43,6 @@ class StateReader:
     _read_again_at: float = inf
     _seen: Current | None = None
     _doubt: str = ""
-    _kubelet: tuple[float, _Kubelet] | None = None
-    _next_attempt: float = 0.0  # To learn the kubelet's settings.
 
     async def read(self) -> bytes:
         self._unsettled_since = min(self._unsettled_since, monotonic())
@@ -100,17 +81,15 @@ class StateReader:
             decision = await self.service.decision(monotonic() + self.timing.call)
         except CallError:
             raise _DoubtError("its kubelet does not answer, or has just started") from None
-        if not decision.options.split_memory:
-            decision = decide(decision.state, EVERY_CORRECTION)
         if doubt := _doubt_about(decision, pods_are_fresh=self.watch.fresh):
             raise _DoubtError(doubt)
         seen = decision.state
-        found, config, layout, distances = await self._learn(seen.kubelet_started)
-        reserved = cpus_reserved_now(config.start, found, seen.topology, layout)
-        allocatable = missing_cpus.restore(seen.allocatable, seen.checkpoints, reserved)
-        if allocatable != seen.allocatable:
-            decision = decide(replace(seen, allocatable=allocatable), decision.options)
-        state = kubelet_state.of(decision, layout, distances)
+        facts = await self.facts.learn(seen.kubelet_started)
+        if not facts:
+            raise _DoubtError("its kubelet's settings are not known")
+        if not decision.options.split_memory or seen.reserved_cpus != facts.reserved_cpus:
+            decision = decide(replace(seen, reserved_cpus=facts.reserved_cpus), EVERY_CORRECTION)
+        state, config = kubelet_state.of(decision, facts.layout, facts.distances), facts.config
         if not state.cpu_layout or (PREFER_CLOSEST in config.options and not state.distances):
             raise _DoubtError("its cores, or the distances of its zones, are not known")
         pods = {pod.uid: pod for pod in _pods_for_zones(decision)}
@@ -123,25 +102,6 @@ class StateReader:
         state = replace(state, active_pods=tuple(active))
         return Report(state, config, version, admitting, round(seen.kubelet_started))
 
-    async def _learn(self, kubelet_started: float) -> _Kubelet:
-        """The kubelet's settings and the machine's layout hold until the kubelet restarts."""
-        if self._kubelet and self._kubelet[0] == kubelet_started:
-            return self._kubelet[1]
-        if monotonic() >= self._next_attempt:
-            try:
-                found = node.parse_node(await self.api.get_node(timeout=self.timing.call))
-                config = await kubelet_settings.find(
-                    self.settings, self.api, found, timeout=self.timing.call
-                )
-                machine = sysfs.read_machine(self.settings.sysfs)
-                self._kubelet = kubelet_started, _Kubelet(found, config, *machine)
-                return self._kubelet[1]
-            except (ApiError, FormatError, MissingInputError) as error:
-                self._next_attempt = monotonic() + self.timing.state_heartbeat
-                if not self._doubt:
-                    log.warning("cannot learn the kubelet's settings: %s", error)
-        raise _DoubtError("its kubelet's settings are not known")
-
 
 def _doubt_about(decision: Decision, *, pods_are_fresh: bool) -> str:
     state = decision.state
@@ -151,10 +111,7 @@ def _doubt_about(decision: Decision, *, pods_are_fresh: bool) -> str:
         return "its kubelet has not told what it has to give"
     if not state.topology.keys() >= set(state.allocatable.cpus):
         return "the zones of its CPUs are not known"
-    saved = state.checkpoints or Checkpoints()
-    at_work = {"cpu": state.allocatable.cpus, "memory": state.allocatable.memory}
-    is_missing = any(held and name not in saved.aligns for name, held in at_work.items())
-    if saved.stale or is_missing or (state.allocatable.devices and not saved.registered_resources):
+    if (state.checkpoints and state.checkpoints.stale) or any(unread.files(state)):
         return "a checkpoint of its kubelet cannot be read"
     if any(o.held and not o.pod and o.key not in state.lookups for o in decision.holders):
         return "its kubelet lists a pod that its shim does not know yet"

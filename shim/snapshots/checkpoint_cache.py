@@ -93,7 +93,7 @@ class CheckpointCache:
         was_unreadable = before is not None and before.state == UNREADABLE
         if state == UNREADABLE and not was_unreadable:
             log.warning(
-                "cannot use %s: %s; what new pods hold there unlisted looks free until it is back",
+                "cannot use %s: %s; until it is back, what new pods hold unlisted is not known",
                 *(self.source.name(file), error),
             )
         elif was_unreadable and state != UNREADABLE:

@@ -13,7 +13,7 @@ from shim.base import limits
 from shim.base.errors import FormatError, MissingInputError, own_words
 from shim.base.settings import Settings
 from shim.base.text import join_host_port
-from shim.kube.apiserver import ApiError, Session, read
+from shim.kube.apiserver import ApiError, Session, create_token, read
 from shim.model.kubelet_config import CONFIGZ, KUBELETS_FILE, SHIMS_SETTINGS, KubeletConfig
 from shim.model.node import Node
 from shim.snapshots import kubelet_config
@@ -38,7 +38,8 @@ async def find(
     found = None
     if settings.kubelet_address:
         port = (node and node.kubelet_port) or _USUAL_PORT
-        found = await attempt(CONFIGZ, _ask(api, settings.kubelet_address, port, timeout))
+        url = f"https://{join_host_port(settings.kubelet_address, port)}/configz"
+        found = await attempt(CONFIGZ, _ask(api, url, settings.configz_account, timeout))
     if not found and (path := settings.kubelet_config_file):
         found = await attempt(KUBELETS_FILE, _read_file(path, settings.kubelet_socket))
     if not found and (text := settings.kubelet_settings):
@@ -51,13 +52,21 @@ async def find(
     return found
 
 
-async def _ask(api: Session, address: str, port: int, timeout: float) -> bytes:
-    url = f"https://{join_host_port(address, port)}/configz"
+async def _ask(api: Session, url: str, account: tuple[str, str] | None, timeout: float) -> bytes:
+    token = await create_token(api, *account, timeout=timeout) if account else ""
     async with api.client("get nodes/configz", 2 * timeout) as client:
         try:
-            async with asyncio.timeout(timeout), await client.get_from_kubelet(url) as response:
+            async with (
+                asyncio.timeout(timeout),
+                await client.get_from_kubelet(url, token) as response,
+            ):
                 if response.status == HTTPStatus.OK:
                     return bytes(await read(response, limits.MIB))
+        except aiohttp.ClientConnectorCertificateError:
+            raise MissingInputError(
+                "the cluster's CA has not signed the kubelet's certificate, so the shim keeps its"
+                " own token back; pass --configz-account"
+            ) from None
         except (aiohttp.ClientError, TimeoutError):
             raise MissingInputError(f"nothing answers at {url}") from None
     refusal = f"the kubelet answered {response.status}"

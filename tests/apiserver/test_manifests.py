@@ -10,7 +10,7 @@ import yaml
 from shim.program.flags import resolve
 from shim.sim.node import simulate
 from tests import lab
-from tests.harness import ROOT, running
+from tests.harness import ROOT, eventually, running
 
 EVERYTHING = (
     "--set=podMonitor.enabled=true,alerts.enabled=true,notify.nfd=false,"
@@ -22,6 +22,8 @@ EVERYTHING = (
     "podSecurityContext.seLinuxOptions.type=spc_t,updateStrategy.type=OnDelete,"
     "snapshotPort=9555,rbac.askers[0].kind=Group,rbac.askers[0].name=sre"
 )
+THE_LABS = f"--kube-version={lab.VERSION}"
+SCHEDULER = "scheduler.enabled=true,scheduler.image.tag=v1"
 VARIANTS = {
     "default": [],
     "everything": [EVERYTHING],
@@ -49,7 +51,7 @@ def _other_projects_kinds():
 
 
 async def render(*options):
-    return await lab.helm("template", "test", lab.CHART, "--skip-tests", *options)
+    return await lab.helm("template", "test", lab.CHART, "--skip-tests", THE_LABS, *options)
 
 
 async def accepted(manifests):
@@ -113,11 +115,11 @@ async def test_a_misspelt_field_would_not_be():
 
 def settings_in(pod):
     (shim,) = [c for c in pod["containers"] + pod.get("initContainers", []) if c["name"] == "shim"]
-    fields = {"spec.nodeName": "node", "status.hostIP": "192.0.2.7"}
+    fields = {"spec.nodeName": "node", "status.hostIP": "192.0.2.7", "metadata.namespace": "ours"}
 
     def value(variable):
         path = variable.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath")
-        return fields[path] if path else variable["value"]
+        return fields[path] if path else variable["value"].replace("$(POD_NAMESPACE)", "ours")
 
     return resolve({}, {each["name"]: value(each) for each in shim["env"]})
 
@@ -143,10 +145,6 @@ async def test_the_token_is_node_scoped_where_the_cluster_is_known_to_allow_it(o
     manifests = await render(*options)
     assert ("impersonate:associated-node" in manifests) is is_scoped
     assert ("[get, list, watch]" in manifests) is not is_scoped
-
-
-async def test_an_upgrade_that_reuses_the_last_releases_values_gets_the_new_defaults():
-    assert await render("--set=kubelet=null,scheduler=null") == await render()
 
 
 async def test_an_unquoted_off_is_off(tmp_path):
@@ -197,7 +195,8 @@ async def test_each_plain_value_sets_the_field_that_it_names():
     )
     bindings = [e for e in yaml.safe_load_all(manifests) if e["kind"] == "ClusterRoleBinding"]
     bound = {each["metadata"]["name"]: each["subjects"][0]["name"] for each in bindings}
-    assert bound == {"full": pod["serviceAccountName"], "full-asker": "sre"}
+    others = {"full-asker": "sre", "full-configz": "full-configz"}
+    assert bound == {"full": pod["serviceAccountName"], **others}
     assert pod["serviceAccountName"] == "account"
     annotations = daemonset["spec"]["template"]["metadata"]["annotations"]
     assert annotations["podresources-shim/snapshot-port"] == "9555"
@@ -254,6 +253,13 @@ async def test_the_container_with_the_token_is_not_the_one_with_the_kubelets_roo
         ("rbac.askers[0].kind=ServiceAccount,rbac.askers[0].name=bot", "namespace"),
         ("kubeletroot=/x", "kubeletroot"),
         ("socket.directory=/var/lib/kubelet/pod-resources/", "the kubelet's own"),
+        ("scheduler=null", "scheduler"),
+        ("scheduler.enabled=true", "the cluster's version is not known"),
+        ("scheduler.adopt.enabled=true", "set scheduler.enabled=true"),
+        (f"{SCHEDULER},scheduler.config.percentageOfNodesToScore=5", "percentageOfNodesToScore"),
+        (f"{SCHEDULER},scheduler.profile.schedulerName=x", "out of scheduler.profile"),
+        (f"{SCHEDULER},scheduler.extraArgs[0]=--leader-elect=false", "only one replica may bind"),
+        (f"{SCHEDULER},scheduler.config.leaderElection.leaderElect=false", "only one replica"),
     ],
 )
 async def test_wrong_values_are_refused_by_name(values, cause):
@@ -281,13 +287,15 @@ def of_kind(manifests, kind):
 @pytest.mark.parametrize(
     ("values", "scheduler"),
     [
-        ("test=null,scheduler=null,nodeSelector=null", "default-scheduler"),
+        ("nodeSelector=null", "default-scheduler"),
         ("scheduler.enabled=true,scheduler.name=own", "own"),
         ("test.schedulerName=theirs,test.tolerations[0].operator=Exists", "theirs"),
     ],
 )
 async def test_helm_test_asks_the_scheduler_in_use_for_a_guaranteed_pod(values, scheduler):
-    manifest = await lab.helm("template", lab.CHART, "-stemplates/test.yaml", f"--set={values}")
+    manifest = await lab.helm(
+        "template", lab.CHART, THE_LABS, "-stemplates/test.yaml", f"--set={values}"
+    )
     account = {"name": "default", "namespace": lab.NAMESPACE}
     await lab.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})
     pod = yaml.safe_load(
@@ -316,12 +324,53 @@ async def test_only_the_schedulers_pods_may_reach_the_shims_states(closed):
 
 
 @pytest.mark.parametrize(
-    "version", ["v1.33.5", "v1.33.5-eks-3025e55", "v1.33.5-gke.1080000", "v1.33.5+k3s1"]
+    ("options", "tag"),
+    [
+        *(([f"--kube-version=v1.33.5{end}"], "v1.33.5") for end in ("", "-eks-3025e55", "+k3s1")),
+        (["--kube-version=1.34"], "v1.34.0"),
+        (["--kube-version=1.36.0", "--api-versions=v1/Pod"], "v1.36.0"),
+        ([f"--set={SCHEDULER},scheduler.image.digest=sha256:{'0' * 64}"], f"v1@sha256:{'0' * 64}"),
+    ],
 )
-async def test_the_scheduler_has_the_clusters_version_without_the_providers_suffix(version):
-    (scheduler,) = of_kind(
-        await render("--set=scheduler.enabled=true", f"--kube-version={version}"), "Deployment"
-    )
-    assert scheduler["spec"]["template"]["spec"]["containers"][1]["image"].endswith(
-        "/kube-scheduler:v1.33.5"
-    )
+async def test_the_schedulers_image_has_the_clusters_version_or_the_one_given(options, tag):
+    (scheduler,) = of_kind(await render("--set=scheduler.enabled=true", *options), "Deployment")
+    image = scheduler["spec"]["template"]["spec"]["containers"][1]["image"]
+    assert image == f"registry.k8s.io/kube-scheduler:{tag}"
+
+
+async def test_the_schedulers_pods_take_labels_and_annotations_but_keep_their_own():
+    values = "podLabels.team=a", r"podLabels.app\.kubernetes\.io/name=x", "podAnnotations.b=c"
+    manifests = await render(f"--set={SCHEDULER}", *(f"--set=scheduler.{each}" for each in values))
+    (scheduler,), (budget,) = (of_kind(manifests, k) for k in ("Deployment", "PodDisruptionBudget"))
+    metadata = scheduler["spec"]["template"]["metadata"]
+    assert (metadata["labels"]["team"], metadata["annotations"]["b"]) == ("a", "c")
+    assert budget["spec"]["selector"]["matchLabels"].items() <= metadata["labels"].items()
+
+
+async def test_the_charts_critical_pods_are_admitted_where_those_are_limited_as_on_gke():
+    """The configuration is that of cluster/gce in Kubernetes. No controller counts quotas here."""
+    classes = ["system-node-critical", "system-cluster-critical"]
+    scope = {"scopeName": "PriorityClass", "operator": "In", "values": classes}
+    version = {"apiVersion": "apiserver.config.k8s.io/v1"}
+    limited = {"limitedResources": [{"resource": "pods", "matchScopes": [scope]}]}
+    quota = {"configuration": version | {"kind": "ResourceQuotaConfiguration"} | limited}
+    plugins = {"kind": "AdmissionConfiguration", "plugins": [{"name": "ResourceQuota"} | quota]}
+    (path := lab.DIRECTORY / "admission.yaml").write_text(yaml.safe_dump(version | plugins))
+    rendered = await render("--namespace=default", "-stemplates/quota.yaml")
+    pod = yaml.safe_dump(lab.pod("p", priorityClassName=classes[0]))
+    try:
+        await lab.restart_api_server()
+        with pytest.raises(AssertionError, match="insufficient quota to match these scopes"):
+            await accepted(pod)
+        await lab.kubectl("apply", "-f-", stdin=rendered)
+        counted = '{"status": {"hard": {"pods": "1G"}, "used": {"pods": "0"}}}'
+        await lab.kubectl(
+            "patch", "quota/test-podresources-shim", "--subresource=status", "-p", counted
+        )
+        await eventually(
+            lambda: lab.kubectl("create", "-f-", "--dry-run=server", stdin=pod, status=None)
+        )
+    finally:
+        path.unlink()
+        await lab.restart_api_server()
+        await lab.kubectl("delete", "quota", "--all")

@@ -208,6 +208,8 @@ async def test_the_role_grants_the_documented_verbs_and_no_others():
     assert await rights("podresources-shim") - await rights("anyone") == {
         "pods [] [] [get list watch]",
         "nodes [] [] [get]",
-        "nodes/configz [] [] [get]",
+        "serviceaccounts/token [] [podresources-shim-configz] [create]",
         "noderesourcetopologies.topology.node.k8s.io [] [] [get]",
     }
+    for_the_kubelet = await rights("podresources-shim-configz") - await rights("anyone")
+    assert for_the_kubelet == {"nodes/configz [] [] [get]"}

@@ -1,18 +1,29 @@
 """The chart's scheduler places pods, and goes on through faults."""
 
 import asyncio
+import json
 import random
+import re
 from collections import Counter
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 
+import aiohttp
 import pytest
 
 from shim.api import state_pb2 as wire
 from shim.base import limits
 from shim.sim.apiserver import refusal
 from tests import lab
-from tests.apiserver.scheduling import add_nodes, extending, is_told, placed, relay, scheduling
+from tests.apiserver.scheduling import (
+    add_nodes,
+    extending,
+    is_told,
+    placed,
+    relay,
+    run_in_turn,
+    scheduling,
+)
 from tests.first_fit import Ask
 from tests.fleet import PODS, SHIMS, extender, kube_scheduler
 from tests.harness import eventually, free_port
@@ -384,3 +395,46 @@ async def test_a_pod_that_is_deleted_during_a_gap_in_the_watch_waits_no_longer(f
         flowing.clear()
         await fleet.delete("wide")
         await eventually(lambda: probes.metric("extender_waiting_pods"), 0)
+
+
+@pytest.mark.parametrize(
+    "label", [{"type": "virtual-kubelet"}, {"eks.amazonaws.com/compute-type": "fargate"}]
+)
+async def test_a_virtual_node_needs_no_shim(fleet, label):
+    await fleet.add("virtual", with_shim=False, labels=label)
+    async with scheduling(fleet, without_state=0):
+        await fleet.submit("guaranteed", Ask(1))
+        await placed(fleet, "guaranteed")
+
+
+async def test_kube_scheduler_takes_a_profile_and_flags_and_tells_who_leads_to_anyone(fleet):
+    """With no scores of the extender, the default profile would choose the emptier node."""
+    strategy = {"scoringStrategy": {"type": "MostAllocated"}}
+    profile = {"pluginConfig": [{"name": "NodeResourcesFit", "args": strategy}]}
+    profile["plugins"] = {"score": {"disabled": [{"name": "NodeResourcesBalancedAllocation"}]}}
+    values = {"profile": profile, "extraArgs": ["-v=1"], "config": {"parallelism": 2}, "weight": 0}
+    port, secure_port = free_port(), free_port()
+
+    async def get(path):
+        with suppress(aiohttp.ClientError):
+            async with (
+                aiohttp.ClientSession() as session,
+                session.get(f"https://127.0.0.1:{secure_port}{path}", ssl=False) as reply,
+            ):
+                return await reply.text() if reply.status == 200 else reply.status
+
+    def elect(config):
+        config["leaderElection"]["leaderElect"] = True
+
+    await add_nodes(fleet, 2)
+    await run_in_turn(fleet, ("first", Ask(4), {}), node="n1")
+    await lab.kubectl("delete", "leases", "--all", "-n", lab.NAMESPACE)
+    options = f"--set-json=scheduler={json.dumps(values)}"
+    async with (
+        extending(fleet, port),
+        kube_scheduler(fleet.kubeconfig, port, options, change=elect, secure_port=secure_port),
+    ):
+        await fleet.submit("packed", Ask(2))
+        await eventually(lambda: fleet.placed.get("packed"), "n1")
+        assert (await get("/healthz"), await get("/metrics/resources")) == ("ok", 403)
+        assert re.search(r"^leader_election_master_status\{.*\} 1$", await get("/metrics"), re.M)

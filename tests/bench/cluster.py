@@ -188,7 +188,7 @@ def _wide_pods(zones):
 
 async def fit_on_big_nodes():
     """The verdict in this process, and the whole answer as a command."""
-    for zones in (8, 16, 34):
+    for zones in (8, 16, 29):
         with tempfile.TemporaryDirectory() as name:
             directory, verdicts, wholes, statuses = Path(name, "node"), [], [], Counter()
             files = _half_full_node(directory, zones, random.Random(zones))

@@ -87,7 +87,7 @@ async def test_the_public_surface_is_the_one_on_record(capsys, tmp_path, monkeyp
     recorded = (ROOT / "tests/surface.txt").read_text().splitlines()
     promised = {line for line in recorded if line and not line.startswith("#")}
     assert sorted(promised - offered) == [], "removing these needs a step in CHANGELOG.md"
-    assert sorted(offered - promised) == [], "add these to tests/surface.txt"
+    assert sorted(offered - promised) == [], f"add to tests/surface.txt: {offered - promised}"
 
 
 def test_the_chart_and_the_manifests_have_the_packages_version():

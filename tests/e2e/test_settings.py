@@ -23,8 +23,8 @@ HAS_CONFIGZ_RULE = lab.MINOR >= 33
 CHECKS_FREE_CORES = lab.MINOR > 25
 STATUSES = """
 import os, ssl, sys, http.client
-token = open("/var/run/secrets/kubernetes.io/serviceaccount/token").read()
-for path in sys.argv[2:]:
+token = sys.argv[2]
+for path in sys.argv[3:]:
     kubelet = http.client.HTTPSConnection(
         os.environ["PODRESOURCES_SHIM_KUBELET_ADDRESS"],
         int(sys.argv[1]),
@@ -35,10 +35,13 @@ for path in sys.argv[2:]:
 """
 
 
-async def test_the_shims_token_opens_nothing_of_the_kubelet_but_its_settings():
+async def test_the_token_that_a_kubelet_gets_opens_nothing_of_it_but_its_settings():
     endpoints = (await lab.get("node", lab.NODE))["status"]["daemonEndpoints"]
     port = str(endpoints["kubeletEndpoint"]["Port"])
-    statuses = await in_shim("python3", "-c", STATUSES, port, "/configz", "/pods", "/logs/")
+    account = await in_shim("printenv", "PODRESOURCES_SHIM_CONFIGZ_ACCOUNT")
+    namespace, name = account.strip().split("/")
+    token = (await lab.kubectl("create", "token", name, f"--namespace={namespace}")).strip()
+    statuses = await in_shim("python3", "-c", STATUSES, port, token, "/configz", "/pods", "/logs/")
     assert statuses.split() == ["200" if HAS_CONFIGZ_RULE else "403", "403", "403"]
 
 

@@ -30,6 +30,7 @@ CASES = {
         {NODE: "1x30", UP: "1x30"},
         {NODE: "_x25 1x5"},
         {'kube_node_info{node="n", os_image="Windows Server 2022"}': "1x30"},
+        {NODE: "1x30", 'kube_node_spec_taint{node="n", key="virtual-kubelet.io/provider"}': "1x30"},
     ),
     "Down": (
         {UP: "1x20 0x10"},
@@ -61,7 +62,18 @@ CASES = {
 BOUND = of("extender_rejections_total", 'reason="TopologyAffinityError"')
 STATELESS = of("extender_nodes_without_state")
 REJECTING = of("extender_rejecting_nodes", 'reason="UnexpectedAdmissionError"')
+OF_SCHEDULER = 'job="infra/podresources-shim-scheduler", node="n"'
+EXTENDER, STOCK = (f'up{{{OF_SCHEDULER}, pod="a", endpoint="{p}"}}' for p in ("http", "https"))
+LEADS, FOLLOWS = (f'leader_election_master_status{{{OF_SCHEDULER}, pod="{p}"}}' for p in "ab")
 WITH_SCHEDULER = {
+    "SchedulerDown": (
+        {EXTENDER: "1x30", STOCK: "1x20 0x10"},
+        {EXTENDER: "1x27 0x3", STOCK: "1x30"},
+    ),
+    "SchedulerHasNoLeader": (
+        {LEADS: "1x15", FOLLOWS: "0x30"},
+        {LEADS: "1x20 0x10", FOLLOWS: "0x21 1x9"},
+    ),
     "NodesRejecting": ({REJECTING: "0x20 1x4 0 1x5"}, {REJECTING: "0x27 1 0x2"}),
     "BoundPodRejected": ({BOUND: "0x27 1x3"}, {BOUND: "0x5 1x25"}),
     "NodesWithoutState": ({STATELESS: "0x15 2x15"}, {STATELESS: "0x25 2x5"}),
@@ -72,6 +84,7 @@ def rules(*options):
     command = ["helm", "template", "podresources-shim", ROOT / "deploy/helm", "-n", "infra"]
     command += [
         "--set=alerts.enabled=true,podMonitor.enabled=true",
+        "--kube-version=1.34.3",
         "--show-only=templates/alerts.yaml",
         *options,
     ]
@@ -80,7 +93,10 @@ def rules(*options):
 
 def fires(directory, name, series, *options):
     (directory / "rules.yaml").write_text(yaml.safe_dump(rules(*options)))
-    firing = f'count(ALERTS{{alertname="PodresourcesShim{name}", alertstate="firing", node="n"}})'
+    node = "" if name == "SchedulerHasNoLeader" else "n"
+    firing = (
+        f'count(ALERTS{{alertname="PodresourcesShim{name}", alertstate="firing", node=~"{node}"}})'
+    )
 
     def count_is(number):
         expected = [{"labels": "{}", "value": number}] * number

@@ -53,7 +53,7 @@ def test_a_request_below_its_limit_is_named():
 
 
 UNCORE, CLOSEST = (
-    frozenset(["prefer-align-cpus-by-uncorecache"]),
+    frozenset(["distribute-cpus-across-cores"]),
     frozenset(["prefer-closest-numa-nodes"]),
 )
 POD_LEVEL = {"pod": {"pod_requests": {"cpu": Decimal(2)}}}
@@ -62,7 +62,7 @@ POD_LEVEL = {"pod": {"pod_requests": {"cpu": Decimal(2)}}}
 @pytest.mark.parametrize(
     ("state", "container", "settings", "doubt"),
     [
-        (machine(), app(2), {"cpu_options": UNCORE}, "prefer-align-cpus-by-uncorecache"),
+        (machine(), app(2), {"cpu_options": UNCORE}, "distribute-cpus-across-cores"),
         (machine(), app("2.5"), {"cpu_options": UNCORE}, None),
         (machine(), app(2), {"cpu_options": frozenset(["strict-cpu-reservation"])}, None),
         (machine(), app(gpus=1), {"topology_options": frozenset(["new"])}, "option new"),
@@ -114,7 +114,9 @@ def test_branches_that_were_not_tried_are_owned_up_to():
 
 def test_a_request_that_no_empty_zone_could_meet_is_said_to_be_one():
     assert answer(machine(), app(9)).caveats == [
-        "No zone has 9 cpu even with no pods: the largest has 8."
+        "It would not be admitted even with no other pod here, so waiting cannot help.",
+        "Under the topology policy best-effort, the empty node would admit it.",
+        "No zone has 9 cpu even with no pods: the largest has 8.",
     ]
     assert answer(machine(holder([8])), app(8)).caveats == []
 

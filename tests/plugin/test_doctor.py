@@ -62,6 +62,11 @@ FINDINGS = {
     "init-device-after-restart": {"admission-rejections": "the cause is init container selftest"},
     "exporter-skips-mixed-pod": {"published-topology": "leaves the CPUs of work/mixed uncounted"},
     "gpus-without-local-cpus": {},
+    "gpu-leaked-in-kubelet": {"admission-rejections": "restart the kubelet"},
+    "never-fits-one-zone": {},
+    "reserved-narrows-hint": {},
+    "uncore-option": {},
+    "distribute-hangs-kubelet": {},
     "burstable-not-counted": {"published-topology": "No published zone has memory"},
     "shared-gpu-request-refused": {
         "admission-rejections": "maximum request size for shared resources is 1",

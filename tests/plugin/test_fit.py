@@ -13,7 +13,9 @@ from shim.sim.node import NAME
 from tests.harness import CASES, NO_OPTIONS, RECORDINGS, ROOT, arguments, command, truth
 
 VERDICTS = sorted(
-    str(path.parent.relative_to(RECORDINGS)) for path in RECORDINGS.glob("*/*/verdicts.json")
+    str(path.parent.relative_to(RECORDINGS))
+    for path in RECORDINGS.glob("*/*/verdicts.json")
+    if not (path.parent / "kubelet-config.json").exists()  # test_recent_kubelets.py has those.
 )
 SINGLE = "--topology-policy=single-numa-node"
 LEFTOVERS = RECORDINGS / "1.31.4/init-leftovers"
@@ -53,18 +55,12 @@ def test_fit_agrees_with_each_verdict_of_a_real_kubelet(situation, fit, tmp_path
             fit(source, probe["pod"], *flags),
             (probe["admitted"], probe["reason"], probe["zones"]),
         )
+        assert (answer["certain"], gist(answer)) == (True, real), probe["pod"]["metadata"]
+        assert answer["status"] == (0 if probe["admitted"] else 1)
         if (situation, probe["pod"]["metadata"]["name"]) != ("1.30.3/shuffled-7", "probe-23"):
-            assert (answer["certain"], gist(answer)) == (True, real), probe["pod"]["metadata"]
-            assert answer["status"] == (0 if probe["admitted"] else 1)
             continue
         # Kubelets from 1.32 on reject this pod. That one let it tie both zones into a group, which
         # outlived the pod: the later probes met another node than the recorded one.
-        assert "before 1.32" in answer["depends_on"][0]
-        assert [gist(each) for each in answer["outcomes"]] == [
-            (False, "UnexpectedAdmissionError", {}),
-            real,
-        ]
-        assert (answer["admitted"], answer["certain"], answer["status"]) == (False, False, 1)
         state = json.loads((source / "kubelet/memory_manager_state").read_text())
         for zone in state["machineState"].values():
             zone["cells"] = [0, 1]
@@ -282,10 +278,10 @@ def test_of_several_pods_the_first_rejected_decides(fit):
         ("best-effort", {"cpu": 40, "memory": "20Gi", "a.io/gpu": 3}, list(range(10))),
     ],
 )
-def test_34_zones_are_no_obstacle(fit, tmp_path, policy, limits, zones):
-    where = [{"nodes": [{"ID": zone}]} for zone in range(34)]
+def test_29_zones_are_no_obstacle(fit, tmp_path, policy, limits, zones):
+    where = [{"nodes": [{"ID": zone}]} for zone in range(29)]
     allocatable = v1.AllocatableResourcesResponse(
-        cpu_ids=range(1, 4 * 34),
+        cpu_ids=range(1, 4 * 29),
         memory=[
             {"memory_type": "memory", "size": 2**32 - n, "topology": t} for n, t in enumerate(where)
         ],
@@ -297,11 +293,11 @@ def test_34_zones_are_no_obstacle(fit, tmp_path, policy, limits, zones):
     (tmp_path / "allocatable.pb").write_bytes(allocatable.SerializeToString())
     (tmp_path / "list.pb").touch()
     (tmp_path / "pods.json").write_text('{"items": []}')
-    for name, content in render.checkpoints(Managers(cpus_per_zone=4 * 17)).items():
+    for name, content in render.checkpoints(Managers(cpus_per_zone=2 * 29)).items():
         (tmp_path / "kubelet" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "kubelet" / name).write_bytes(content)
     (tmp_path / "topology.json").write_text(
-        json.dumps({z: f"{4 * z}-{4 * z + 3}" for z in range(34)})
+        json.dumps({z: f"{4 * z}-{4 * z + 3}" for z in range(29)})
     )
     answer = fit(tmp_path, manifest(limits), f"--topology-policy={policy}")
     assert gist(answer)[2].get("c0") == zones

@@ -9,6 +9,7 @@ from shim.corrections import fingerprint
 from shim.model.constraints import ClusterNode
 from shim.scheduler.causes import RESERVED
 from shim.scheduler.metrics import Metrics
+from shim.scheduler.node import NodeStatus
 from shim.sim.managers import DEVICE, MI
 from shim.sim.node import simulate
 from shim.snapshots import archive
@@ -62,10 +63,10 @@ def empty_node(policy=SINGLE, *, published_cpus=None, **settings):
     return archive.as_tar(_FILES | {name: json.dumps(more[name]).encode() for name in more})
 
 
-def metrics(*nodes_without_state):
-    rig = Rig()
+def metrics(*nodes_without_state, rig=None):
+    rig = rig or Rig()
     for name in nodes_without_state:
-        rig.cluster.put_node(ClusterNode(name, {}, ()), {}, {})
+        rig.cluster.put_node(ClusterNode(name, {}, ()), NodeStatus({}, {}))
     body = generate_latest(Metrics(rig.queue).registry)
     return b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
 
@@ -137,7 +138,7 @@ async def test_a_scheduler_that_may_not_be_asked_fails_no_critical_gate(cluster)
 
 
 async def test_a_setting_that_the_extender_refuses_is_a_missing_step(cluster):
-    options = {"prefer-align-cpus-by-uncorecache": "true"}
+    options = {"distribute-cpus-across-cores": "true"}
     cluster.add("n", empty_node(cpuManagerPolicyOptions=options))
     cluster.add_scheduler(metrics=metrics())
     status, ready, step = await verdict()
@@ -188,3 +189,31 @@ async def test_fit_says_for_whom_the_room_is_reserved(cluster, answer, line):
         "status": {"phase": "Pending", "conditions": [told]},
     }
     assert line in " ".join((await command("fit", "default/p"))[1].split())
+
+
+@pytest.mark.parametrize(
+    ("tag", "is_ready"),
+    [("v1.32.9", False), ("v1.33.0@sha256:00", True), ("v1.35.0", False), ("patched", True)],
+)
+async def test_a_kube_scheduler_may_be_one_release_behind_the_cluster(cluster, tag, is_ready):
+    cluster.add("n", empty_node())
+    cluster.add_scheduler(metrics=metrics(), image=f"r/kube-scheduler:{tag}")
+    _, ready, step = await verdict()
+    assert (ready, "on a cluster of 1.34" in step) == (is_ready, not is_ready)
+
+
+async def test_pinned_pods_of_another_scheduler_are_noted_with_the_value_that_adopts_them(cluster):
+    rig = Rig()
+    rig.add()
+    rig.run("ours", Ask(1), scheduler="ours")
+    rig.run("critical", Ask(1), priority=2 * 10**9)
+    rig.run("theirs", Ask(1), scheduler="default-scheduler")
+    cluster.add("n", empty_node())
+    cluster.add_scheduler(metrics=metrics(rig=rig))
+    status, out, _ = await command(*DOCTOR, "-ojson")
+    (note,) = json.loads(out)["placement"]["notes"]
+    assert (status, "with 1 pinned pod" in note, "scheduler.adopt.enabled" in note) == (
+        0,
+        True,
+        True,
+    )

@@ -8,7 +8,7 @@ from shim.base.timing import Timing
 from shim.model.constraints import ClusterNode
 from shim.model.pods import Pod, PodKey
 from shim.scheduler.cluster import Cluster, Sighting
-from shim.scheduler.node import Stage
+from shim.scheduler.node import NodeStatus, Stage
 from shim.scheduler.queue import Queue
 from shim.snapshots import state_format
 from tests.first_fit import GPU, FirstFit, spec_of
@@ -23,14 +23,14 @@ def always():
 class Rig:
     def __init__(self):
         self.now, self.kubelets, self.asks, self.seen = 0.0, {}, {}, {}
-        self.cluster = Cluster(TIMING, lambda: self.now)
+        self.cluster = Cluster(TIMING, lambda: self.now, "ours")
         self.queue = Queue(self.cluster)
         self._versions = count(1)
 
     def add(self, name="n", kubelet=None, **machine):
         self.kubelets[name] = kubelet = kubelet or FirstFit(**machine)
         totals = {name: Decimal(amount) for name, amount in kubelet.totals().items()}
-        self.cluster.put_node(ClusterNode(name, {}, ()), {GPU: totals[GPU]}, totals)
+        self.cluster.put_node(ClusterNode(name, {}, ()), NodeStatus({GPU: totals[GPU]}, totals))
         self.report(name)
         return kubelet
 

@@ -101,7 +101,8 @@ async def test_a_failure_shows_at_once_without_a_usable_device_checkpoint(node, 
         elif checkpoint == "missing":
             (node.root / DEVICES.path).unlink()
 
-    spoil()
+    if checkpoint != "torn":  # Exporters get no List until such a file has been read once.
+        spoil()
     async with running(node.flags, checkpoints=checkpoint != "off") as shim:
         offer = await shim.exporters.allocatable()
         await asyncio.sleep(0.02)  # File times move in ticks.

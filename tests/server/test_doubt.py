@@ -17,7 +17,7 @@ from shim.sim.apiserver import refusal
 from shim.sim.managers import DEVICE, MI, ZONES, AdmissionError, Container, Pod
 from shim.sim.node import NAME
 from tests import exporter
-from tests.harness import eventually, hiding_devices, pod, publish_method, quick, running
+from tests.harness import eventually, failure, hiding_devices, pod, publish_method, quick, running
 
 TIMING = quick(kubelet_startup=0, backoff=(0.005, 0.02), watch_probation=0.005, watch_lag=0.02)
 DEVICE_IDS = [f"vf{number}" for number in range(10)]
@@ -185,6 +185,35 @@ async def test_a_get_that_contradicts_the_watch_is_not_repeated_at_once(node):
         assert node.api.requests["get"] <= gets + 1
 
 
+@pytest.mark.parametrize("when", ["before the start", "before the pod"])
+async def test_exporters_get_no_list_while_a_checkpoint_hides_what_a_pod_holds(node, when):
+    def admit_and_tear():
+        node.run(loader())
+        (node.root / CPU.path).write_text("{")
+
+    if when == "before the start":
+        admit_and_tear()
+    async with running(node.flags, TIMING) as shim:
+        if when == "before the pod":
+            assert await free_cpus(node, shim) == [5, 5]
+            (node.root / CPU.path).write_text("{")
+            assert await free_cpus(node, shim) == [5, 5]  # Its last good content has every pod.
+            admit_and_tear()
+        code, details = await failure(shim.exporters.call())
+        assert (code, "cpu checkpoint cannot be read" in details) == ("UNAVAILABLE", True)
+        assert await shim.names() == ["loader", "web"]
+        node.write_checkpoints()
+        assert await free_cpus(node, shim) == [1, 1]
+
+
+async def test_exporters_get_what_a_pod_hides_that_came_while_the_api_server_is_away(node):
+    async with running(node.flags, TIMING, max_staleness="50ms") as shim:
+        await eventually(lambda: node.api.watching)
+        await take_api_server_away(node, shim)
+        node.run(hiding_devices("late"))
+        assert await free_cpus(node, shim, DEVICE) == [4, 1]  # Nothing tells who the holder is.
+
+
 class History:
     """Pods come and go while inputs fail and heal."""
 
@@ -260,6 +289,14 @@ class History:
         await eventually(lambda: self.shim.metric("cache_age_seconds"), 0)
         self.api_is_away = False
 
+    async def for_exporters(self):
+        try:
+            return await self.shim.exporters.pods()
+        except grpc.aio.AioRpcError as error:
+            if self.torn and "checkpoint cannot be read" in error.details():
+                return None
+            raise
+
     async def check(self):
         managers = self.node.managers
         live = [each for each in self.node.listed.values() if not each.ended]
@@ -277,14 +314,14 @@ class History:
                 "memory": 2048 * MI - sum(grant.memory.get("memory", 0) for grant in in_zone),
                 DEVICE: len(set(managers.devices[zone]) - managers.unhealthy - held_ids),
             }
-        holders, exporters = await asyncio.gather(self.shim.pods(), self.shim.exporters.pods())
+        holders, exporters = await asyncio.gather(self.shim.pods(), self.for_exporters())
         listed_ids = {
             i for p in holders for c in p.containers for d in c.devices for i in d.device_ids
         }
         assert listed_ids >= held_ids
         by_holders = exporter.free(render.allocatable(managers), holders, managers.cpus)
         assert_no_freer(by_holders, most, "cpu", "memory")
-        for offer in self.offers:
+        for offer in self.offers if exporters is not None else ():
             free = exporter.free(offer, exporters, managers.cpus)
             assert_no_freer(free, most, "cpu", "memory", DEVICE)
 

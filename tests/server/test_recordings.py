@@ -56,7 +56,7 @@ async def as_published(node, shim, not_admitted=()):
 
 
 def test_all_recordings_are_found():
-    assert len(SITUATIONS) == 14
+    assert len(SITUATIONS) == 16
 
 
 @pytest.mark.parametrize("situation", SITUATIONS)

@@ -250,5 +250,8 @@ async def test_cpus_that_were_pinned_at_the_kubelets_start_stay_allocatable(node
             assert sorted((await socket.allocatable()).cpu_ids) == [1, 2, *range(4, 16)]
     node.api.nodes[NAME]["status"]["capacity"]["cpu"] = "16"
     settings = {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"}
+    async with running(node.flags, kubelet_settings=json.dumps(settings)) as shim:
+        for socket in (shim.exporters, shim):
+            assert sorted((await socket.allocatable()).cpu_ids) == [*range(1, 16)]
     async with watching(node, kubelet_settings=json.dumps(settings)) as received:
         await shows_what_the_kubelet_has(received, node)

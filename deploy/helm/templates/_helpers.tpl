@@ -30,11 +30,6 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{ include "shim.labelsWith" (list . dict) }}
 {{- end }}
 
-{{/* An upgrade with --reuse-values lacks the values that are new. */}}
-{{- define "shim.hasScheduler" -}}
-{{- if (.Values.scheduler).enabled }}true{{ end }}
-{{- end }}
-
 {{- define "shim.schedulerName" -}}
 {{ include "shim.name" . | trunc 53 | trimSuffix "-" }}-scheduler
 {{- end }}
@@ -67,7 +62,11 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
 {{- define "shim.asksForConfigz" -}}
-{{- if and (include "shim.hasToken" .) (ne (toString (.Values.kubelet).configz) "false") }}true{{ end }}
+{{- if and (include "shim.hasToken" .) .Values.kubelet.configz }}true{{ end }}
+{{- end }}
+
+{{- define "shim.configzAccount" -}}
+{{ include "shim.name" . }}-configz
 {{- end }}
 
 {{- define "shim.kubeletRootMounts" -}}
@@ -84,12 +83,26 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
 {{/* With no cluster, Helm makes a version up, and knows no kinds such as v1/Pod. */}}
+{{- define "shim.knowsCluster" -}}
+{{- if .Capabilities.APIVersions.Has "v1/Pod" }}true{{ end }}
+{{- end }}
+
 {{- define "shim.isNodeScoped" -}}
 {{- $scoped := .Values.rbac.nodeScoped }}
 {{- if kindIs "invalid" $scoped }}
-{{- $scoped = and (.Capabilities.APIVersions.Has "v1/Pod") (semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version) }}
+{{- $scoped = and (include "shim.knowsCluster" .) (semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version) }}
 {{- end }}
 {{- if $scoped }}true{{ end }}
+{{- end }}
+
+{{/* Virtual nodes run no DaemonSet's pods, and pin nothing. */}}
+{{- define "shim.realNodes" -}}
+nodeAffinity:
+  requiredDuringSchedulingIgnoredDuringExecution:
+    nodeSelectorTerms:
+      - matchExpressions:
+          - {key: type, operator: NotIn, values: [virtual-kubelet]}
+          - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
 {{- end }}
 
 {{/* What all containers have in common. */}}
@@ -139,7 +152,7 @@ LOG_FORMAT: {{ .Values.logFormat }}
 HTTP: ":{{ .Values.port }}"
 SNAPSHOT_PORT: {{ .Values.snapshotPort }}
 CGROUP_ROOT: /host/cgroup
-{{- if include "shim.hasScheduler" . }}
+{{- if .Values.scheduler.enabled }}
 STATE_ADDRESS: ":{{ .Values.scheduler.statePort }}"
 {{- end }}
 {{- if .Values.rbac.create }}
@@ -153,10 +166,10 @@ CHECKPOINT_SOCKET: /run/checkpoints/reader.sock
 {{- else }}
 CHECKPOINTS: "false"
 {{- end }}
-{{- with (.Values.kubelet).configFile }}
+{{- with .Values.kubelet.configFile }}
 KUBELET_CONFIG_FILE: /host/kubelet-config
 {{- end }}
-{{- with (.Values.kubelet).settings }}
+{{- with .Values.kubelet.settings }}
 KUBELET_SETTINGS: {{ toJson . | quote }}
 {{- end }}
 SPLIT_MEMORY: {{ .Values.splitMemory | quote }}
@@ -172,7 +185,10 @@ NOTIFY_DIR: /run/shim/nfd
 {{- if eq (int .Values.port) (int .Values.snapshotPort) }}
 {{- fail "port and snapshotPort are the same; change one" }}
 {{- end }}
-{{- if include "shim.hasScheduler" . }}
+{{- if and .Values.scheduler.adopt.enabled (not .Values.scheduler.enabled) }}
+{{- fail "scheduler.adopt would give pods to a scheduler that is off; set scheduler.enabled=true, or scheduler.adopt.enabled=false" }}
+{{- end }}
+{{- if .Values.scheduler.enabled }}
 {{- if has (int .Values.scheduler.statePort) (list (int .Values.port) (int .Values.snapshotPort)) }}
 {{- fail "scheduler.statePort is the same as port or snapshotPort; change one" }}
 {{- end }}

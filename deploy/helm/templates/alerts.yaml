@@ -13,6 +13,8 @@ annotations:
 {{- $job := .Values.alerts.job | default (printf "%s/%s" .Release.Namespace (include "shim.name" .)) }}
 {{- $up := printf "up{job=%q}" $job }}
 {{- $nodes := `kube_node_info{os_image!~"Windows.*"}` }}
+{{- $virtual := `kube_node_spec_taint{key=~"virtual-kubelet.io/provider|eks.amazonaws.com/compute-type"}` }}
+{{- $nodes = printf "(%s unless on (node) %s)" $nodes $virtual }}
 {{- if or .Values.affinity (omit (.Values.nodeSelector | default dict) "kubernetes.io/os") }}
 {{- $nodes = printf "%s and on (node) count_over_time(%s[1d])" $nodes $up }}
 {{- end }}
@@ -34,7 +36,7 @@ spec:
           expr: {{ printf "max by (node) (%s) == 0" $up | quote }}
           for: 5m
         {{- end }}
-        {{- if not (include "shim.hasScheduler" .) }}{{/* That needs no exporter. */}}
+        {{- if not .Values.scheduler.enabled }}{{/* That needs no exporter. */}}
         - {{ include "shim.alert" (list . "NoClient" "No exporter has called the shim on NODE for 15 minutes.") | nindent 10 | trim }}
           expr: |
             time() - podresources_shim_last_list_timestamp_seconds > 900
@@ -65,7 +67,16 @@ spec:
         - {{ include "shim.alert" (list . "CheckpointUnreadable" "The {{ $labels.checkpoint }} checkpoint on NODE cannot be read.") | nindent 10 | trim }}
           expr: podresources_shim_checkpoint_state{state="unreadable"} == 1
           for: 5m
-        {{- if include "shim.hasScheduler" . }}
+        {{- if .Values.scheduler.enabled }}
+        {{- if or .Values.podMonitor.enabled .Values.alerts.schedulerJob }}
+        {{- $job := .Values.alerts.schedulerJob | default (printf "%s/%s" .Release.Namespace (include "shim.schedulerName" .)) }}
+        - {{ include "shim.alert" (list . "SchedulerDown" "A replica of the scheduler on NODE does not answer.") | nindent 10 | trim }}
+          expr: {{ printf "min by (node, pod) (up{job=%q}) == 0" $job | quote }}
+          for: 5m
+        - {{ include "shim.alert" (list . "SchedulerHasNoLeader" "No replica of the scheduler leads, so its pods stay Pending.") | nindent 10 | trim }}
+          expr: {{ printf "absent(leader_election_master_status{job=%q} == 1)" $job | quote }}
+          for: 2m
+        {{- end }}
         - {{ include "shim.alert" (list . "BoundPodRejected" "A kubelet has rejected a pod that the extender bound.") | nindent 10 | trim }}
           expr: sum without (reason) (increase(podresources_shim_extender_rejections_total[10m])) > 0
         - {{ include "shim.alert" (list . "NodesWithoutState" "The extender sends no pinned pods to some nodes, since it lacks their state.") | nindent 10 | trim }}

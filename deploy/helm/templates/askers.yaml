@@ -28,7 +28,7 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [get]
-  {{- if include "shim.hasScheduler" . }}
+  {{- if .Values.scheduler.enabled }}
   # To tell which pod of the scheduler leads.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -25,12 +25,12 @@ spec:
     metadata:
       {{- /* By this label, --node and --all-nodes find the shim under any name. */}}
       {{- $labels := merge (dict "podresources-shim/container" "shim") (.Values.podLabels | default dict) }}
-      {{- if include "shim.hasScheduler" . }}
+      {{- if .Values.scheduler.enabled }}
       {{- $_ := set $labels "podresources-shim/scheduler" "true" }}
       {{- end }}
       labels: {{- include "shim.labelsWith" (list . $labels) | nindent 8 }}
       {{- $annotations := dict "kubectl.kubernetes.io/default-container" "shim" "podresources-shim/snapshot-port" (int .Values.snapshotPort | toString) }}
-      {{- if include "shim.hasScheduler" . }}
+      {{- if .Values.scheduler.enabled }}
       {{- $_ := set $annotations "podresources-shim/state-port" (int .Values.scheduler.statePort | toString) }}
       {{- end }}
       annotations: {{- merge $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
@@ -39,11 +39,12 @@ spec:
       automountServiceAccountToken: false # The shim's container alone mounts it.
       # A Service named podresources-shim would otherwise set variables with our prefix.
       enableServiceLinks: false
-      {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" "imagePullSecrets" }}
+      {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "imagePullSecrets" }}
       {{- with index $.Values $field }}
       {{- dict $field . | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
+      affinity: {{- merge dict (.Values.affinity | default dict) (include "shim.realNodes" . | fromYaml) | toYaml | nindent 8 }}
       {{- /* The kubelet's socket and checkpoints are root's alone. */}}
       {{- $context := dict "runAsUser" 0 "seccompProfile" (dict "type" "RuntimeDefault") }}
       {{- $context = mergeOverwrite $context (.Values.podSecurityContext | default dict) }}
@@ -85,6 +86,13 @@ spec:
             - name: PODRESOURCES_SHIM_KUBELET_ADDRESS
               valueFrom:
                 fieldRef: {fieldPath: status.hostIP}
+            {{- if .Values.rbac.create }}
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+            - name: PODRESOURCES_SHIM_CONFIGZ_ACCOUNT
+              value: $(POD_NAMESPACE)/{{ include "shim.configzAccount" . }}
+            {{- end }}
             {{- end }}
             {{- range $name, $value := include "shim.settings" . | fromYaml }}
             - {name: PODRESOURCES_SHIM_{{ $name }}, value: {{ quote $value }}}
@@ -107,7 +115,7 @@ spec:
             {{- if .Values.hostCgroups }}
             - {name: cgroups, mountPath: /host/cgroup, readOnly: true}
             {{- end }}
-            {{- if (.Values.kubelet).configFile }}
+            {{- if .Values.kubelet.configFile }}
             # Its directory may hold the node's keys. The shim notices if this file is replaced.
             - {name: kubelet-config, mountPath: /host/kubelet-config, readOnly: true}
             {{- end }}
@@ -165,7 +173,7 @@ spec:
         - name: cgroups
           hostPath: {path: /sys/fs/cgroup, type: Directory}
         {{- end }}
-        {{- with (.Values.kubelet).configFile }}
+        {{- with .Values.kubelet.configFile }}
         - name: kubelet-config
           hostPath: {path: {{ quote . }}, type: File}
         {{- end }}

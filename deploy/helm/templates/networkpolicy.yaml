@@ -1,4 +1,4 @@
-{{- if or .Values.networkPolicy.enabled (include "shim.hasScheduler" .) -}}
+{{- if or .Values.networkPolicy.enabled .Values.scheduler.enabled -}}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -16,7 +16,7 @@ spec:
   {{- else if .Values.networkPolicy.from }}
   {{- $rules = append $rules (set $metrics "from" .Values.networkPolicy.from) }}
   {{- end }}
-  {{- if include "shim.hasScheduler" . }}
+  {{- if .Values.scheduler.enabled }}
   {{- $scheduler := dict "podSelector" (dict "matchLabels" (include "shim.schedulerSelector" . | fromYaml)) }}
   {{- $rules = append $rules (dict "ports" (list (dict "port" (int .Values.scheduler.statePort))) "from" (list $scheduler)) }}
   {{- end }}

@@ -37,12 +37,6 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
-  {{- if include "shim.asksForConfigz" . }}
-  # The kubelet's settings, and nothing else of its API.
-  - apiGroups: [""]
-    resources: [nodes/configz]
-    verbs: [get]
-  {{- end }}
   # For the inspecting commands, and to learn the exporter's fingerprint method.
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]

@@ -1,4 +1,4 @@
-{{- if include "shim.hasScheduler" . }}
+{{- if .Values.scheduler.enabled }}
 {{- $name := include "shim.schedulerName" . }}
 apiVersion: v1
 kind: ServiceAccount

@@ -1,5 +1,5 @@
-{{- $test := .Values.test | default dict }}
-{{- $own := include "shim.hasScheduler" . | empty | ternary "default-scheduler" (.Values.scheduler).name }}
+{{- $test := .Values.test }}
+{{- $own := ternary .Values.scheduler.name "default-scheduler" .Values.scheduler.enabled }}
 # `helm test` passes if this pod is placed, and then runs on two CPUs of its own in one zone.
 apiVersion: v1
 kind: Pod

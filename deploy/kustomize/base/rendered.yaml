@@ -1,4 +1,36 @@
 ---
+# Source: podresources-shim/templates/quota.yaml
+# GKE admits pods of these two classes only to a namespace that has a quota for them.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: podresources-shim
+  namespace: "podresources-shim"
+  labels:
+    app.kubernetes.io/instance: podresources-shim
+    app.kubernetes.io/name: podresources-shim
+    app.kubernetes.io/version: 0.4.0
+spec:
+  hard:
+    pods: 1G
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
+
+---
+# Source: podresources-shim/templates/configz.yaml
+# A kubelet's certificate cannot be checked as a rule, so it gets a token that opens /configz alone.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: podresources-shim-configz
+  namespace: "podresources-shim"
+  labels:
+    app.kubernetes.io/instance: podresources-shim
+    app.kubernetes.io/name: podresources-shim
+    app.kubernetes.io/version: 0.4.0
+automountServiceAccountToken: false
+---
 # Source: podresources-shim/templates/rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -25,6 +57,20 @@ rules:
     resources: [nodes]
     verbs: [list]
 ---
+# Source: podresources-shim/templates/configz.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podresources-shim-configz
+  labels:
+    app.kubernetes.io/instance: podresources-shim
+    app.kubernetes.io/name: podresources-shim
+    app.kubernetes.io/version: 0.4.0
+rules:
+  - apiGroups: [""]
+    resources: [nodes/configz]
+    verbs: [get]
+---
 # Source: podresources-shim/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -42,14 +88,28 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
-  # The kubelet's settings, and nothing else of its API.
-  - apiGroups: [""]
-    resources: [nodes/configz]
-    verbs: [get]
   # For the inspecting commands, and to learn the exporter's fingerprint method.
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]
     verbs: [get]
+---
+# Source: podresources-shim/templates/configz.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podresources-shim-configz
+  labels:
+    app.kubernetes.io/instance: podresources-shim
+    app.kubernetes.io/name: podresources-shim
+    app.kubernetes.io/version: 0.4.0
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: podresources-shim-configz
+subjects:
+  - kind: ServiceAccount
+    name: podresources-shim-configz
+    namespace: "podresources-shim"
 ---
 # Source: podresources-shim/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -93,6 +153,42 @@ rules:
     verbs: [get]
 
 ---
+# Source: podresources-shim/templates/configz.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: podresources-shim-configz
+  namespace: "podresources-shim"
+  labels:
+    app.kubernetes.io/instance: podresources-shim
+    app.kubernetes.io/name: podresources-shim
+    app.kubernetes.io/version: 0.4.0
+rules:
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    resourceNames: [podresources-shim-configz]
+    verbs: [create]
+---
+# Source: podresources-shim/templates/configz.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: podresources-shim-configz
+  namespace: "podresources-shim"
+  labels:
+    app.kubernetes.io/instance: podresources-shim
+    app.kubernetes.io/name: podresources-shim
+    app.kubernetes.io/version: 0.4.0
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: podresources-shim-configz
+subjects:
+  - kind: ServiceAccount
+    name: "podresources-shim"
+    namespace: "podresources-shim"
+
+---
 # Source: podresources-shim/templates/daemonset.yaml
 apiVersion: apps/v1
 kind: DaemonSet
@@ -134,6 +230,19 @@ spec:
         kubernetes.io/os: linux
       tolerations:
       - operator: Exists
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
       securityContext:
         runAsUser: 0
         seccompProfile:
@@ -190,6 +299,11 @@ spec:
             - name: PODRESOURCES_SHIM_KUBELET_ADDRESS
               valueFrom:
                 fieldRef: {fieldPath: status.hostIP}
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+            - name: PODRESOURCES_SHIM_CONFIGZ_ACCOUNT
+              value: $(POD_NAMESPACE)/podresources-shim-configz
             - {name: PODRESOURCES_SHIM_AS_NODE, value: "true"}
             - {name: PODRESOURCES_SHIM_CGROUP_ROOT, value: "/host/cgroup"}
             - {name: PODRESOURCES_SHIM_CHECKPOINT_SOCKET, value: "/run/checkpoints/reader.sock"}

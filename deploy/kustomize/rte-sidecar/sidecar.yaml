@@ -118,10 +118,6 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: spec.nodeName
-        - name: PODRESOURCES_SHIM_KUBELET_ADDRESS
-          valueFrom:
-            fieldRef:
-              fieldPath: status.hostIP
         - name: PODRESOURCES_SHIM_AS_NODE
           value: 'true'
         - name: PODRESOURCES_SHIM_CGROUP_ROOT

@@ -141,12 +141,14 @@ def _pods(finding: Finding) -> str:
 
 
 def _placement_document(placement: Placement) -> Document:
-    return {"ready": placement.is_ready, "steps": [step._asdict() for step in placement.steps]}
+    steps = [step._asdict() for step in placement.steps]
+    return {"ready": placement.is_ready, "steps": steps, "notes": placement.notes}
 
 
 def _placement_parts(placement: Placement) -> Iterator[RenderableType]:
     table = output.table(Column(width=8), Column(width=9), Column(), header=False)
     for name, status, text in placement.steps:
         table.add_row(Text(status.upper(), _STEP_STYLES[status]), name, output.plain(text))
+    yield from (output.plain(f"\nNote: {note}") for note in placement.notes)
     yield Text(f"\n{_VERDICTS[placement.is_ready]}", "bold")
     yield table

@@ -47,6 +47,7 @@ class Step(NamedTuple):
 class Placement(NamedTuple):
     steps: list[Step]  # Up to the first that is missing.
     has_charts_scheduler: bool
+    notes: list[str]
 
     @property
     def is_ready(self) -> bool | None:
@@ -81,7 +82,16 @@ def check(
         steps.append(step)
         if step.status == "missing":
             break
-    return Placement(steps, has_charts_scheduler=charts is not None)
+    return Placement(steps, charts is not None, [*_notes_on(charts)] if charts else [])
+
+
+def _notes_on(seen: Scheduler) -> Iterator[str]:
+    if seen.foreign_pods:
+        yield (
+            f"The chart's scheduler shares its nodes with {count(seen.foreign_pods, 'pinned pod')}"
+            " that it did not place. Such pods can take the room of its own, or be rejected."
+            " The chart's scheduler.adopt.enabled=true gives it the new ones."
+        )
 
 
 _NO_SCHEDULER = Step(
@@ -127,6 +137,13 @@ def _charts_scheduler(seen: Scheduler, setups: Mapping[str, Setup]) -> Step:
         return Step("scheduler", "unknown", f"The chart's scheduler was not asked: {seen.doubt}.")
     if not seen.is_leading:
         text = "No pod of the chart's scheduler renews a Lease. See their events and logs."
+        return Step("scheduler", "missing", text)
+    if seen.skew and not seen.skew.is_supported:
+        text = (
+            f"The chart runs kube-scheduler 1.{seen.skew.scheduler} on a cluster of"
+            f" 1.{seen.skew.cluster}, which Kubernetes does not support. Upgrade the release, and"
+            " raise scheduler.image.tag if you have set it."
+        )
         return Step("scheduler", "missing", text)
     if seen.nodes_without_state:
         text = (

@@ -11,8 +11,8 @@ from shim.admission.verdict import Placement, Verdict, worst_of
 from shim.base.errors import MissingInputError, UsageError
 from shim.base.settings import SCHEDULER_NAME
 from shim.corrections.outcome import Outcome
-from shim.model.holdings import Holdings
-from shim.model.kubelet_config import KubeletConfig, Policy
+from shim.model.holdings import NOTHING, Holdings
+from shim.model.kubelet_config import KubeletConfig
 from shim.model.pods import Pod, PodKey
 from shim.model.unjudged import Topic, Unjudged
 from shim.plugin import grants
@@ -28,6 +28,7 @@ from shim.snapshots.snapshot import PUBLISHED
 
 LACKS = "no "  # With a resource, the reason for a pod that cannot go to the node at all.
 _STEPS_FOR_CHANGES = _STEPS_FOR_REMOVALS = 30_000
+_STEPS_WHEN_EMPTY = 5_000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -154,7 +155,10 @@ def fit(question: Question) -> Answer:
             if each.may_reject and worst_of(outcomes).admitted
         ],
         blind=bool(unread),
-        grants={each.name: grants.of(each, spec, state.allocatable) for each in spec.containers},
+        grants={
+            each.name: grants.of(each, question.demand, state.allocatable)
+            for each in spec.containers
+        },
         zones=shortfalls.by_zone(state, failure) if failure else [],
         caveats=list(caveats.find(question, verdicts)),
     )
@@ -166,12 +170,25 @@ def add_changes(answer: Answer, question: Question) -> Answer:
     to_the_pod = Trials(question, steps=_STEPS_FOR_CHANGES)
     to_the_node = Trials(question, steps=_STEPS_FOR_REMOVALS)
     found = [*changes.find(to_the_pod), *removals.find(to_the_node, answer.zones)]
-    remarks = []
+    remarks = list(_even_when_empty(question))
     if to_the_pod.cut_short or to_the_node.cut_short:
         remarks.append("The search for changes was cut short, so there may be a smaller one.")
     elif not found:
         remarks.append("No cut of its requests and no removal of evictable pods was found to help.")
     return replace(answer, changes=found, caveats=[*remarks, *answer.caveats])
+
+
+def _even_when_empty(question: Question) -> Iterator[str]:
+    empty = replace(question, state=replace(question.state, active_pods=(), unowned=NOTHING))
+    with suppress(SearchLimitError):
+        verdicts = admit(empty.state, question.spec, question.config, Budget(_STEPS_WHEN_EMPTY))
+        if verdicts.complete and not any(each.admitted for each in verdicts.possible):
+            yield "It would not be admitted even with no other pod here, so waiting cannot help."
+            for policy in question.config.policy.laxer:
+                under = replace(empty, config=replace(question.config, policy=policy))
+                if Trials(under, steps=_STEPS_WHEN_EMPTY).fits(question.spec):
+                    yield f"Under the topology policy {policy}, the empty node would admit it."
+                    return
 
 
 def _lacks(resource: str) -> Verdict:
@@ -181,6 +198,7 @@ def _lacks(resource: str) -> Verdict:
 
 
 def _rejected_for_hidden(config: KubeletConfig) -> Verdict:
-    strict = config.policy in (Policy.RESTRICTED, Policy.SINGLE_NUMA_NODE)
     message = "it fits by the kubelet's List, which may hide what other pods hold"
-    return Verdict("TopologyAffinityError" if strict else UNEXPECTED, message=message)
+    return Verdict(
+        "TopologyAffinityError" if config.policy.is_strict else UNEXPECTED, message=message
+    )

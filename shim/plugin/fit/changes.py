@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
+from itertools import accumulate
 from math import ceil
 
 from shim.admission.memory_manager import fractional_memory
 from shim.base.limits import MIB
+from shim.model.kubelet_config import Policy
 from shim.model.pods import PodSpec, Resources
 from shim.model.units import format_exactly, is_bytes
 from shim.plugin.fit.question import Question
@@ -30,6 +32,10 @@ def find(trials: Trials) -> Iterator[Change]:
         yield _as_change(unpinned)
     if (whole := _whole_cores(trials.question)) and trials.fits(_edited(spec, whole)):
         yield _as_change(whole)
+    if wider := next(
+        (e for e in _more_cpus(trials.question) if trials.fits(_edited(spec, e))), None
+    ):
+        yield _as_change(wider)
     cuts = _Cuts(trials)
     if limits := max(cuts.candidates(), key=cuts.share_kept, default=None):
         amounts = " and ".join(f"{format_exactly(name, n)} {name}" for name, n in limits.items())
@@ -57,6 +63,18 @@ def _whole_cores(question: Question) -> _Edits:
     threads = _cpu_step(question)
     odd = [each for each in question.spec.containers if each.whole_cpus % threads]
     return {each.name: {"cpu": Decimal(ceil(each.whole_cpus / threads) * threads)} for each in odd}
+
+
+def _more_cpus(question: Question) -> Iterator[_Edits]:
+    """The restricted policy wants the CPUs to need as many zones as the devices or memory do."""
+    if question.config.policy is not Policy.RESTRICTED or not question.has_exclusive_cpus:
+        return
+    largest = max(question.spec.containers, key=lambda each: each.whole_cpus)
+    sizes = sorted(question.state.machine.cpus_in_each_zone.values(), reverse=True)
+    step = _cpu_step(question)
+    for in_zones in accumulate(sizes[:-1]):
+        if in_zones >= largest.whole_cpus > 0:
+            yield {largest.name: {"cpu": Decimal((in_zones // step + 1) * step)}}
 
 
 def _cpu_step(question: Question) -> int:

@@ -63,12 +63,18 @@ def _of_the_state(question: Question, verdicts: Verdicts) -> Iterator[str]:
 def _of_the_settings(question: Question) -> Iterator[str]:
     if other := question.gaps.other_settings:
         yield f"{' and '.join(other)} of the given file, since the node is judged as it runs now"
+    for setting in question.demand.unmodelled(question.state, question.config):
+        yield f"{setting}, which is on and not modelled"
     if question.takes_from_zones:
-        for setting in question.config.unmodelled(with_cpus=question.has_exclusive_cpus):
-            yield f"{setting}, which is on and not modelled"
         yield from _settings_without_input(question)
-    if question.spec.pod_requests and question.config.gates.get(POD_LEVEL_GATE) is not False:
+    if (
+        question.spec.pod_requests
+        and question.spec.guaranteed
+        and "gates" not in question.config.sources
+    ):
         yield f"the gate {POD_LEVEL_GATE}, under which pod-level resources are pinned too"
+    if question.class_is_up_to_release and not question.state.release:
+        yield "the cluster's release: only from 1.34 to 1.36 do its empty resources unpin it"
 
 
 def _unknown_settings(question: Question, verdicts: Verdicts) -> Iterator[Doubt]:

@@ -49,11 +49,11 @@ def of(pod: Pod, node: Inspection) -> Past:
     record = next((each for each in node.snapshot.rejections if each.covers(pod)), None)
     if not record or not record.zones:
         return Past(record, [])
-    seen = record.zones
-    by_container = _reports(seen, _needs(pod.spec, together=False), pod)
+    seen, spec = record.zones, node.demand_of(pod.spec).managed
+    by_container = _reports(seen, _needs(spec, together=False), pod)
     if node.kubelet_config.scope is Scope.CONTAINER and all(z.shortfalls for z in by_container):
         return Past(record, by_container)
-    as_a_whole = _reports(seen, _needs(pod.spec, together=True), pod)
+    as_a_whole = _reports(seen, _needs(spec, together=True), pod)
     return Past(record, as_a_whole if any(zone.shortfalls for zone in as_a_whole) else [])
 
 

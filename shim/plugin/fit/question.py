@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from shim.admission import demand
+from shim.admission.demand import Demand
 from shim.admission.state import KubeletState
 from shim.model.kubelet_config import USERS_FILE, KubeletConfig
-from shim.model.pods import Pod, PodKey, PodSpec, Resources
+from shim.model.pods import Pod, PodKey, PodSpec
 from shim.model.units import is_extended
 from shim.plugin.inspection import Inspection
 from shim.snapshots.snapshot import NODE, PODS
 
-_DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"
+_EMPTY_IS_BEST_EFFORT = range(34, 37)  # The minor releases in which `resources: {}` makes a pod so.
 
 
 class Gaps(NamedTuple):
@@ -76,27 +78,24 @@ class Question:
         return cls(node.need_kubelet_state().without(gone), pod, node.kubelet_config, Gaps.of(node))
 
     @cached_property
+    def demand(self) -> Demand:
+        spec, release = demand.without(self.pod.spec, self.pod.dra_backed), self.state.release
+        if self.class_is_up_to_release and release and release.minor not in _EMPTY_IS_BEST_EFFORT:
+            spec = spec._replace(pod_limits=None)
+        return Demand.of(spec, self.state, self.config)
+
+    @property
     def spec(self) -> PodSpec:
-        """What the kubelet judges: it skips the resources that come through a claim."""
+        return self.demand.spec
 
-        def judged(amounts: Resources) -> Resources:
-            return {name: amounts[name] for name in amounts if name not in self.dra_backed}
+    @property
+    def class_is_up_to_release(self) -> bool:
+        """Whether no API server has told the pod's QoS class, and their releases differ on it."""
+        return self.pod.spec.has_empty_resources and not self.pod.spec.qos_class
 
-        containers = tuple(each.with_amounts(judged) for each in self.pod.spec.containers)
-        return self.pod.spec._replace(containers=containers)
-
-    @cached_property
+    @property
     def dra_backed(self) -> list[str]:
-        """The resources that claims back, by the pod's status, or others' if no plugin is left."""
-        neighbours = [each.pod.dra_backed for each in self.state.active_pods if each.pod]
-        on_this_node = set[str]().union(*neighbours)
-        return sorted(
-            name
-            for name in self.pod.spec.resource_names
-            if name in self.pod.dra_backed
-            or name.startswith(_DEVICE_CLASS)
-            or (name in on_this_node and not self.state.has_healthy(name))
-        )
+        return sorted(self.pod.spec.resource_names - self.spec.resource_names)
 
     @cached_property
     def absent_resources(self) -> list[str]:
@@ -107,9 +106,8 @@ class Question:
 
     @property
     def has_exclusive_cpus(self) -> bool:
-        is_pinned = self.spec.pinned and bool(self.state.allocatable.cpus)
-        return is_pinned and any(each.whole_cpus for each in self.spec.containers)
+        return self.demand.asks_for_exclusive_cpus and bool(self.state.allocatable.cpus)
 
     @property
     def takes_from_zones(self) -> bool:
-        return self.spec.pinned or not self.spec.resource_names.isdisjoint(self.state.all_devices)
+        return self.demand.takes_from_zones

@@ -6,6 +6,7 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from shim.admission.provider import HANGS
 from shim.admission.verdict import Verdict
 from shim.kube.documents import Document
 from shim.model.kubelet_config import KubeletConfig
@@ -202,7 +203,11 @@ def _headline(answer: Answer) -> Text:
     if reason.startswith(LACKS):
         cannot = "cannot" if answer.certain else "probably cannot"
         return output.plain(f"{cannot} go on this node, which has {reason}", "bold red")
-    if any(each.admitted for each in answer.outcomes):
+    may_be_admitted = any(each.admitted for each in answer.outcomes)
+    if reason == HANGS:
+        hangs = "may" if may_be_admitted else would
+        return output.plain(f"{hangs} hang the kubelet's admission", "bold red")
+    if may_be_admitted:
         return output.plain(f"may be admitted, or rejected with {reason}", "bold yellow")
     return output.plain(f"{would} be rejected with {reason}", "bold red")
 

@@ -31,17 +31,16 @@ def read(fields: Fields, path: str) -> PodSpec:
         each._replace(requests={**each.limits, **each.requests}) for each in spec.containers
     ]
     spec = spec._replace(containers=tuple(containers))
-    pod_limits = documents.resources(written.resources.limits if written.resources else None)
-    return spec._replace(pod_requests={**_default_requests(spec, pod_limits), **spec.pod_requests})
+    return spec._replace(pod_requests={**_default_requests(spec), **spec.pod_requests})
 
 
-def _default_requests(spec: PodSpec, pod_limits: Resources) -> Resources:
+def _default_requests(spec: PodSpec) -> Resources:
     """At pod level, a limit stands in for a request only if no container has one either."""
 
     def of_containers(name: str) -> Decimal:
         return Decimal(spec.peak(lambda each: int(1000 * each.requests.get(name, 0)))) / 1000
 
-    return {name: of_containers(name) or limit for name, limit in pod_limits.items()}
+    return {name: of_containers(name) or limit for name, limit in (spec.pod_limits or {}).items()}
 
 
 def _check_spec(spec: Fields, path: str) -> None:

@@ -25,6 +25,7 @@ class ShimPod(NamedTuple):
     mounts_podresources: bool  # Anyone can copy a label. This takes the right to mount the host.
     daemon_set: PodKey | None
     constraints: Constraints  # A DaemonSet puts the node's name in place of its own affinity.
+    kube_scheduler_image: str  # Only the pods of the chart's scheduler have one.
 
 
 class Lease(NamedTuple):
@@ -57,7 +58,13 @@ class _Volume(Camel):
     host_path: _HostPath | None = None
 
 
+class _Container(Camel):
+    name: str = ""
+    image: str = ""
+
+
 class _Spec(Camel):
+    containers: list[_Container] | None = None
     node_name: str = ""
     volumes: list[_Volume] | None = None
 
@@ -147,4 +154,7 @@ def parse_shim_pod(data: Source) -> ShimPod:
         mounts_podresources=any(PurePosixPath(path).name == "pod-resources" for path in paths),
         daemon_set=PodKey(metadata.namespace, owners[0]) if owners else None,
         constraints=constraints.of_spec(decode(item.spec, constraints.Spec))._replace(terms=None),
+        kube_scheduler_image="".join(
+            c.image for c in spec.containers or () if c.name == "kube-scheduler"
+        ),
     )

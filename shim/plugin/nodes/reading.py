@@ -1,5 +1,6 @@
 """One node as it was read, which is always as the files of a snapshot, and a fleet of them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -61,11 +62,33 @@ class Fleet(Generic[T]):
         self.failed = dict(sorted(self.failed.items()))
 
 
+class Skew(NamedTuple):
+    """The minor versions of a kube-scheduler and of its API server."""
+
+    scheduler: int
+    cluster: int
+
+    @classmethod
+    def of(cls, image: str, cluster: str) -> "Skew | None":
+        """None if the image's tag is no version."""
+        ours, theirs = (
+            re.search(r":v?1\.(\d{1,3})\b[^/]*$", image),
+            re.match(r"v1\.(\d{1,3})", cluster),
+        )
+        return cls(int(ours[1]), int(theirs[1])) if ours and theirs else None
+
+    @property
+    def is_supported(self) -> bool:
+        return self.cluster - self.scheduler in (0, 1)
+
+
 class Scheduler(NamedTuple):
     """What was seen of a scheduler that places pods by zone."""
 
     is_leading: bool = False
     nodes_without_state: int = 0
+    foreign_pods: int = 0  # They hold a part of a zone, and have come by another scheduler.
+    skew: Skew | None = None
     doubt: str = ""  # Why it could not be told whether it leads.
 
 

@@ -15,17 +15,22 @@ from shim.base import extender, limits
 from shim.base.errors import FormatError
 from shim.base.settings import PLUGIN_SCHEDULER_NAME
 from shim.kube import documents
-from shim.kube.apiserver import ApiError, Session
+from shim.kube.apiserver import ApiError, Session, read
 from shim.kube.credentials import Pairs
 from shim.model.pods import PodKey
 from shim.plugin.nodes import cluster_objects, portforward, shim_pods
 from shim.plugin.nodes.lists import Lease, ShimPod
-from shim.plugin.nodes.reading import Reservation, Reserved, Scheduler
+from shim.plugin.nodes.reading import Reservation, Reserved, Scheduler, Skew
 
 _LABEL = "podresources-shim/scheduler"  # On its pods and, since those may be absent, the shims'.
 _METRICS_PORT = 9440
 _WITHOUT_STATE = "podresources_shim_extender_nodes_without_state"
+_FOREIGN_PODS = "podresources_shim_extender_foreign_pods"
 _RENEWAL_SECONDS = 10  # kube-scheduler's renewDeadline: it stops leading if it takes longer.
+
+
+class _Version(documents.Camel):
+    git_version: str
 
 
 async def of_the_chart(api: Session, namespace: str | None, timeout: float) -> Scheduler | None:
@@ -37,7 +42,9 @@ async def of_the_chart(api: Session, namespace: str | None, timeout: float) -> S
         leader = await _leader_among(api, found)
         if not leader:
             return Scheduler()
-        return Scheduler(True, await _nodes_without_state(api, leader.key, timeout))
+        gauges = await _gauges(api, leader.key, timeout)
+        skew = Skew.of(leader.kube_scheduler_image, await _version(api, timeout))
+        return Scheduler(True, gauges[_WITHOUT_STATE], gauges.get(_FOREIGN_PODS, 0), skew)
     except (ApiError, portforward.ForwardError) as error:
         return Scheduler(doubt=str(error))
 
@@ -87,12 +94,18 @@ async def _renewed_lease(
     return None
 
 
-async def _nodes_without_state(api: Session, pod: PodKey, timeout: float) -> int:
+async def _gauges(api: Session, pod: PodKey, timeout: float) -> dict[str, int]:
     body = await portforward.get(
         api, pod, _METRICS_PORT, "/metrics", limit=limits.MIB, timeout=timeout
     )
     with suppress(ValueError, OverflowError, IndexError):
-        for family in text_string_to_metric_families(body.decode()):
-            if family.name == _WITHOUT_STATE:
-                return int(family.samples[0].value)
+        families = text_string_to_metric_families(body.decode())
+        wanted = (each for each in families if each.name in (_WITHOUT_STATE, _FOREIGN_PODS))
+        if _WITHOUT_STATE in (found := {each.name: int(each.samples[0].value) for each in wanted}):
+            return found
     raise portforward.ForwardError(f"port {_METRICS_PORT} of {pod} has no extender's metrics")
+
+
+async def _version(api: Session, timeout: float) -> str:
+    async with api.request("get /version", "/version", (), timeout) as reply:
+        return documents.decode(await read(reply, limits.MIB), _Version).git_version

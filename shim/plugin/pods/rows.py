@@ -48,7 +48,7 @@ def find(node: Inspection, wanted: PodName) -> NodePods:
             outcome.pod.phase if outcome.pod else None,
             outcome.action,
             outcome.reason,
-            tally([outcome.listed.holdings] if outcome.listed else [], node.topology),
+            tally([outcome.as_listed], node.topology),
             tally([true.hidden] if true else [], node.topology),
             outcome.carrier,
             held_by_containers(true, node) if true else [],

@@ -36,6 +36,12 @@ _INIT_DEVICE = (
     " device out of that container, or drain before each restart. Otherwise see the device plugin's"
     " log. The shim cannot help."
 )
+_DEVICES_LACK = "requested number of devices unavailable"
+_LEAKED_DEVICE = (
+    "By the kubelet's List and checkpoints, the devices are free now. If the next such pod is"
+    " rejected too, the kubelet keeps a device for no pod, in its memory alone: restart the"
+    " kubelet, once the check restart-safety passes."
+)
 _BY_MESSAGE = {
     "not multiple cpus per core": "With full-pcpus-only, each container has to ask for whole "
     "cores: make its CPUs a multiple of the threads of a core. The shim cannot help.",
@@ -166,6 +172,8 @@ def _replayed(node: Inspection, pod: Pod) -> _Cause:
             when = "now" if known.knows_policy else f"now{assumed}"
             evidence = tuple(f"{when}: {line}" for line in answer.obstacles())
             return _Cause(_remedy(node, question, answer), evidence)
+    if _DEVICES_LACK in pod.rejection_message and answer.verdict.admitted:
+        return _Cause(_LEAKED_DEVICE)
     return _Cause("'fit' does not get that reason on the node as it is now. Try the pod again.")
 
 
