@@ -32,7 +32,7 @@ e2e: .venv/dev $(TOOLS)/helm build/released.tar
 	done
 
 build/released.tar: # What the test of upgrades starts from.
-	tests/e2e/build-image $@ lab.test/podresources-shim:0.3.0 d6a7bbc
+	tests/e2e/build-image $@ lab.test/podresources-shim:0.4.0 ded6804
 
 bench: .venv/dev $(TOOLS)/helm
 	$(BIN)/python -m tests.bench $(ARGS)

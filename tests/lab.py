@@ -22,7 +22,7 @@ ZONES = int(os.environ.get("LAB_ZONES", "2"))
 SIMULATED_API_PORT = int(os.environ.get("LAB_PORT", "16440")) + 10
 NODE = "numa-node"
 NAMESPACE = "podresources-shim"
-RELEASED = "d6a7bbc"  # The last release.
+RELEASED = "ded6804"  # The last release.
 CHART = ROOT / "deploy/helm"
 
 

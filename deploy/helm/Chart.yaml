@@ -2,6 +2,6 @@ apiVersion: v2
 name: podresources-shim
 description: Serves the kubelet's podresources API, corrected, for NUMA-aware scheduling.
 type: application
-version: 0.4.0
-appVersion: 0.4.0
+version: 0.5.0
+appVersion: 0.5.0
 kubeVersion: ">=1.24.0-0"

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import random
+import re
 import statistics
 import time
 from functools import partial
@@ -19,6 +20,7 @@ from tests.e2e.states import BROKEN, set_broken
 from tests.e2e.steps import (
     CONFIG,
     DAEMONSET,
+    VF,
     WHOLE,
     clear,
     configure,
@@ -27,8 +29,10 @@ from tests.e2e.steps import (
     restart_kubelet,
     rolled_out,
     start,
+    uninstall,
     wait,
 )
+from tests.harness import ROOT
 from tests.lab import container
 
 pytestmark = pytest.mark.skipif(lab.MINOR < 25, reason="the chart's scheduler needs 1.25")
@@ -48,6 +52,11 @@ for line in sys.stdin:
 """
 
 
+async def scheduler_pods():
+    label = "-lapp.kubernetes.io/name=podresources-shim-scheduler"
+    return await lab.kubectl("get", "pods", "-n", lab.NAMESPACE, label, "-oname")
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _scheduler():
     async def enable():
@@ -58,8 +67,7 @@ def _scheduler():
 
     async def disable():
         await install()
-        label = "-lapp.kubernetes.io/name=podresources-shim-scheduler"
-        await wait(lambda: lab.kubectl("get", "pods", "-n", lab.NAMESPACE, label, "-oname"), "")
+        await wait(scheduler_pods, "")
 
     asyncio.run(enable())
     yield
@@ -217,17 +225,20 @@ async def test_a_replica_set_that_does_not_fit_leaves_pending_pods_with_their_ca
         await lab.kubectl("delete", "rs", "w", "--cascade=foreground")
 
 
+async def priority(value):
+    name = f"priority-{value}"
+    kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    await lab.apply(kind | {"metadata": {"name": name}, "value": value})
+    return {"priorityClassName": name}
+
+
+async def staying():
+    return [p["metadata"]["name"] for p in await pods() if "deletionTimestamp" not in p["metadata"]]
+
+
 async def test_a_pod_of_high_priority_evicts_only_where_it_is_then_admitted():
     """Without the two pods of low priority the node has 8 CPUs free, and each zone 4."""
-    high = {"priorityClassName": "high"}
-    await lab.apply(
-        {
-            "apiVersion": "scheduling.k8s.io/v1",
-            "kind": "PriorityClass",
-            "metadata": {"name": "high"},
-            "value": 9,
-        }
-    )
+    high = await priority(9)
     for name, cpus, more in (
         ("a", "3", high),
         ("low-a", "3", {}),
@@ -236,16 +247,97 @@ async def test_a_pod_of_high_priority_evicts_only_where_it_is_then_admitted():
     ):
         await start(name, container(cpu=cpus, memory="64Mi"), **more)
 
-    async def staying():
-        return [
-            p["metadata"]["name"] for p in await pods() if "deletionTimestamp" not in p["metadata"]
-        ]
-
     await lab.apply(lab.pod("wide", container(cpu="6", memory="64Mi"), **high, **SCHEDULED))
-    await wait(lambda: metric('verdicts_total{cause="no-room",verb="preempt"}'))
+    await wait(lambda: metric('preemption_attempts_total{result="no-help"}'))
     await asyncio.sleep(3)
     assert await staying() == ["a", "b", "low-a", "low-b", "wide"]
     await lab.kubectl("delete", "pod", "wide")
 
     await start("narrow", container(cpu="4", memory="64Mi"), **high, **SCHEDULED)
     assert len({"low-a", "low-b"}.intersection(await staying())) == 1
+
+
+async def run_with_devices(number, *names, **more):
+    """The kubelet gives each the devices of the first zone that has enough."""
+    quick = {"terminationGracePeriodSeconds": 1, **more}
+    await asyncio.gather(*(start(name, container(**{VF: str(number)}), **quick) for name in names))
+
+
+@in_full
+@pytest.mark.parametrize("has_init", [False, True], ids=["plain", "with an init container"])
+async def test_a_pod_that_wants_a_zones_devices_evicts_the_lower_of_two_pods(has_init):
+    """The node's totals have room, so only the extender sees that an eviction is due."""
+    await run_with_devices(2, "middle", "filler", **await priority(5))
+    await run_with_devices(2, "low", **await priority(1))
+    await lab.kubectl("delete", "pod", "filler")
+    wanted = {"cpu": "2", "memory": "64Mi", VF: "4"}
+    inits = [container("true", name="init", **wanted)] * has_init
+    await start("high", container(**wanted), initContainers=inits, **await priority(9), **SCHEDULED)
+    assert await staying() == ["high", "middle"]
+
+
+@in_full
+async def test_of_eight_pods_it_evicts_the_four_of_one_zone():
+    """The four youngest, which kube-scheduler would take, are in both zones."""
+    first, second = ["a0", "a1", "a2", "a3"], ["b0", "b1", "b2", "b3"]
+    await run_with_devices(1, *first)
+    await run_with_devices(1, *second)
+    await lab.kubectl("delete", "pod", *first[2:])
+    await run_with_devices(1, *first[2:])
+    await start("high", container(**{VF: "4"}), **await priority(9), **SCHEDULED)
+    assert await staying() in ([*first, "high"], [*second, "high"])
+
+
+@in_full
+async def test_a_queue_with_three_priorities_meets_no_rejection():
+    """The pods come in the order of rising priority, and those that are evicted stay away."""
+    priorities = [await priority(value) for value in (1, 5, 9)]
+    for number, pod in enumerate(queue("inits", USUAL, 12)):
+        await lab.apply(pod | {"spec": pod["spec"] | priorities[number // 4]})
+    found = await ends()
+    print(f"\n{lab.VERSION}, three priorities: {dict(found)} of 12")
+    assert {f"inits-{n}" for n in range(8, 12)} <= set(await staying())
+    assert await metric("rejections_total") == 0
+    assert found.keys() <= {
+        "Succeeded",
+        "Failed",
+    }  # A rejected pod has a reason, and a victim none.
+
+
+@in_full
+async def test_adoption_covers_pods_that_name_no_scheduler_and_leaves_a_way_back():
+    async def scheduler_of(pod):
+        made = await lab.kubectl(
+            "create", "--dry-run=server", "-f-", "-ojson", stdin=json.dumps(pod)
+        )
+        return json.loads(made)["spec"]["schedulerName"]
+
+    def unnamed(pod):
+        return pod | {"spec": pod["spec"] | {"schedulerName": "default-scheduler"}}
+
+    await install("--reset-then-reuse-values", "--set=scheduler.adopt.enabled=true")
+    manifests = [*map(unnamed, queue("mixed", USUAL, 20))]
+    await wait(lambda: scheduler_of(manifests[0]), "numa-scheduler")
+    await lab.apply(*manifests)
+    assert await ends() == {"Succeeded": 20}
+    await clear()
+
+    await lab.kubectl("scale", *DEPLOYMENT, "--replicas=0")
+    await wait(scheduler_pods, "")
+    await start("ordinary", nodeName="")
+
+    app, labels = container(cpu="1", memory="64Mi"), {"app": "d"}
+    spec = lab.pod_spec(app, restartPolicy="Always", nodeName="", terminationGracePeriodSeconds=1)
+    template = {"metadata": {"labels": labels}, "spec": spec}
+    wanted = {"selector": {"matchLabels": labels}, "template": template}
+    kind = {"apiVersion": "apps/v1", "kind": "Deployment"}
+    await lab.apply(kind | {"metadata": {"name": "d"}, "spec": wanted})
+    await wait(lambda: lab.kubectl("get", "pods", "-lapp=d", "-oname"))
+    try:
+        await uninstall()
+        await wait(lambda: scheduler_of(manifests[0]), "default-scheduler")
+        (command,) = re.findall("kubectl (delete pods .*)", (ROOT / "docs/install.md").read_text())
+        await lab.kubectl(*command.split())
+        await lab.kubectl("rollout", "status", "deploy/d", "--timeout=5m")
+    finally:
+        await lab.kubectl("delete", "deploy/d", "--cascade=foreground")

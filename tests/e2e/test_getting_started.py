@@ -53,6 +53,8 @@ async def follow(block, directory):
     if lab.MINOR < 33:
         assert FOR_OLD_KUBELETS in PAGE
         commands = commands.replace("deploy/helm", f"deploy/helm {FOR_OLD_KUBELETS}")
+    if lab.MINOR < 34:  # The lab turns the gate on where there is one.
+        commands = commands.replace(" --set scheduler.adopt.enabled=true", "")
     out = await lab.run("bash", "-ec", f"cd {directory}; {STAND_INS}\n{commands}")
     for line in shown:
         pattern = ".*".join(map(re.escape, " ".join(line.split()).split("…")))

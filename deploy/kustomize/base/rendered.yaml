@@ -9,7 +9,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.4.0
+    app.kubernetes.io/version: 0.5.0
 spec:
   hard:
     pods: 1G
@@ -28,7 +28,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.4.0
+    app.kubernetes.io/version: 0.5.0
 automountServiceAccountToken: false
 ---
 # Source: podresources-shim/templates/rbac.yaml
@@ -40,7 +40,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.4.0
+    app.kubernetes.io/version: 0.5.0
 ---
 # Source: podresources-shim/templates/askers.yaml
 # What --node and --all-nodes need. It has no pods of other namespaces: specs can hold secrets.
@@ -51,7 +51,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.4.0
+    app.kubernetes.io/version: 0.5.0
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -65,7 +65,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.4.0
+    app.kubernetes.io/version: 0.5.0
 rules:
   - apiGroups: [""]
     resources: [nodes/configz]
@@ -79,7 +79,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.4.0
+    app.kubernetes.io/version: 0.5.0
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -101,7 +101,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.4.0
+    app.kubernetes.io/version: 0.5.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -119,7 +119,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.4.0
+    app.kubernetes.io/version: 0.5.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -139,7 +139,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.4.0
+    app.kubernetes.io/version: 0.5.0
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -162,7 +162,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.4.0
+    app.kubernetes.io/version: 0.5.0
 rules:
   - apiGroups: [""]
     resources: [serviceaccounts/token]
@@ -178,7 +178,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.4.0
+    app.kubernetes.io/version: 0.5.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -198,7 +198,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: podresources-shim
     app.kubernetes.io/name: podresources-shim
-    app.kubernetes.io/version: 0.4.0
+    app.kubernetes.io/version: 0.5.0
 spec:
   selector:
     matchLabels:
@@ -215,7 +215,7 @@ spec:
       labels:
         app.kubernetes.io/instance: podresources-shim
         app.kubernetes.io/name: podresources-shim
-        app.kubernetes.io/version: 0.4.0
+        app.kubernetes.io/version: 0.5.0
         podresources-shim/container: shim
       annotations:
         kubectl.kubernetes.io/default-container: shim
@@ -251,7 +251,7 @@ spec:
         # A cover on a path that is missing would stop the container. So each is mounted on a link
         # to that path or, on a node without it, on a stand-in.
         - name: covers
-          image: "localhost/podresources-shim:0.4.0"
+          image: "localhost/podresources-shim:0.5.0"
           imagePullPolicy: IfNotPresent
           securityContext:
             allowPrivilegeEscalation: false
@@ -283,7 +283,7 @@ spec:
             - {name: cover-links, mountPath: /covers}
       containers:
         - name: shim
-          image: "localhost/podresources-shim:0.4.0"
+          image: "localhost/podresources-shim:0.5.0"
           imagePullPolicy: IfNotPresent
           securityContext:
             allowPrivilegeEscalation: false
@@ -350,7 +350,7 @@ spec:
             - {name: checkpoint-socket, mountPath: /run/checkpoints, readOnly: true}
             - {name: cgroups, mountPath: /host/cgroup, readOnly: true}
         - name: checkpoints
-          image: "localhost/podresources-shim:0.4.0"
+          image: "localhost/podresources-shim:0.5.0"
           imagePullPolicy: IfNotPresent
           securityContext:
             allowPrivilegeEscalation: false

@@ -15,7 +15,7 @@ spec:
       automountServiceAccountToken: false
       initContainers:
       - name: covers
-        image: localhost/podresources-shim:0.4.0
+        image: localhost/podresources-shim:0.5.0
         imagePullPolicy: IfNotPresent
         securityContext:
           allowPrivilegeEscalation: false
@@ -51,7 +51,7 @@ spec:
         - name: cover-links
           mountPath: /covers
       - name: checkpoints
-        image: localhost/podresources-shim:0.4.0
+        image: localhost/podresources-shim:0.5.0
         imagePullPolicy: IfNotPresent
         securityContext:
           allowPrivilegeEscalation: false
@@ -103,7 +103,7 @@ spec:
           readOnly: true
         restartPolicy: Always
       - name: shim
-        image: localhost/podresources-shim:0.4.0
+        image: localhost/podresources-shim:0.5.0
         imagePullPolicy: IfNotPresent
         securityContext:
           allowPrivilegeEscalation: false
