@@ -15,6 +15,8 @@ from shim.admission.state import KubeletState, Report
 from shim.base.settings import Settings
 from shim.base.timing import Timing
 from shim.cli import demo_burst
+from shim.kubelet.client import call_once
+from shim.kubelet.replies import parse_reply
 from shim.model.kubelet_config import KubeletConfig, Policy
 from shim.model.pods import PodKey
 from shim.model.reply import Entry, Reply
@@ -33,8 +35,6 @@ from shim.program.flags import resolve
 from shim.server.process import serve
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import Node, simulate
-from shim.snapshots.kubelet import call_once
-from shim.snapshots.replies import parse_reply
 
 EXAMPLES = ("--once",)
 _CONFIG = KubeletConfig.given_by(

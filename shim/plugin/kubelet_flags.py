@@ -2,9 +2,9 @@
 
 import argparse
 
+from shim.kubelet import kubelet_config
 from shim.model.kubelet_config import USERS_FILE, KubeletConfig, Policy, Scope
 from shim.plugin import files
-from shim.snapshots import kubelet_config
 
 
 def add(parser: argparse.ArgumentParser) -> None:

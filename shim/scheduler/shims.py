@@ -12,12 +12,12 @@ from shim import api
 from shim.api import state_pb2 as wire
 from shim.base import limits
 from shim.base.errors import FormatError, TooLargeError
+from shim.feed import state_format
 from shim.kube.backoff import Backoff
 from shim.scheduler import causes
 from shim.scheduler.causes import Cause
 from shim.scheduler.cluster import Cluster
 from shim.scheduler.objects import ShimPod
-from shim.snapshots import state_format
 
 log = logging.getLogger(__name__)
 

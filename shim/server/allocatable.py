@@ -13,10 +13,10 @@ from time import monotonic
 
 from shim import api
 from shim.base.timing import Timing
+from shim.kubelet.client import CallError
+from shim.kubelet.replies import parse_small_allocatable
 from shim.model.holdings import Holdings
 from shim.server.upstream import Answer, Upstream
-from shim.snapshots.kubelet import CallError
-from shim.snapshots.replies import parse_small_allocatable
 
 log = logging.getLogger(__name__)
 

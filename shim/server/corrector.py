@@ -10,6 +10,7 @@ from time import monotonic
 
 from shim.base.timing import Timing
 from shim.corrections.decision import Decision, Options, decide
+from shim.kubelet.checkpoint_cache import CheckpointCache
 from shim.model.holdings import NOTHING, Holdings
 from shim.model.reply import Reply
 from shim.model.state import NodeState
@@ -22,7 +23,6 @@ from shim.server.kubelet_facts import KubeletFacts
 from shim.server.lookups import Lookups
 from shim.server.podwatch import PodWatch
 from shim.server.upstream import Answer
-from shim.snapshots.checkpoint_cache import CheckpointCache
 
 
 @dataclass(eq=False, kw_only=True)

@@ -16,11 +16,11 @@ from shim.api import v1_pb2, v1alpha1_pb2
 from shim.base import limits
 from shim.base.timing import Timing
 from shim.corrections.decision import Audience
+from shim.kubelet.client import USER_AGENT, CallError
 from shim.server.connections import Connections
 from shim.server.send_budget import SendBudget
 from shim.server.service import PodResourcesService
 from shim.server.upstream import Upstream
-from shim.snapshots.kubelet import USER_AGENT, CallError
 
 log = logging.getLogger(__name__)
 

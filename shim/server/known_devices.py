@@ -12,9 +12,9 @@ from tempfile import NamedTemporaryFile
 
 from shim.base import limits
 from shim.base.errors import FormatError
+from shim.kubelet.checkpoint_reader import stamp_of
+from shim.kubelet.replies import encode_devices, parse_devices
 from shim.model.holdings import Device
-from shim.snapshots.checkpoint_reader import stamp_of
-from shim.snapshots.replies import encode_devices, parse_devices
 
 log = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ from shim.base.timing import Timing
 from shim.kube import node
 from shim.kube.apiserver import ApiError
 from shim.kube.node_api import ApiServer
+from shim.kubelet import kubelet_settings, sysfs
 from shim.model.kubelet_config import KubeletConfig
 from shim.model.topology import CpuLayout, Distances, Topology
-from shim.snapshots import kubelet_settings, sysfs
 
 log = logging.getLogger(__name__)
 

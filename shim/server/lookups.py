@@ -27,12 +27,12 @@ from shim.corrections import terminated
 from shim.kube.apiserver import ApiError
 from shim.kube.backoff import Backoff
 from shim.kube.node_api import ApiServer
+from shim.kubelet.checkpoint_cache import Current
+from shim.kubelet.client import Connection
 from shim.model.pods import PodKey, by_kubelet_uid
 from shim.model.reply import Entry
 from shim.model.state import Lookup, NodeState
 from shim.server.podwatch import PodWatch
-from shim.snapshots.checkpoint_cache import Current
-from shim.snapshots.kubelet import Connection
 
 log = logging.getLogger(__name__)
 

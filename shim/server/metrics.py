@@ -13,6 +13,7 @@ from shim import __version__
 from shim.corrections import balances
 from shim.corrections.decision import Options
 from shim.corrections.outcome import Status
+from shim.kubelet.checkpoint_cache import CheckpointCache
 from shim.model.tally import Slot
 from shim.model.units import is_memory
 from shim.program import logs
@@ -22,7 +23,6 @@ from shim.server.lookups import Lookups
 from shim.server.notifier import Notifier
 from shim.server.podwatch import PodWatch
 from shim.server.sampler import ZoneSampler
-from shim.snapshots.checkpoint_cache import CheckpointCache
 
 PREFIX = "podresources_shim_"
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 8.0)

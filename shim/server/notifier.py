@@ -23,10 +23,10 @@ from shim.base.errors import UsageError
 from shim.base.settings import Settings
 from shim.base.timing import Timing
 from shim.corrections.decision import Decision
+from shim.kubelet.client import CallError
 from shim.model.pods import Pod, PodKey
 from shim.server.podwatch import PodWatch
 from shim.server.service import PodResourcesService
-from shim.snapshots.kubelet import CallError
 
 log = logging.getLogger(__name__)
 

@@ -14,6 +14,11 @@ from shim.corrections.decision import Audience, Options
 from shim.kube import documents
 from shim.kube.credentials import Credentials
 from shim.kube.node_api import ApiServer
+from shim.kubelet import sysfs
+from shim.kubelet.checkpoint_cache import CheckpointCache
+from shim.kubelet.checkpoint_files import source_for
+from shim.kubelet.client import CallError, Kubelet
+from shim.kubelet.sysfs import parse_zones
 from shim.model.topology import Topology
 from shim.program.tasks import Tasks
 from shim.server.allocatable import AllocatableCache
@@ -32,11 +37,6 @@ from shim.server.service import PodResourcesService
 from shim.server.standby import is_listening
 from shim.server.startup import StartupGate
 from shim.server.upstream import Upstream
-from shim.snapshots import sysfs
-from shim.snapshots.checkpoint_cache import CheckpointCache
-from shim.snapshots.checkpoint_files import source_for
-from shim.snapshots.kubelet import CallError, Kubelet
-from shim.snapshots.sysfs import parse_zones
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from typing import NoReturn
 from shim.base.timing import Timing
 from shim.corrections import balances
 from shim.corrections.balances import Balance
+from shim.kubelet.client import CallError
 from shim.server.decision_log import DecisionLog
 from shim.server.service import PodResourcesService
-from shim.snapshots.kubelet import CallError
 
 _MISSES_ALLOWED = 3
 

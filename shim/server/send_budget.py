@@ -13,7 +13,7 @@ from time import monotonic
 from grpc import StatusCode
 
 from shim.base import limits
-from shim.snapshots.kubelet import CallError
+from shim.kubelet.client import CallError
 
 _RECENT_BYTES = 8 * limits.MIB  # Hundreds of usual replies, so that only large ones queue.
 _TOTAL_BYTES = 2 * limits.REPLY_BYTES  # One client that stalls on the largest leaves room for one.

@@ -3,8 +3,8 @@
 import argparse
 
 from shim.base.errors import FaultError, UsageError
+from shim.kubelet import checkpoint_reader
 from shim.program import flags, guards
-from shim.snapshots import checkpoint_reader
 
 EXAMPLES = ("--kubelet-dir /var/lib/kubelet --checkpoint-socket /run/reader.sock",)
 

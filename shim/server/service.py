@@ -14,6 +14,8 @@ from shim.api.envelope_pb2 import Envelope
 from shim.corrections import allocatable, v1alpha1
 from shim.corrections.decision import Audience, Decision, Options
 from shim.corrections.outcome import Listing
+from shim.kubelet.client import CallError
+from shim.kubelet.replies import ReplyReader, parse_allocatable, parse_small_allocatable
 from shim.model.pods import PodKey
 from shim.model.reply import Reply
 from shim.server.corrector import Corrector
@@ -21,8 +23,6 @@ from shim.server.rejection_log import Rejections
 from shim.server.startup import StartupGate
 from shim.server.upstream import Answer, Upstream, as_it_came
 from shim.snapshots import rejection_format
-from shim.snapshots.kubelet import CallError
-from shim.snapshots.replies import ReplyReader, parse_allocatable, parse_small_allocatable
 
 
 @dataclass

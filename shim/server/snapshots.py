@@ -19,17 +19,17 @@ from shim.corrections.decision import Audience, Decision
 from shim.corrections.outcome import Status
 from shim.kube import pods
 from shim.kube.node_api import ApiServer
+from shim.kubelet.checkpoint_cache import CheckpointCache
+from shim.kubelet.checkpoint_files import Readings
+from shim.kubelet.client import CallError
+from shim.kubelet.replies import encode_devices
 from shim.model.pods import Pods
 from shim.server import standby
 from shim.server.lookups import Lookups
 from shim.server.podwatch import PodWatch
 from shim.server.service import PodResourcesService
 from shim.snapshots import archive, rejection_format, snapshot_format
-from shim.snapshots.checkpoint_cache import CheckpointCache
-from shim.snapshots.checkpoint_files import Readings
 from shim.snapshots.collection import Collection
-from shim.snapshots.kubelet import CallError
-from shim.snapshots.replies import encode_devices
 from shim.snapshots.snapshot import (
     ALLOCATABLE,
     KNOWN_DEVICES,

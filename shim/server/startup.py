@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from shim.api import v1_pb2 as v1
 from shim.corrections import startup
+from shim.kubelet.checkpoint_cache import CheckpointCache
+from shim.kubelet.client import Connection
+from shim.kubelet.replies import parse_allocatable
 from shim.model.checkpoints import Checkpoints
 from shim.model.reply import Reply
 from shim.model.units import first_few
 from shim.server.podwatch import PodWatch
 from shim.server.upstream import Answer, StartingError
-from shim.snapshots.checkpoint_cache import CheckpointCache
-from shim.snapshots.kubelet import Connection
-from shim.snapshots.replies import parse_allocatable
 
 log = logging.getLogger(__name__)
 

@@ -14,16 +14,16 @@ from shim.base import limits
 from shim.base.timing import Timing
 from shim.corrections import kubelet_state, unread
 from shim.corrections.decision import EVERY_CORRECTION, Decision, decide
+from shim.feed import state_format
 from shim.kube.watch import as_number
+from shim.kubelet.checkpoint_cache import CheckpointCache, Current
+from shim.kubelet.client import CallError
 from shim.model.holdings import NOTHING
 from shim.model.kubelet_config import PREFER_CLOSEST
 from shim.model.pods import Pod, Pods
 from shim.server.kubelet_facts import KubeletFacts
 from shim.server.podwatch import PodWatch
 from shim.server.service import PodResourcesService
-from shim.snapshots import state_format
-from shim.snapshots.checkpoint_cache import CheckpointCache, Current
-from shim.snapshots.kubelet import CallError
 
 log = logging.getLogger(__name__)
 

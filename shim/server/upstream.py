@@ -12,8 +12,8 @@ from grpc import StatusCode
 from shim import api
 from shim.base.errors import FormatError
 from shim.base.timing import Timing
+from shim.kubelet.client import CallError, Connection, Kubelet
 from shim.server.coalescing import Coalescer
-from shim.snapshots.kubelet import CallError, Connection, Kubelet
 
 T = TypeVar("T")
 

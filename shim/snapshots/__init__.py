@@ -1,1 +1,1 @@
-"""A node's inputs, read from the node or from files, and their format."""
+"""A snapshot: all of one node's inputs at one moment, how it is collected, and its files."""

@@ -18,10 +18,10 @@ from shim.corrections.outcome import Status
 from shim.kube import documents, node
 from shim.kube.apiserver import AbsentError, ApiError
 from shim.kube.node_api import ApiServer
+from shim.kubelet import cgroups, checkpoint_format, kubelet_config, kubelet_settings, sysfs
+from shim.kubelet.checkpoint_files import Readings
+from shim.kubelet.checkpoint_reader import MISSING, OK
 from shim.model.reply import Reply
-from shim.snapshots import cgroups, checkpoint_format, kubelet_config, kubelet_settings, sysfs
-from shim.snapshots.checkpoint_files import Readings
-from shim.snapshots.checkpoint_reader import MISSING, OK
 from shim.snapshots.snapshot import (
     CGROUPS,
     CPU_LAYOUT,

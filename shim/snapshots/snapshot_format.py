@@ -19,12 +19,13 @@ from shim.base.modes import CHOICES, OFF, Mode
 from shim.base.text import without_credentials
 from shim.kube import documents, node, pods
 from shim.kube.documents import Document, decode
+from shim.kubelet import cgroups, checkpoint_format, kubelet_config, sysfs
+from shim.kubelet.replies import parse_allocatable, parse_devices, parse_reply
 from shim.model import holdings
 from shim.model.cache import check_count
 from shim.model.holdings import Holdings
 from shim.model.pods import Pods
-from shim.snapshots import cgroups, checkpoint_format, kubelet_config, rejection_format, sysfs
-from shim.snapshots.replies import parse_allocatable, parse_devices, parse_reply
+from shim.snapshots import rejection_format
 from shim.snapshots.snapshot import (
     ALLOCATABLE,
     CGROUPS,

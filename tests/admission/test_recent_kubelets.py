@@ -12,11 +12,12 @@ import yaml
 
 from shim.admission.state import Report, key_of
 from shim.base.timing import Timing
+from shim.feed import state_format
 from shim.plugin.inspection import Inspection
 from shim.scheduler import objects
 from shim.scheduler.cluster import Cluster
 from shim.scheduler.queue import Queue
-from shim.snapshots import archive, snapshot_format, state_format
+from shim.snapshots import archive, snapshot_format
 from tests.harness import CASES, RECORDINGS
 
 POD_LEVEL, LEFTOVERS = RECORDINGS / "1.36.3/pod-level", RECORDINGS / "1.36.3/init-leftovers"

@@ -9,10 +9,10 @@ from shim.api import v1_pb2 as v1
 from shim.base.modes import InformerMode
 from shim.corrections import fingerprint
 from shim.corrections.decision import Options, decide
+from shim.kubelet.replies import parse_reply
 from shim.model.holdings import Block, Device, Holdings
 from shim.model.pods import Container, ContainerStatus, Pod, PodKey, PodSpec
 from shim.model.state import Lookup, NodeState
-from shim.snapshots.replies import parse_reply
 from tests.nodes import listing
 
 WHOLE = {"cpu": Decimal(1), "memory": Decimal(1)}

@@ -9,11 +9,11 @@ from shim.base.modes import InformerMode, Mode
 from shim.corrections import startup, v1alpha1
 from shim.corrections.decision import Options, decide
 from shim.corrections.outcome import Status
+from shim.kubelet.replies import parse_reply
 from shim.model.checkpoints import Checkpoints
 from shim.model.holdings import Block, Device, Holdings
 from shim.model.pods import Container, ContainerStatus, Pod, PodKey, PodSpec
 from shim.model.state import Lookup, NodeState
-from shim.snapshots.replies import parse_reply
 from tests.nodes import corrected, listing
 
 KEY = PodKey("x", "a")

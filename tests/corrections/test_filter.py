@@ -11,8 +11,8 @@ from shim.base.modes import Mode
 from shim.corrections import terminated
 from shim.corrections.outcome import Status
 from shim.kube import pods
+from shim.kubelet.replies import ReplyReader, parse_reply
 from shim.model.pods import Pod, PodKey
-from shim.snapshots.replies import ReplyReader, parse_reply
 from tests.nodes import corrected, inspect, listing
 
 KEYS = st.tuples(st.sampled_from(["x", "y"]), st.sampled_from(["a", "b", "c"]))

@@ -10,11 +10,11 @@ from shim.base.modes import InformerMode, Mode
 from shim.corrections import fingerprint
 from shim.corrections.decision import Options, decide
 from shim.corrections.scheduler import is_counted
+from shim.kubelet.replies import parse_reply
 from shim.model.pods import Pod, PodKey
 from shim.model.state import NodeState
 from shim.plugin.inspection import Inspection
 from shim.snapshots import archive, snapshot_format
-from shim.snapshots.replies import parse_reply
 from tests import exporter
 from tests.harness import RECORDINGS, SITUATIONS, truth
 from tests.nodes import corrected, listing

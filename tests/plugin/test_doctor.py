@@ -6,11 +6,11 @@ import shutil
 import pytest
 
 from shim.corrections import fingerprint
+from shim.kubelet.cgroups import read_cgroups
 from shim.model.pods import PodKey
 from shim.sim import render
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME
-from shim.snapshots.cgroups import read_cgroups
 from tests import exporter
 from tests.harness import CASES, RECORDINGS, Client, arguments, command, running
 

@@ -4,11 +4,11 @@ import re
 import pytest
 
 from shim.api import v1_pb2 as v1
+from shim.kubelet.cgroups import read_cgroups
 from shim.plugin.doctor import examination
 from shim.plugin.doctor.examination import CHECKS
 from shim.plugin.inspection import Inspection
 from shim.snapshots import archive, snapshot_format
-from shim.snapshots.cgroups import read_cgroups
 from tests.harness import RECORDINGS
 
 ALWAYS_SKIPPED = {"setup", "published-topology"}

@@ -5,12 +5,12 @@ from decimal import Decimal
 from itertools import count
 
 from shim.base.timing import Timing
+from shim.feed import state_format
 from shim.model.constraints import ClusterNode
 from shim.model.pods import Pod, PodKey
 from shim.scheduler.cluster import Cluster, Sighting
 from shim.scheduler.node import NodeStatus, Stage
 from shim.scheduler.queue import Queue
-from shim.snapshots import state_format
 from tests.first_fit import GPU, FirstFit, spec_of
 
 TIMING = Timing()

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import pytest
 
+from shim.feed import state_format
 from shim.model.pods import Pod, PodKey
 from shim.scheduler import causes
 from shim.scheduler.cluster import Sighting
 from shim.scheduler.node import Stage
-from shim.snapshots import state_format
 from tests.first_fit import Ask, FirstFit, spec_of
 from tests.scheduler.rig import TIMING, Rig, always
 

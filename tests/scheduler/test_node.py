@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shim.feed import state_format
 from shim.scheduler import causes
 from shim.scheduler.node import Node, Stage
 from shim.scheduler.shapes import Shape
-from shim.snapshots import state_format
 from tests.first_fit import Ask, FirstFit, spec_of
 
 

@@ -12,9 +12,9 @@ from shim.api import state_pb2 as wire
 from shim.api import v1_pb2 as v1
 from shim.base import limits
 from shim.base.kubelet_files import MEMORY
+from shim.feed import state_format
 from shim.sim.managers import DEVICE, MI, Container, Pod
 from shim.sim.node import NAME
-from shim.snapshots import state_format
 from tests.harness import (
     arguments,
     command,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from shim.base.errors import FormatError, MissingInputError, UsageError
 from shim.kube.apiserver import ApiError, ForbiddenError, Session, get_binding, get_configz
 from shim.kube.credentials import Credentials
+from shim.kubelet import kubelet_config
 from shim.model.kubelet_config import CONFIGZ
 from shim.model.pods import Binding, PodKey
 from shim.model.workloads import Workload
@@ -23,7 +24,6 @@ from shim.plugin.nodes.reading import (
     T,
 )
 from shim.plugin.nodes.shim_pods import NodeError, Target
-from shim.snapshots import kubelet_config
 from shim.snapshots.snapshot import KUBELET_CONFIG
 from shim.snapshots.snapshot_format import DamagedError
 

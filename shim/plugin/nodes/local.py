@@ -15,6 +15,10 @@ from shim.kube.apiserver import ApiError
 from shim.kube.credentials import Credentials
 from shim.kube.node_api import ApiServer
 from shim.kube.podlist import list_pods
+from shim.kubelet.checkpoint_cache import CheckpointCache
+from shim.kubelet.checkpoint_files import source_for
+from shim.kubelet.client import CallError, call_once
+from shim.kubelet.replies import parse_allocatable, parse_reply
 from shim.model.checkpoints import Checkpoints
 from shim.model.pods import PodKey, Pods
 from shim.model.reply import Reply
@@ -23,11 +27,7 @@ from shim.plugin.nodes import setup
 from shim.plugin.nodes.reading import Given, Reading
 from shim.program import guards
 from shim.snapshots import rejection_format, snapshot_format
-from shim.snapshots.checkpoint_cache import CheckpointCache
-from shim.snapshots.checkpoint_files import source_for
 from shim.snapshots.collection import TIMEOUT, Collection
-from shim.snapshots.kubelet import CallError, call_once
-from shim.snapshots.replies import parse_allocatable, parse_reply
 from shim.snapshots.snapshot import (
     ALLOCATABLE,
     LIST,

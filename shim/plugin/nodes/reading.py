@@ -8,10 +8,11 @@ from typing import Generic, NamedTuple, TypeVar
 
 from shim.base import modes
 from shim.corrections.decision import Options
+from shim.kubelet import kubelet_config
 from shim.model.constraints import ClusterNode
 from shim.model.kubelet_config import KubeletConfig
 from shim.plugin.inspection import Inspection
-from shim.snapshots import kubelet_config, snapshot_format
+from shim.snapshots import snapshot_format
 from shim.snapshots.snapshot_format import Files
 
 

@@ -13,10 +13,10 @@ from shim.corrections.outcome import Status
 from shim.kube import watch
 from shim.kube.apiserver import ApiError, ForbiddenError, get_pod
 from shim.kube.node_api import ApiServer
+from shim.kubelet.client import CallError, call_once
+from shim.kubelet.replies import parse_reply
 from shim.model.pods import PodKey, Pods
 from shim.snapshots.collection import TIMEOUT, Collection
-from shim.snapshots.kubelet import CallError, call_once
-from shim.snapshots.replies import parse_reply
 from shim.snapshots.snapshot import SERVED
 
 

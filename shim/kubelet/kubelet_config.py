@@ -11,6 +11,7 @@ import msgspec
 from shim.base.errors import FormatError
 from shim.kube import documents, yaml_stream
 from shim.kube.documents import Camel, Document, Quantities
+from shim.kubelet import kubelet_file_faults, platform_files
 from shim.model.kubelet_config import (
     FULL_PCPUS_ONLY,
     MAX_ZONES,
@@ -24,7 +25,6 @@ from shim.model.kubelet_config import (
     Threshold,
 )
 from shim.model.units import parse_cpus
-from shim.snapshots import kubelet_file_faults, platform_files
 
 _GATES_OF_MANAGERS = re.compile("(CPU|Memory|Topology|Resource)Manager|NUMA")
 _MEMORY_SIGNAL, _DEFAULT_EVICTION = "memory.available", "100Mi"

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from shim.base.errors import FormatError
 from shim.base.kubelet_files import CHECKPOINTS, CPU, DEVICES, MEMORY
 from shim.base.limits import OBJECT_BYTES
+from shim.kubelet.checkpoint_format import Parser, parse
 from shim.model import holdings
 from shim.model.checkpoints import merge
 from shim.model.holdings import Block, Device, Holdings
 from shim.sim import render
-from shim.snapshots.checkpoint_format import Parser, parse
 from tests.harness import RECORDINGS
 from tests.nodes import corrected, listing, managers
 

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from shim.api import v1_pb2 as v1
 from shim.api.envelope_pb2 import Envelope
 from shim.corrections.decision import Options, decide
+from shim.kubelet.replies import ReplyReader, parse_reply
 from shim.model.checkpoints import Checkpoints
 from shim.model.state import NodeState
 from shim.sim import render
-from shim.snapshots.replies import ReplyReader, parse_reply
 from tests.nodes import inspect, listing, managers
 
 UNKNOWN_FIELD = b"\xfa\x06\x03new"

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from shim.base.errors import FormatError
 from shim.base.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
+from shim.kubelet import checkpoint_format
+from shim.kubelet.checkpoint_files import Readings, Source
+from shim.kubelet.checkpoint_reader import MISSING, OK, UNREADABLE, Reading
 from shim.model.checkpoints import Checkpoints, merge
-from shim.snapshots import checkpoint_format
-from shim.snapshots.checkpoint_files import Readings, Source
-from shim.snapshots.checkpoint_reader import MISSING, OK, UNREADABLE, Reading
 
 log = logging.getLogger(__name__)
 

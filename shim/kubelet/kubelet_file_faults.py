@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from shim.snapshots.platform_files import API_VERSION, KIND
+from shim.kubelet.platform_files import API_VERSION, KIND
 
 _RESERVED_CPUS = "reservedSystemCPUs"
 _MAPS_OF_STRINGS = (

@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 import pytest
 
 from shim.base.kubelet_files import CHECKPOINTS, CPU, MEMORY
+from shim.kubelet import checkpoint_files
 from shim.server.standby import is_listening
 from shim.sim.managers import MI, Container, Pod
-from shim.snapshots import checkpoint_files
 from tests.harness import COMMAND, arguments, command, eventually, pod, process, quick, running
 
 EVERYTHING = {"cpu", "memory", "devices"}

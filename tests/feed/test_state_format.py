@@ -9,11 +9,12 @@ import pytest
 from shim.admission.state import Report, key_of
 from shim.api import state_pb2 as wire
 from shim.base.errors import FormatError
+from shim.feed import state_format
 from shim.model.kubelet_config import KubeletConfig, Policy, Scope
 from shim.plugin.inspection import Inspection
 from shim.scheduler.node import Node
 from shim.scheduler.shapes import Shape
-from shim.snapshots import archive, snapshot_format, state_format
+from shim.snapshots import archive, snapshot_format
 from tests.first_fit import Ask, FirstFit, spec_of
 from tests.harness import RECORDINGS, SITUATIONS
 

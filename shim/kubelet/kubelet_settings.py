@@ -14,9 +14,9 @@ from shim.base.errors import FormatError, MissingInputError, own_words
 from shim.base.settings import Settings
 from shim.base.text import join_host_port
 from shim.kube.apiserver import ApiError, Session, create_token, read
+from shim.kubelet import kubelet_config
 from shim.model.kubelet_config import CONFIGZ, KUBELETS_FILE, SHIMS_SETTINGS, KubeletConfig
 from shim.model.node import Node
-from shim.snapshots import kubelet_config
 
 _USUAL_PORT = 10250
 _FIX = "set the chart's kubelet.configFile or kubelet.settings, or pass --kubelet-config"

@@ -9,7 +9,7 @@ from typing import Protocol
 from shim.base import limits
 from shim.base.kubelet_files import CHECKPOINTS, CheckpointFile
 from shim.base.settings import Settings
-from shim.snapshots.checkpoint_reader import MISSING, OK, UNREADABLE, Reading, read, stamp_of
+from shim.kubelet.checkpoint_reader import MISSING, OK, UNREADABLE, Reading, read, stamp_of
 
 # File times move in kernel ticks and inodes are reused, so a file this young can change unseen.
 _SETTLED_NS = 50_000_000
