@@ -113,16 +113,20 @@ class Decision:
 
     @cached_property
     def for_exporters(self) -> Listing:
-        mode, state, outcomes = self.options.informer_mode, self.state, self.outcomes
-        if not self.options.dry_run:
-            outcomes = hidden.with_unclaimed(outcomes, state)
+        mode, state, outcomes = self.options.informer_mode, self.state, self._with_guesses.outcomes
         if not mode:
-            return self.for_holders if outcomes is self.outcomes else Listing(state.reply, outcomes)
+            return self._with_guesses
         if state.knows_phases:
             outcomes = scheduler.correct(outcomes, state, mode)
             outcomes = carrying.carry_uncounted(outcomes, state, mode)
         outcomes = carrying.carry_unavailable(outcomes, state, mode, self.unavailable)
         return Listing(state.reply, nfd.correct(outcomes, state.topology, self.devices.aliases))
+
+    @cached_property
+    def _with_guesses(self) -> Listing:
+        guessed = hidden.with_unclaimed(self.outcomes, self.state)
+        is_same = self.options.dry_run or guessed is self.outcomes
+        return self.for_holders if is_same else Listing(self.state.reply, guessed)
 
     @cached_property
     def why_zones_may_look_freer(self) -> str:
@@ -137,7 +141,7 @@ class Decision:
 
     @cached_property
     def unavailable(self) -> Holdings:
-        return unavailable.find(self.state, self.for_holders.entries, self.devices)
+        return unavailable.find(self.state, self._with_guesses.entries, self.devices)
 
     @cached_property
     def depends_on_fingerprint_method(self) -> bool:

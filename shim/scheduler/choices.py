@@ -19,9 +19,12 @@ class Choices:
             self._is_known.clear()
             self._limit = asyncio.get_running_loop().time() + self._queue.cluster.timing.choice
 
-    async def settle(self) -> None:
-        """A choice that does not show in time is judged at its bind, after the pods that follow."""
-        if self._queue.undecided:
+    async def settle(self, unless_of: str = "") -> None:
+        """A choice that does not show in time is judged at its bind, after the pods that follow.
+
+        A pod that is filtered again has had no node chosen, so it does not wait for itself.
+        """
+        if self._queue.undecided and self._queue.undecided.uid != unless_of:
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(self._limit):
                     await self._is_known.wait()

@@ -29,6 +29,8 @@ class PendingPod:
     told: tuple[tuple[str, int], ...] = ()  # The causes in its message, with their counts.
     filtered_at: int = 0  # Its resourceVersion in the last call of filter.
     last_event: int = 0  # A hash of what the extender itself has last told it.
+    # Once a search has found no victims, the nodes on which the zones alone had promised some.
+    tried_in_vain: set[str] | None = None
 
     @classmethod
     def of(cls, cluster: Cluster, seen: Sighting) -> "PendingPod":

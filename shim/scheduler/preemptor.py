@@ -126,6 +126,8 @@ class Preemptor:
 
     async def _take_up(self, attempt: _Attempt) -> None:
         if not attempt.is_valid():
+            if self._is_wanted(attempt):  # The next call of filter begins a new attempt.
+                self._queue.waiting.wake(attempt.search.pod)
             self._finish(attempt)
             return
         found = await self._decide(attempt)
@@ -148,7 +150,9 @@ class Preemptor:
             raise ChangingError
         if found:
             self._queue.preempt(pod, found.node, [each.uid for each in found.victims])
-        elif attempt.by_verb:
+        else:
+            self._queue.note_no_victims(pod, search.promising)
+        if not found and attempt.by_verb:
             await self._tell_that_no_eviction_helps(pod, search.offers)
         result = "no-help" if not found else "victims" if found.victims else "leaving-pods"
         self._metrics.preemptions.labels(result).inc()
@@ -175,6 +179,8 @@ class Preemptor:
         except (ApiError, ChangingError):
             if not self._queue.cluster.node(found.node).leaving:
                 pod.unreserve(Kind.PREEMPTED)
+            elif pod.reserved_node(Kind.PREEMPTED) == found.node:
+                pod.reserve(Kind.PREEMPTED, found.node)  # It keeps the room of those that leave.
             raise
         for victim in found.victims:
             log.info("evicting %s from %s for %s", victim.seen.pod.key, found.node, pod.key)

@@ -85,6 +85,11 @@ class Queue:
         pod.reserve(Kind.PREEMPTED, name, victims)
         self._await_victims(pod, name, None)
 
+    def note_no_victims(self, pod: PendingPod, promising: Set[str]) -> None:
+        """No eviction helps the pod. It is woken when one on another node would."""
+        pod.unreserve(Kind.PREEMPTED)
+        pod.tried_in_vain = {*promising, *(pod.tried_in_vain or ())}
+
     def observe(self, seen: Sighting) -> None:
         """Take in any pod of the watch."""
         uid = seen.pod.uid

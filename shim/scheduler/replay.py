@@ -107,8 +107,12 @@ class Replay:
         ids = frozenset(taken.cpus), frozenset(device.key for device in taken.devices)
         key = state.machine, state.room, ids, self._config.key, id(spec)
         if key not in _allocations:
-            verdicts = self.verdicts(state, spec).possible
-            found = [each for verdict in verdicts for each in verdict.allocations or [None]]
+            verdicts = self.verdicts(state, spec)
+            if not verdicts.complete:
+                raise UnforeseenError
+            found = [
+                each for verdict in verdicts.possible for each in verdict.allocations or [None]
+            ]
             if len(state.allocatable.devices) > _MAX_DEVICES_KEPT:
                 return found
             if len(_allocations) >= _MAX_ALLOCATIONS:

@@ -37,6 +37,7 @@ class Search:
         self.pod = pod
         self.offers: Mapping[str, Set[str]] = {}  # By node, kube-scheduler's own victims.
         self.spared: set[str] = set()  # The UIDs of pods that may not be deleted.
+        self.promising: set[str] = set()  # The nodes with an estimate.
         self._api = api
         self._queue = queue
         self._timing = queue.cluster.timing
@@ -49,6 +50,7 @@ class Search:
         if found := await self._go_on_where_it_began():
             return found
         estimates, changing = await self._estimate()
+        self.promising = set(estimates)
         for name, cost in estimates.items():
             if cost == Cost() and not self.offers.get(name):
                 return Candidate(name, [])

@@ -123,7 +123,7 @@ class Verbs:
             raise FormatError(_NEEDS_NAMES)
         seen = _pod(args.pod)
         if seen.needs_zones:
-            await self._choices.settle()
+            await self._choices.settle(unless_of=seen.pod.uid)
         passed, refused = self._queue.filter(seen, args.node_names, time_for(self._timing.judging))
         self._metrics.count("filter", len(passed), refused.values())
         if seen.needs_zones:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
-from shim.scheduler import causes
+from shim.scheduler import causes, preemption
 from shim.scheduler.cluster import Cluster
 from shim.scheduler.pending import PendingPod
 from shim.scheduler.reservations import FIRST, LAST, Kind, Rank
@@ -98,11 +98,15 @@ class Waiting:
     def _try(self, entry: _Entry, name: str, *, is_undecided: bool) -> None:
         pod, node = entry.pod, self._cluster.nodes.get(name)
         held = pod.reserved_node(Kind.WAITING) if pod.reservations else ""
-        if held and (held != name or entry.is_woken):
+        if held and entry.is_woken:
             return
-        if not held and not is_undecided and node and node.lacks_room_for(pod.shape):
+        if self._eviction_has_come_to_help(pod, name):
+            self.wake(pod)
+        if held != name and not is_undecided and node and node.lacks_room_for(pod.shape):
             return
         cause = pod.judge(name).cause
+        if cause and held not in ("", name):
+            return  # A pod gives up its turn on one node only for room that is there.
         # Some pods fit only after those ahead have been bound. They are woken when that is so.
         is_reserved = cause in (causes.RESERVED, causes.NOMINATED)
         fits_in_turn = not cause or (is_reserved and not pod.judge(name, Kind.WAITING).cause)
@@ -110,6 +114,15 @@ class Waiting:
             pod.reserve(Kind.WAITING, name)
         if not cause or (held and not fits_in_turn) or (is_undecided and not cause.is_transient):
             self.wake(pod)
+
+    def _eviction_has_come_to_help(self, pod: PendingPod, name: str) -> bool:
+        """Whether a pod that found no victims would now find some there. Each node counts once."""
+        if pod.tried_in_vain is None or name in pod.tried_in_vain or pod.reservations:
+            return False
+        if name not in self._cluster.nodes or preemption.estimate(pod, name) is None:
+            return False
+        pod.tried_in_vain.add(name)
+        return True
 
     def _give_up_on(self, pod: PendingPod) -> None:
         """The pod has not come, so kube-scheduler's own filters pass no node for it any more.

@@ -24,7 +24,17 @@ AFFINITIES = st.builds(
 
 
 def listed(alternatives):
-    return [m for m in MASKS if any(m & ~f.within == 0 and f.is_met_by(m) for f in alternatives)]
+    def has_enough(mask, amount, attached):
+        return sum(size for zones, size in attached.items() if zones & mask) >= amount
+
+    return [
+        mask
+        for mask in MASKS
+        if any(
+            mask & within == mask and all(has_enough(mask, *each) for each in requirements)
+            for within, requirements in alternatives
+        )
+    ]
 
 
 @st.composite

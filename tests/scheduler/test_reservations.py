@@ -186,3 +186,34 @@ def test_two_nominees_never_block_each_other(rig):
         rig.submit(uid, Ask(cpus), nominated_node="n", answer=REFUSED)
     rig.run("small", Ask(2))
     assert (rig.why_not("six"), rig.why_not("seven")) == (NOMINATED, "")
+
+
+def test_a_pod_that_waits_for_its_turn_on_one_node_takes_room_that_comes_on_another(rig):
+    """Bound first, the small pod would go to the zone that the chosen one needs."""
+    rig.add("other")
+    rig.run("full-0", Ask(7), node="other")
+    rig.run("full-1", Ask(8), node="other")
+    rig.run("a", Ask(7))
+    rig.run("b", Ask(3))
+    rig.end("a")
+    rig.submit("slow", Ask(7), claims=(CLAIM,))
+    rig.filter("slow")
+    rig.submit("high", Ask(2), priority=9)
+    assert not rig.filter("high").passed
+    assert (rig.wait(), rig.reservations()) == ([], {"slow": "chosen", "high": "waiting"})
+    rig.end("full-1")
+    assert (rig.wait(), rig.reservations("other")) == (["high"], {"high": "waiting"})
+    assert rig.reservations() == {"slow": "chosen"}
+
+
+def test_a_pod_that_found_no_victims_is_woken_once_when_an_eviction_would_help(rig):
+    rig.run("full", Ask(7), priority=20)
+    rig.run("above", Ask(2), priority=20)
+    rig.run("below", Ask(2))
+    high = rig.submit("high", Ask(8), priority=9)
+    for expected in (["high"], []):
+        assert not rig.filter("high").passed
+        rig.queue.note_no_victims(high, set())
+        assert rig.wait() == []
+        rig.end("above") if expected else rig.report()
+        assert rig.wait() == expected

@@ -212,6 +212,11 @@ async def test_exporters_get_what_a_pod_hides_that_came_while_the_api_server_is_
         await take_api_server_away(node, shim)
         node.run(hiding_devices("late"))
         assert await free_cpus(node, shim, DEVICE) == [4, 1]  # Nothing tells who the holder is.
+        node.set_unhealthy("vf0")
+        await asyncio.sleep(0.02)  # File times move in ticks.
+        pods = await shim.exporters.pods()
+        ids = [i for p in pods for c in p.containers for d in c.devices for i in d.device_ids]
+        assert sorted(ids) == ["vf0", "vf1", "vf2"]
 
 
 class History:
