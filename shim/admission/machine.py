@@ -1,6 +1,6 @@
 """What a kubelet has to give, whichever pods it runs. All states of one node share this."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from shim.admission.bitmask import mask_of
 from shim.base.sharing import digest, shared
-from shim.model.holdings import Device, Holdings
+from shim.model.holdings import Device, Holdings, Zones
 from shim.model.tally import Tally, tally
 from shim.model.topology import CpuLayout, Distances, Topology, cpus_of_zones
 
@@ -83,14 +83,14 @@ class Machine:
     @cached_property
     def devices(self) -> Mapping[tuple[str, int], list[Device]]:
         """The healthy devices, by resource and by the set of zones that they are attached to."""
-        found: dict[tuple[str, int], list[Device]] = {}
+        found = defaultdict[tuple[str, Zones], list[Device]](list)
         for (resource, id_), zones in self.allocatable.device_zones().items():
-            found.setdefault((resource, mask_of(zones)), []).append(Device(resource, id_, zones))
-        return found
+            found[resource, zones].append(Device(resource, id_, zones))
+        return {(resource, mask_of(zones)): each for (resource, zones), each in found.items()}
 
     @cached_property
     def device_ids(self) -> frozenset[tuple[str, str]]:
-        return frozenset(device.key for device in self.allocatable.devices)
+        return frozenset([device[:2] for device in self.allocatable.devices])
 
     @cached_property
     def kind(self) -> bytes:

@@ -50,7 +50,9 @@ class Holdings(NamedTuple):
         """The kubelet lists a device once for each zone that it is attached to."""
         found: dict[tuple[str, str], Zones] = {}
         for resource, id_, zones in self.devices:
-            found[resource, id_] = tuple(sorted({*found.get((resource, id_), ()), *zones}))
+            before = found.get((resource, id_), ())
+            is_plain = not before and len(zones) < 2  # There may be 80,000 of those.
+            found[resource, id_] = zones if is_plain else tuple(sorted({*before, *zones}))
         return found
 
     def zones(self, zone_of_cpu: Mapping[int, int]) -> Zones:

@@ -54,6 +54,7 @@ class Cluster:
         self.nodes: dict[str, Node] = {}
         self.objects: dict[str, ClusterNode] = {}
         self.left_out: set[str] = set()  # The nodes that the shim's DaemonSet is not meant for.
+        self.pinning_memory: set[str] = set()  # The nodes whose memory manager is on.
         self.lowest_priority = float("inf")  # Of any pod that has been on a node.
         self.rejections = Counter[str]()  # Of pods that the extender bound, by reason.
         self.knows_pods: Callable[[], bool] = lambda: True
@@ -181,6 +182,10 @@ class Cluster:
 
     def _note_change(self, name: str) -> None:
         node, key = self.nodes.get(name), ("unsettled", name)
+        if node and node.pins_memory:
+            self.pinning_memory.add(name)
+        else:
+            self.pinning_memory.discard(name)
         if not node or node.trouble or node.is_settled:
             self.deadlines.clear(key)
         elif key not in self.deadlines:

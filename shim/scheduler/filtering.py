@@ -41,6 +41,7 @@ class Filter:
         cluster, due, key = pod.cluster, self._waiting.due, pod.shape.key
         nodes, left_out = cluster.nodes if cluster.knows_pods() else {}, cluster.left_out
         passed, refused, best = dict[str, Score](), dict[str, Cause](), Grade()
+        ideal = Grade(True, True, True, bool(cluster.pinning_memory), True)
         for name in names:
             # This loop runs over thousands of nodes, so it recalls a judgement without a call.
             node = nodes.get(name) if name not in due and name not in left_out else None
@@ -51,7 +52,7 @@ class Filter:
                 passed[name] = score
                 if score.grade > best:
                     best = score.grade
-                if len(passed) >= enough and all(best):
+                if len(passed) >= enough and best >= ideal:
                     break
         return Filtered(passed, refused)
 

@@ -88,9 +88,9 @@ class Forecast:
     ) -> bool:
         """Whether the pod fits once its victims and the leaving pods have gone."""
         assert preemptor.kind is Kind.PREEMPTED
-        self._replay.renew(budget)
+        replay = Replay(self._config, budget)  # A search's many states must not stay in memory.
         return all(
-            Room(self._replay, state, self._leaving).has_place_for(preemptor, ahead)
+            Room(replay, state, self._leaving).has_place_for(preemptor, ahead)
             for state in self._before_releases
         )
 
@@ -162,7 +162,7 @@ class Forecast:
     def _demand(self, shape: Shape) -> Demand:
         return Demand.of(shape.spec, self._before_releases[0], self._config)
 
-    @cached_property
+    @property
     def _empty(self) -> KubeletState:
         return replace(self._before_releases[0], active_pods=())
 

@@ -92,6 +92,10 @@ class Node:
         return bool(latest and latest is self._confirmed and self.pods.keys() <= latest.uids)
 
     @property
+    def pins_memory(self) -> bool:
+        return bool(self._latest and self._latest.state.allocatable.memory)
+
+    @property
     def is_blank(self) -> bool:
         return self.trouble == causes.NO_SHIM and not self.pods and not self.reservations
 

@@ -51,9 +51,9 @@ class Replay:
         """A replay under another topology policy, on the same budget."""
         return Replay(replace(self._config, policy=policy), self._budget)
 
-    def renew(self, budget: Budget | None = None) -> None:
+    def renew(self) -> None:
         """Begin the next question, which has a budget of its own."""
-        self._budget = budget or Budget()
+        self._budget = Budget()
         if len(self._successors) > _MAX_SUCCESSORS:
             self._successors.clear()
 

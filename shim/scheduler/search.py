@@ -24,6 +24,7 @@ from shim.scheduler.replay import UnforeseenError
 from shim.scheduler.reservations import Kind
 
 _NODES_AT_ONCE = 8
+_LEAST_SAMPLE = 100
 _FROM_THE_CACHE = ("resourceVersion", "0")  # Otherwise older API servers scan all pods in etcd.
 _BUDGETS = Collection("poddisruptionbudgets", "/apis/policy/v1/poddisruptionbudgets")
 
@@ -92,10 +93,13 @@ class Search:
         return None
 
     async def _estimate(self) -> tuple[dict[str, Cost], set[str]]:
-        """The costs of a sample as large as kube-scheduler's, and the nodes that are changing."""
+        """The costs of a sample of the nodes, and the nodes that are changing.
+
+        The sample is as large as kube-scheduler's, unless that takes long.
+        """
         offers, cluster = self.offers, self._queue.cluster
         estimates, changing = dict[str, Cost](), set[str]()
-        enough = max(100, len(offers) // 10)
+        enough, may_go_on = max(_LEAST_SAMPLE, len(offers) // 10), time_for(self._timing.settling)
         has_time = time_for(self._timing.judging_slice)
         for name in [name for name in offers if name in cluster.objects]:
             # A node with a leaving pod may need no victim at all, so it is never passed over.
@@ -107,6 +111,7 @@ class Search:
                 estimates[name] = cost
             if not has_time():
                 await asyncio.sleep(0)
+                enough = enough if may_go_on() else _LEAST_SAMPLE
                 has_time = time_for(self._timing.judging_slice)
         return estimates, changing
 

@@ -66,7 +66,7 @@ def as_listed(pod, uid):
     return pod | {"metadata": pod["metadata"] | metadata, "status": status}
 
 
-PREEMPTOR = as_listed(manifest("high", [Ask(20)], priority=9), "high")
+PREEMPTOR = as_listed(manifest("high", [Ask(28)], priority=9), "high")
 ORDINARY = as_listed(manifest("plain", [], containers=[{"name": "c"}]), "plain")
 PREEMPTOR["status"] = {"phase": "Pending"}
 
@@ -160,7 +160,7 @@ async def at_size(count, directory):
         )
         print(f", and every state after {time.monotonic() - began:.0f} s")
         print(f"  {resident(child)} MiB resident so far")
-        for what, shape in (("fits on most", Ask(2)), ("fits on none", Ask(20))):
+        for what, shape in (("fits on most", Ask(2)), ("fits on none", Ask(28))):
             new = [(await filtering(shape, 65 + n))[0] for n in range(30)]
             for _ in range(30):  # Until each node has been judged.
                 await filtering(shape, 64)

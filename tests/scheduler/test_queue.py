@@ -170,3 +170,12 @@ def test_only_some_messages_change_in_a_second():
     assert 19 <= changed() <= 22
     rig.now += 1
     assert 38 <= changed() <= 43
+
+
+def test_the_one_node_that_pins_memory_is_found_beyond_the_sample_too():
+    rig = Rig()
+    for name in NAMES:
+        rig.add(name, pins_memory=name == "n900")
+    rig.submit("p", Ask(4))
+    found = points(rig, "p")
+    assert max(found, key=found.get) == "n900"
