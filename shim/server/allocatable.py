@@ -44,7 +44,7 @@ class AllocatableCache:
         return self._value_sent_at >= since
 
     def request(self, since: float) -> asyncio.Task[None]:
-        """A read that is sent at that time or later. One that is under way is shared."""
+        """Return a read of allocatable that is sent then or later, sharing one under way."""
         for task, started_at in self._under_way.items():
             if started_at >= since:
                 return task
@@ -66,7 +66,7 @@ class AllocatableCache:
         return min(listed.sent_at, max(oldest, self._changed_at))
 
     def _patience(self, listed: Answer) -> float:
-        """How long a List waits. After a miss it is brief, so a hang does not slow every List."""
+        """How long a List waits for allocatable. That is brief after a miss, in case of a hang."""
         time_to_decide = 2 * self._timing.slow_call
         left = listed.sent_at + self._timing.call - time_to_decide - monotonic()
         return min(left, self._timing.confirmation) if self._was_missed else left
@@ -79,7 +79,7 @@ class AllocatableCache:
             log.debug("cannot read allocatable: %s", error)
 
     async def _note(self, answer: Answer) -> None:
-        if answer.sent_at < self._value_sent_at:  # A later read has overtaken it.
+        if answer.sent_at < self._value_sent_at:  # A later read has been answered first.
             return
         before, self.value = self.value, parse_small_allocatable(answer.data)
         self._value_sent_at = answer.sent_at

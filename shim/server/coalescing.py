@@ -15,7 +15,7 @@ from shim.base import limits
 T = TypeVar("T")
 _Key = tuple[str, Hashable]
 
-_LARGE_REPLY = limits.MIB  # Past this, overlapping calls would hold too much at once.
+_LARGE_REPLY = limits.MIB  # Overlapping calls with larger replies would hold too much memory.
 _PATIENCE_FOR_LARGE = 4.0
 
 

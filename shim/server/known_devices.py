@@ -69,7 +69,7 @@ class KnownDevices:
                 file.write(encode_devices(self._known))
             Path(file.name).replace(self._path)
         except OSError as error:
-            self._stamp = self._stamp_of_file()  # Trying at each call would fill the log.
+            self._stamp = self._stamp_of_file()  # Another write at each call would fill the log.
             log.warning(
                 "cannot write %s: %s; a restart forgets unhealthy devices", self._path, error
             )

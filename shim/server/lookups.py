@@ -37,13 +37,13 @@ from shim.server.podwatch import PodWatch
 log = logging.getLogger(__name__)
 
 MAX_PARALLEL = 16
-_MAX_QUEUED = 2000  # The rest are asked for by later calls.
+_MAX_QUEUED = 2000  # Later calls ask for the pods that find no place in the queue.
 
 
 @dataclass(slots=True, eq=False)
 class _Get:
     key: PodKey
-    lookup: Lookup  # Has nothing found until the GET is answered.
+    lookup: Lookup  # The lookup has no pod until the GET is answered.
     due: float
     wanted_until: float = 0.0  # When the last of its callers stops waiting.
     sent_at: float = math.inf
@@ -132,7 +132,7 @@ class Lookups:
             task.cancel()
 
     def _has_unwatched(self, uids: Set[str]) -> bool:
-        """Whether a new UID is unknown to the watch, while there is anything for it to void."""
+        """Whether the checkpoints have a new UID that the watch lacks, which outdates lookups."""
         if uids is self._uids or not (self._answered or self._under_way):
             return False
         new = uids - self._uids

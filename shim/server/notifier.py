@@ -123,7 +123,7 @@ class Notifier:
     def _shows_at_once(self, before: Pod | None, pod: Pod | None) -> bool:
         if not pod:
             return before is not None and before.terminated
-        if before and _stage(before) == _stage(pod):  # It may change nothing for exporters.
+        if before and _stage(before) == _stage(pod):  # Exporters may see no change.
             return False
         has_placeholder = self._for_scheduler and pod.pending_for_zones
         return pod.admitted or pod.terminated or has_placeholder
@@ -187,7 +187,7 @@ class Notifier:
         if not shown:
             return False
         for key in shown:
-            if self._pending.get(key) == asked_about[key]:  # Else it has changed again meanwhile.
+            if self._pending.get(key) == asked_about[key]:  # Else the pod has changed again.
                 del self._pending[key]
         before, self._signalled = self._signalled, _digest(decision)
         # A pod that came and went leaves the digest as it was, and an exporter may have seen it.

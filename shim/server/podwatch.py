@@ -1,4 +1,4 @@
-"""This node's pods. After their watch has ceased to be fresh, they are usable for a while more."""
+"""The watch of this node's pods. When it fails, the last known pods stay usable for a while."""
 
 import asyncio
 import logging
@@ -30,11 +30,11 @@ class Arrivals:
     def __init__(self, period: float) -> None:
         self._period = period
         self._pending: dict[PodKey, float] = {}  # When each pod's period ends, the latest last.
-        self._last_end = -math.inf  # Of the pods that are no longer Pending.
+        self._last_end = -math.inf  # The latest end of a period of a pod that has left Pending.
 
     @property
     def settled_at(self) -> float:
-        """A List that is sent from then on has no such pod."""
+        """The time from which a List that is sent has no pod that has only just come."""
         return max(self._last_end, next(reversed(self._pending.values()), -math.inf))
 
     def note(self, key: PodKey, before: Pod | None, pod: Pod | None) -> None:
@@ -52,7 +52,7 @@ class PodWatch(Reflector):
     def __init__(self, api: ApiServer, *, max_staleness: float, timing: Timing) -> None:
         super().__init__(api, api.pods, timing)
         self.cache = PodCache()
-        # Each gets a pod's name, and what the cache had under it before.
+        # Each listener gets a changed pod's name, and the pod that the cache had under it before.
         self.listeners: list[Callable[[PodKey, Pod | None], None]] = []
         self.arrivals = Arrivals(timing.binding)
         self._max_staleness = max_staleness
@@ -82,7 +82,7 @@ class PodWatch(Reflector):
         )
         before, is_first = self.cache.pods, not self.synced.is_set()
         changed = self.cache.replace(listed, monotonic())
-        if is_first:  # What the first list has happened before our time.
+        if is_first:  # The pods of the first list came before the shim started.
             self.cache.rejections = dict.fromkeys(self.cache.rejections, 0)
         for key in changed:
             if not is_first:

@@ -22,7 +22,7 @@ _MAX_RECORDS = 50
 _HOLDERS_OF_EACH = 8  # How many holders are kept for one resource in one zone.
 _MAX_REQUESTS = 200  # A larger pod is only logged.
 _LINES_A_MINUTE = 30
-_RECOUNT_GAP = 1.0  # In a flood, repeats keep their zones for this long.
+_RECOUNT_GAP = 1.0  # In a flood of rejections, the zones are counted again only this often.
 
 
 class Rejections:

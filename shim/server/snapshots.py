@@ -63,7 +63,7 @@ class Snapshots:
     _turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(AT_ONCE))
     _taking: asyncio.Lock = field(default_factory=asyncio.Lock)
     _questions: int = 0
-    _latest: _Archive | None = None  # Kept while there are questions.
+    _latest: _Archive | None = None  # The archive is kept while requests wait for it.
 
     def routes(self) -> list[web.RouteDef]:
         return [web.get(snapshot_format.URL_PATH, self._answer, allow_head=False)]
@@ -84,7 +84,7 @@ class Snapshots:
 
     async def _parts(self, arrived_at: float) -> list[bytes]:
         """The archive. All who were waiting when the kubelet answered, or failed to, share it."""
-        async with self._taking:  # Each taking holds a whole decision in memory, however old.
+        async with self._taking:  # Taking a snapshot holds a whole decision in memory.
             if not self._latest or self._latest.read_at < arrived_at:
                 self._latest = None
                 self._latest = await self._take()
