@@ -158,6 +158,7 @@ async def test_each_value_reaches_the_setting_that_it_names():
     assert settings == resolve({}, {})._replace(
         node_name="node",
         kubelet_address="192.0.2.7",
+        configz_account=("ours", "test-podresources-shim-configz"),
         kubelet_socket=Path("/run/kubelet/pod-resources/kubelet.sock"),
         listen=Path("/run/shim/kubelet.sock"),
         socket_group=2_000_000,

@@ -202,7 +202,7 @@ async def test_a_plain_install_has_a_token_for_its_own_node_alone(node):
 async def test_the_role_grants_the_documented_verbs_and_no_others():
     async def rights(account):
         user = f"--as=system:serviceaccount:{lab.NAMESPACE}:{account}"
-        table = await lab.kubectl("auth", "can-i", "--list", user)
+        table = await lab.kubectl("auth", "can-i", "--list", user, "-n", lab.NAMESPACE)
         return {" ".join(line.split()) for line in table.splitlines()}
 
     assert await rights("podresources-shim") - await rights("anyone") == {

@@ -371,6 +371,8 @@ async def test_a_shim_that_goes_away_changes_the_message_of_only_some_waiting_po
         fleet.nodes["n0"].publish("away")
         await eventually(lambda: probes.metric("extender_nodes_without_state"), 1)
         await fleet.submit("event", containers=[{"name": "c0", "image": "i"}])
+        await eventually(lambda: fleet.bindings)
+        await fleet.delete("event")  # Before 1.32, a binding alone has no pod tried again.
         verdicts = partial(probes.metric, "extender_verdicts_total", cause="no-state")
 
         async def have_all_come():
