@@ -91,8 +91,9 @@ def is_changing(pod: PendingPod, name: str) -> bool:
     """Whether the node will soon tell more, so that no victim may be chosen on it now."""
     if name in pod.cluster.left_out:
         return False
-    node, cause = pod.cluster.node(name), pod.judge(name).cause
+    node = pod.cluster.node(name)
     if node.trouble or not pod.cluster.knows_pods():
+        cause = pod.judge(name).cause
         return bool(cause and cause.is_transient)
     return not node.is_settled
 
