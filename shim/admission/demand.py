@@ -36,15 +36,14 @@ class Demand(NamedTuple):
     def takes_from_zones(self) -> bool:
         return self.managed.may_take_from_zones
 
-    @property
-    def asks_for_exclusive_cpus(self) -> bool:
-        return self.managed.pinned and any(each.whole_cpus for each in self.managed.containers)
+    def has_exclusive_cpus(self, state: KubeletState) -> bool:
+        is_pinned = self.managed.pinned and bool(state.allocatable.cpus)
+        return is_pinned and any(each.whole_cpus for each in self.managed.containers)
 
     def unmodelled(self, state: KubeletState, config: KubeletConfig) -> Iterator[str]:
         """The settings that are on, could change this admission, and are not part of its model."""
         if self.takes_from_zones:
-            has_cpus = self.asks_for_exclusive_cpus and bool(state.allocatable.cpus)
-            yield from config.unmodelled(with_cpus=has_cpus)
+            yield from config.unmodelled(with_cpus=self.has_exclusive_cpus(state))
         is_by_container = self.spec.pod_requests and self.managed.pinned and not self.pool
         if is_by_container and any(each.unguaranteed for each in self.spec.containers):
             yield f"the gate {POD_LEVEL_GATE} without the pod scope"

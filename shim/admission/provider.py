@@ -12,9 +12,8 @@ from shim.model.pods import Container, PodSpec
 
 UNEXPECTED = "UnexpectedAdmissionError"
 HANGS = "AdmissionHangs"  # No kubelet gives this reason: it gives no verdict at all.
-_TOO_MANY_ZONES = (
-    30  # To walk their billion sets takes a kubelet minutes, and each one more doubles it.
-)
+# A kubelet takes minutes to walk the billion sets of this many zones, and twice that for one more.
+_TOO_MANY_ZONES = 30
 
 Amounts = Mapping[str, int]
 

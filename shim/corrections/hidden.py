@@ -69,7 +69,7 @@ def with_unclaimed(outcomes: list[Outcome], state: NodeState) -> list[Outcome]:
     Such a pod may hold them through an init container. That is a guess, so only exporters get it.
     """
     saved = state.checkpoints
-    unknown = (o for o in outcomes if o.served and not o.pod and o.key not in state.lookups)
+    unknown = (o for o in outcomes if o.served and o.is_unknown_in(state))
     empty = [o for o in unknown if o.status is Status.UNKNOWN and not o.held]
     if not saved or not empty:
         return outcomes

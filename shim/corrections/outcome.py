@@ -10,6 +10,7 @@ from shim.model import holdings
 from shim.model.holdings import NOTHING, Containers, Holdings
 from shim.model.pods import Pod, PodKey
 from shim.model.reply import Entry, Reply
+from shim.model.state import NodeState
 
 
 class Status(Enum):
@@ -112,6 +113,10 @@ class Outcome(NamedTuple):
         if not reasons or self.status not in (Status.LIVE, Status.TERMINATED):
             reasons.insert(0, self.status.value)
         return "; ".join(reasons)
+
+    def is_unknown_in(self, state: NodeState) -> bool:
+        """Whether the watch lacks the pod, and no GET has told of its name either."""
+        return not self.pod and self.key not in state.lookups
 
     def changed(
         self,

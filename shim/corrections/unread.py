@@ -28,7 +28,7 @@ def why_zones_may_look_freer(state: NodeState, holders: list[Outcome]) -> str:
     for file in files(state):
         if file.name in saved.stale and not _was_ever_read(file, saved):
             return f"the kubelet's {file.name} checkpoint cannot be read"
-        if file.name in saved.stale and any(_is_unknown(each, state) for each in holders):
+        if file.name in saved.stale and any(each.is_unknown_in(state) for each in holders):
             return f"the kubelet's {file.name} checkpoint cannot be read, and a pod is not known"
         for pod in (each.pod for each in holders if each.pod):
             if _may_hide(pod, file) and not _part(saved.held_by(pod.kubelet_uid), file):
@@ -38,10 +38,6 @@ def why_zones_may_look_freer(state: NodeState, holders: list[Outcome]) -> str:
 
 def _was_ever_read(file: CheckpointFile, saved: Checkpoints) -> bool:
     return bool(saved.registered_resources) if file is DEVICES else file.name in saved.aligns
-
-
-def _is_unknown(holder: Outcome, state: NodeState) -> bool:
-    return not holder.pod and holder.key not in state.lookups
 
 
 def _may_hide(pod: Pod, file: CheckpointFile) -> bool:

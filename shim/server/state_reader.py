@@ -113,7 +113,7 @@ def _doubt_about(decision: Decision, *, pods_are_fresh: bool) -> str:
         return "the zones of its CPUs are not known"
     if (state.checkpoints and state.checkpoints.stale) or any(unread.files(state)):
         return "a checkpoint of its kubelet cannot be read"
-    if any(o.held and not o.pod and o.key not in state.lookups for o in decision.holders):
+    if any(o.held and o.is_unknown_in(state) for o in decision.holders):
         return "its kubelet lists a pod that its shim does not know yet"
     return ""
 

@@ -117,10 +117,11 @@ def test_a_node_that_gives_less_ranks_below_an_empty_one_however_well_it_packs(w
     assert found["better"] >= found["worse"] + 5
 
 
-def test_the_one_node_that_pins_is_found_beyond_a_sample_of_those_that_do_not():
+@pytest.mark.parametrize("pins", ["pins_cpus", "pins_memory"])
+def test_the_one_node_that_pins_is_found_beyond_a_sample_of_those_that_do_not(pins):
     rig = Rig()
     for name in NAMES:
-        rig.add(name, pins_cpus=name == "n900")
+        rig.add(name, **{pins: name == "n900"})
     rig.submit("p", Ask(4))
     found = points(rig, "p")
     assert max(found, key=found.get) == "n900"
@@ -170,12 +171,3 @@ def test_only_some_messages_change_in_a_second():
     assert 19 <= changed() <= 22
     rig.now += 1
     assert 38 <= changed() <= 43
-
-
-def test_the_one_node_that_pins_memory_is_found_beyond_the_sample_too():
-    rig = Rig()
-    for name in NAMES:
-        rig.add(name, pins_memory=name == "n900")
-    rig.submit("p", Ask(4))
-    found = points(rig, "p")
-    assert max(found, key=found.get) == "n900"

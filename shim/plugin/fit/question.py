@@ -106,7 +106,7 @@ class Question:
 
     @property
     def has_exclusive_cpus(self) -> bool:
-        return self.demand.asks_for_exclusive_cpus and bool(self.state.allocatable.cpus)
+        return self.demand.has_exclusive_cpus(self.state)
 
     @property
     def takes_from_zones(self) -> bool:
