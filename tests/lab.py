@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import aiohttp
+import pytest
 import yaml
 
 from tests.harness import ROOT, eventually, process
@@ -75,9 +76,14 @@ async def restart_api_server(meanwhile=None):
         meanwhile()
         await lab("start", "etcd")
     await lab("start", "apiserver")
-    await eventually(
-        lambda: kubectl("get", "--raw=/readyz", status=None), "ok", timeout=120, interval=0.5
-    )
+    try:
+        await eventually(
+            lambda: kubectl("get", "--raw=/readyz", status=None), "ok", timeout=120, interval=0.5
+        )
+    except AssertionError:
+        pytest.exit(
+            f"the API server did not return:\n{await run('tail', DIRECTORY / 'log/apiserver')}"
+        )
 
 
 def admin():
