@@ -1,7 +1,7 @@
 """Which CPUs the static policy takes, as in cm/cpumanager/cpu_assignment.go."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
-from itertools import combinations, cycle
+from itertools import chain, combinations, cycle
 from math import ceil
 from typing import NamedTuple
 
@@ -20,12 +20,14 @@ _ENDLESS = (
 def take_packed(available: Set[int], number: int, zones: CpuGroups, layout: CpuLayout) -> set[int]:
     """takeByTopologyNUMAPacked: whole zones and sockets, then whole cores, then single CPUs."""
     left, taken = set(available), set[int]()
-    singles = tuple(frozenset([cpu]) for cpu in left)
-    levels = (*_outer_first(zones, layout.sockets), layout.cores, singles)
-    for depth in range(1, len(levels) + 1):
+    levels: tuple[CpuGroups, ...] = (*_outer_first(zones, layout.sockets), layout.cores)
+    for depth in range(1, len(levels) + 2):
         if len(taken) == number:
             break
-        for group in _fullest_first(levels[:depth], left):
+        if depth > len(levels):
+            levels += (tuple(frozenset([cpu]) for cpu in left),)
+        whole = [group for group in levels[depth - 1] if len(group) <= number and group <= left]
+        for group in _fullest_first(whole, levels[:depth], left):
             if group <= left and len(group) <= number - len(taken):
                 taken |= group
                 left -= group
@@ -48,7 +50,7 @@ def take_distributed(
     A kubelet that is mended uses no fewer zones than the hint has. Another can hang.
     """
     levels = _outer_first(zones, layout.sockets)
-    in_order = _fullest_first(levels[: levels.index(zones) + 1], available)
+    in_order = _fullest_first(zones, levels[: levels.index(zones) + 1], available)
     pools = [zone & available for zone in in_order]
     splitter = _Splitter([*map(len, pools)], number, step, is_mended, budget)
     steps_in_a_zone = ceil(ceil(sum(map(len, zones)) / step) / len(zones))
@@ -125,14 +127,16 @@ def _outer_first(zones: CpuGroups, sockets: CpuGroups) -> tuple[CpuGroups, CpuGr
     return (zones, sockets) if len(sockets) >= len(zones) else (sockets, zones)
 
 
-def _fullest_first(levels: tuple[CpuGroups, ...], free: Set[int]) -> list[frozenset[int]]:
-    """The groups of the last level, ordered within the order of the levels around them."""
-    ranks: dict[int, list[tuple[int, int]]] = {cpu: [] for cpu in free}
-    for groups in levels:
-        for group in groups:
-            members = group & free
-            rank = len(members), min(group, default=0)
-            for cpu in members:
+def _fullest_first(
+    groups: Sequence[frozenset[int]], levels: tuple[CpuGroups, ...], free: Set[int]
+) -> list[frozenset[int]]:
+    """Groups of the last level, ordered within the order of the levels around them."""
+    by_cpu = {min(members): group for group in groups if (members := group & free)}
+    ranks: dict[int, list[tuple[int, int]]] = {cpu: [] for cpu in by_cpu}
+    ranked = set(by_cpu)
+    for group in chain(*levels) if ranked else ():
+        if not ranked.isdisjoint(group):
+            rank = len(group & free), min(group)
+            for cpu in ranked & group:
                 ranks[cpu].append(rank)
-    candidates = [group for group in levels[-1] if group & free]
-    return sorted(candidates, key=lambda group: ranks[min(group & free)])
+    return [by_cpu[cpu] for cpu in sorted(by_cpu, key=ranks.__getitem__)]

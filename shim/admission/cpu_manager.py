@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence, Set
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from itertools import combinations
 from math import ceil, comb
 from operator import or_
@@ -18,6 +18,7 @@ from shim.admission.hints import (
     min_affinity_size,
     must_include,
 )
+from shim.admission.machine import Machine
 from shim.admission.provider import Amounts, Attempt, RejectedError, check_walk, peak, unexpected
 from shim.model.kubelet_config import ALIGN_BY_SOCKET, BY_UNCORE, DISTRIBUTE_CPUS, Policy
 from shim.model.pods import Container
@@ -53,17 +54,20 @@ class CpuManager:
             return {}
         if self.by_chance and self._attempt.config.policy is Policy.RESTRICTED:
             self._attempt.branches.are_all_noted = False
-        number, restored = requested["cpu"], set[int]().union(*map(self._restored, containers))
+        number, restored = (
+            requested["cpu"],
+            frozenset[int]().union(*map(self._restored, containers)),
+        )
         if len(restored) == number:
             return {"cpu": self._hints(number, restored, reusable=set())}
         return {"cpu": self._hints(number, self._free, reusable=self._reusable | restored)}
 
-    def _hints(self, number: int, free: Set[int], *, reusable: Set[int]) -> ResourceHints:
+    def _hints(self, number: int, free: frozenset[int], *, reusable: Set[int]) -> ResourceHints:
         """generateCPUTopologyHints"""
         every_cpu = self._state.machine.cpus_in_each_zone
         zones = sum(every_cpu)
         check_walk(zones, "CPU")
-        enough = Requirement(number, self._count(free | reusable))
+        enough = Requirement(number, self._count(free, reusable))
         now = Affinities(zones, [enough, *must_include(self._zones_of(reusable))])
         when_empty = Affinities(zones, [Requirement(number, every_cpu)])
         size = min_affinity_size(when_empty, self._attempt.budget)
@@ -102,10 +106,12 @@ class CpuManager:
         return frozenset(cpus)
 
     def available(self, resource: str) -> dict[int, int]:
-        return Counter(self._state.topology[cpu] for cpu in self._free | self._reusable)
+        counts = self._count(self._free, self._reusable)
+        return {bit.bit_length() - 1: number for bit, number in counts.items()}
 
     def taken(self) -> tuple[int, ...]:
-        return tuple(sorted(self._state.free_cpus - self._free))
+        before = self._state.free_cpus
+        return () if self._free is before else tuple(sorted(before - self._free))
 
     def _socket_aligned(self, min_affinity_size: int) -> list[int]:
         """isHintSocketAligned: the zones of each set of as few sockets as will do."""
@@ -131,7 +137,7 @@ class CpuManager:
         if number % threads:
             message = f"{number} is not a multiple of the {threads} CPUs of a core"
             raise RejectedError("SMTAlignmentError", message)
-        free = len(self._free & self._state.machine.cpus_of_unreserved_cores)
+        free = len(self._free) - len(self._free & self._state.machine.cpus_beside_reserved)
         if number > free:
             message = f"{number} CPUs are asked for, and unreserved cores have {free} free"
             raise RejectedError("SMTAlignmentError", message)
@@ -173,9 +179,17 @@ class CpuManager:
             cores += (alone, adjacent, in_halves)[guess]
         return CpuLayout(tuple(map(frozenset, cores)), self._state.machine.cpus_of_zones)
 
-    def _count(self, cpus: Iterable[int]) -> Counter[int]:
-        return Counter(1 << self._state.topology[cpu] for cpu in cpus)
+    def _count(self, free: frozenset[int], reusable: Set[int]) -> Counter[int]:
+        """The number of CPUs, by the zone's bit."""
+        counts = _count_free(self._state.machine, free).copy()
+        counts.update([1 << self._state.topology[cpu] for cpu in reusable - free])
+        return counts
 
     def _zones_of(self, cpus: Iterable[int]) -> int:
         topology = self._state.topology
         return mask_of(topology[cpu] for cpu in cpus if cpu in topology)
+
+
+@lru_cache(maxsize=4)  # Each step of an admission asks, and few of them take a CPU.
+def _count_free(machine: Machine, cpus: frozenset[int]) -> Counter[int]:
+    return Counter([1 << machine.topology[cpu] for cpu in cpus])

@@ -65,9 +65,10 @@ class Affinities(NamedTuple):
     requirements: Sequence[Requirement]
 
     def is_met_by(self, affinity: int) -> bool:
-        return bool(affinity) and all(
-            each.supply(affinity) >= each.amount for each in self.requirements
-        )
+        for each in self.requirements:
+            if each.supply(affinity) < each.amount:
+                return False
+        return bool(affinity)
 
     @property
     def exist(self) -> bool:
@@ -92,6 +93,8 @@ class Affinities(NamedTuple):
             rest = candidates ^ highest
             return complete(affinity, rest, more) or complete(affinity | highest, rest, more - 1)
 
+        if size == 1:  # The usual case needs no search.
+            return next((zone for zone in single_bits(self.within) if self.has(zone, budget)), None)
         return complete(0, self.within, size)
 
 

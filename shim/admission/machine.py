@@ -59,10 +59,11 @@ class Machine:
         return [mask_of(Holdings(tuple(cpus)).zones(self.topology)) for cpus in sockets]
 
     @cached_property
-    def cpus_of_unreserved_cores(self) -> frozenset[int]:
+    def cpus_beside_reserved(self) -> frozenset[int]:
+        """The CPUs that can be assigned, but not as a whole core."""
         assignable = set(self.allocatable.cpus)
         cores = self.layout.cores if self.layout else ()
-        return shared(frozenset().union(*(core for core in cores if core <= assignable)))
+        return self.assignable_cpus.difference(*(core for core in cores if core <= assignable))
 
     @cached_property
     def alike_cores(self) -> tuple[tuple[frozenset[int], ...], ...]:

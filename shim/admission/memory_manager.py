@@ -30,7 +30,7 @@ from shim.admission.provider import (
 )
 from shim.model.holdings import Block, take
 from shim.model.pods import Container
-from shim.model.tally import Tally
+from shim.model.tally import Tally, as_blocks
 from shim.model.units import is_memory
 
 
@@ -105,8 +105,7 @@ class MemoryManager:
         return {z: self.free[z, resource] + self._reusable[1 << z, resource] for z in self._zones}
 
     def taken(self) -> tuple[Block, ...]:
-        booked = self._state.free_memory - self.free
-        return tuple(Block(name, size, (zone or 0,)) for (zone, name), size in booked.items())
+        return as_blocks(self._state.free_memory - self.free)
 
     def _restored(self, container: Container) -> tuple[Block, ...] | None:
         restored = self._attempt.restored

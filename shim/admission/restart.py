@@ -11,7 +11,8 @@ container is kept, and the container's hints are made from it. Three things stil
 What dead pods held is released only after all pods have been admitted again.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from shim.admission import totals
@@ -23,7 +24,7 @@ from shim.admission.provider import UNEXPECTED, Restored
 from shim.admission.state import ActivePod, KubeletState
 from shim.admission.verdict import Allocation, Verdict
 from shim.model.checkpoints import Checkpoints
-from shim.model.holdings import Block, Holdings, take
+from shim.model.holdings import NOTHING, Block, Holdings, take
 from shim.model.kubelet_config import KubeletConfig
 from shim.model.pods import Pod, PodKey, PodSpec
 from shim.model.tally import Tally
@@ -41,17 +42,35 @@ def rejections(
     others = ActivePod(PodKey("", ""), None, everything, memory_affinities=affinities)
     state = replace(machine, active_pods=(others,), booked_elsewhere=Tally(), totals=None)
     ledger = totals.Ledger(machine.totals or {})
+    unchanged = set[Hashable]()  # The likenesses of pods that were admitted with nothing anew.
     for pod in sorted(pods, key=lambda pod: (pod.created_at, pod.key)):
-        if saved.pod_level.get(pod.kubelet_uid, Holdings()).cpus:
+        if saved.pod_level.get(pod.kubelet_uid, NOTHING).cpus:
             yield pod, Verdict(UNEXPECTED, message=_POD_LEVEL)
             continue
-        verdict = admit(state, pod.allocated_spec, config, Budget(), _restored(pod, saved)).worst
+        spec, restored = pod.allocated_spec, _restored(pod, saved)
+        likeness = _likeness(spec, restored, state) if spec is pod.spec else object()
+        verdict = Verdict()
+        if likeness not in unchanged:
+            verdict = admit(state, spec, config, Budget(), restored).worst
         if not verdict.admitted:
             yield pod, verdict
-        elif (shortage := ledger.add(pod.allocated_spec)) and not pod.critical:
+        elif (shortage := ledger.add(spec)) and not pod.critical:
             yield pod, Verdict(f"OutOf{shortage.resource}", message=shortage.message)
-        elif verdict.allocations[0].held:  # Only what the pod had to ask for anew.
-            state = state.with_pod(verdict.allocations[0].held_by(pod))
+        elif verdict.allocations and verdict.allocations[0].held:
+            state = verdict.allocations[0].taken_from(state)
+        else:
+            unchanged.add(likeness)
+
+
+def _likeness(spec: PodSpec, restored: Restored, state: KubeletState) -> Hashable:
+    """All that decides the admission of a pod which asks for nothing anew. Replicas share it."""
+    users = defaultdict[int, list[str]](list)
+    for name, held in restored.containers.items():
+        for cpu in held.cpus:
+            users[cpu].append(name)
+    cpus = sorted([(state.topology.get(cpu, -1), *names) for cpu, names in users.items()])
+    memory = [(name, held.memory) for name, held in restored.containers.items()]
+    return id(spec), *cpus, *memory, restored.with_memory, restored.running, len(state.free_cpus)
 
 
 def once_it_runs(
@@ -62,13 +81,11 @@ def once_it_runs(
         return Verdict(UNEXPECTED, message=_POD_LEVEL) if allocation.held.cpus else Verdict()
     granted = allocation.containers
     lasting = frozenset(each.name for each in spec.containers if each.role != "init")
-    running = ActivePod(PodKey("", ""), None, Holdings(allocation.held.cpus))
-    state = replace(state, totals=None).with_pod(running)
+    state = state.with_taken(Holdings(allocation.held.cpus), {})
     for resource, size, zones in (block for name in lasting for block in granted[name].memory):
         parts = take({zone: state.free_memory[zone, resource] for zone in zones}, size)
         held = Holdings(memory=tuple(Block(resource, n, (zone,)) for zone, n in parts.items()))
-        groups = dict.fromkeys(zones, mask_of(zones))
-        state = state.with_pod(running._replace(held=held, groups=groups))
+        state = state.with_taken(held, dict.fromkeys(zones, mask_of(zones)))
     return admit(state, spec, config, Budget(), Restored(granted, lasting, lasting)).worst
 
 

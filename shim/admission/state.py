@@ -14,7 +14,7 @@ from shim.model.holdings import NOTHING, Device, Holdings, Zones
 from shim.model.kubelet_config import KubeletConfig
 from shim.model.pods import Pod, PodKey, Resources
 from shim.model.release import Release
-from shim.model.tally import Tally, tally
+from shim.model.tally import Tally, as_blocks, tally
 from shim.model.topology import CpuLayout, Distances, Topology
 
 
@@ -51,6 +51,22 @@ class KubeletState:
 
     def with_pod(self, pod: ActivePod) -> "KubeletState":
         return replace(self, active_pods=(*self.active_pods, pod))
+
+    def with_taken(self, more: Holdings, groups: Mapping[int, int]) -> "KubeletState":
+        """All pods are merged into one, so that the next admission costs no more on a full node."""
+        cpus, devices, blocks, _ = self.taken
+        memory = as_blocks(tally([Holdings(memory=blocks + more.memory)], {}))
+        held = Holdings(cpus + more.cpus, devices + more.devices, memory)
+        pod = Pod(PodKey("", ""), "", dra_backed=self.dra_backed)
+        everything = ActivePod(pod.key, pod, held, groups={**self.memory_groups, **groups})
+        state = replace(self, active_pods=(everything,), unowned=NOTHING, totals=None)
+        cached = vars(state)
+        cached.update(machine=self.machine, all_zones=self.all_zones, dra_backed=self.dra_backed)
+        if not more.cpus:
+            cached.update(free_cpus=self.free_cpus)
+        if not more.devices:
+            cached.update(all_devices=self.all_devices, free_devices=self.free_devices)
+        return state
 
     def without(self, keys: Collection[PodKey]) -> "KubeletState":
         staying = tuple(each for each in self.active_pods if each.key not in keys)

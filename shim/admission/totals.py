@@ -77,8 +77,10 @@ def checker(
 
 
 def _left(totals: Resources, name: str, pods: Sequence[ActivePod]) -> int:
-    requested = sum(_request(each.pod.allocated_spec, name) for each in pods if each.pod)
-    return max(0, _amount(totals, name) - requested)
+    specs = [each.pod.allocated_spec for each in pods if each.pod]
+    distinct = {id(spec): spec for spec in specs}  # Replicas share one spec.
+    requests = {key: _request(spec, name) for key, spec in distinct.items()}
+    return max(0, _amount(totals, name) - sum([requests[id(spec)] for spec in specs]))
 
 
 class Shortage(NamedTuple):

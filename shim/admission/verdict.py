@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from shim.admission.hints import ResourceHints
 from shim.admission.provider import Amounts
-from shim.admission.state import ActivePod
+from shim.admission.state import ActivePod, KubeletState
 from shim.model.holdings import Holdings, Zones
 from shim.model.pods import Pod
 
@@ -22,6 +22,9 @@ class Allocation(NamedTuple):
     def held_by(self, pod: Pod) -> ActivePod:
         affinities = frozenset(self.groups.values())
         return ActivePod(pod.key, pod, self.held, memory_affinities=affinities, groups=self.groups)
+
+    def taken_from(self, state: KubeletState) -> KubeletState:
+        return state.with_taken(self.held, self.groups)
 
 
 class Placement(NamedTuple):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import count
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -32,6 +33,7 @@ from shim.model.units import first_few
 
 _MAX_MESSAGE = 500
 _DEFAULT_SCHEDULER = "default-scheduler"
+_OWN_FIELDS = attrgetter(*specs.Spec.__struct_fields__)
 _MAX_ITEMS = 4 * limits.PODS  # A list from kubectl has other nodes' pods too.
 
 T = TypeVar("T")
@@ -202,7 +204,6 @@ def _decode(data: Source, shape: type[T]) -> T:
 
 
 def _pod(parts: _Pod) -> Pod:
-    name = _decode(parts.metadata, _Name)
     uid = ""
     try:
         metadata = _decode(parts.metadata, Metadata)
@@ -213,6 +214,7 @@ def _pod(parts: _Pod) -> Pod:
             _with_senders(pod, metadata, _decode(parts.spec, _Placement)) if pod.rejected else pod
         )
     except FormatError:
+        name = _decode(parts.metadata, _Name)
         return Pod(PodKey(sys.intern(name.namespace), name.name), uid)
 
 
@@ -227,8 +229,7 @@ def to_model(metadata: Metadata, spec: specs.Spec, status: Status) -> Pod:
     annotations = metadata.annotations or Annotations()
     rejected = (status.reason or "").startswith(REJECTIONS)
     statuses = [*(status.init_container_statuses or ()), *(status.container_statuses or ())]
-    own_fields = {name: getattr(spec, name) for name in specs.Spec.__struct_fields__}
-    model = _shared_spec(msgspec.json.encode(specs.Spec(**own_fields)))
+    model = _shared_spec(msgspec.json.encode(specs.Spec(*_OWN_FIELDS(spec))))
     if spec.resources and status.qos_class:
         model = model._replace(qos_class=sys.intern(status.qos_class))
     claim = status.extended_resource_claim_status
@@ -243,7 +244,7 @@ def to_model(metadata: Metadata, spec: specs.Spec, status: Status) -> Pod:
         ),
         spec=model,
         qos_class=sys.intern(status.qos_class or ""),
-        statuses=tuple(_container_status(each, model) for each in statuses),
+        statuses=tuple([_container_status(each, model) for each in statuses]),
         finished_at=0.0 if annotations.mirror is None else max(map(_end, statuses), default=0.0),
         rejection=sys.intern(status.reason or "") if rejected else "",
         rejection_message=sys.intern((status.message or "")[:_MAX_MESSAGE]) if rejected else "",
@@ -260,8 +261,8 @@ def _container_status(status: StatusOfContainer, spec: PodSpec) -> ContainerStat
     name = sys.intern(status.name or "")
     running = status.state is not None and status.state.running is not None
     allocated = documents.resources(status.allocated_resources)
-    requests = next((each.requests for each in spec.containers if each.name == name), allocated)
-    if allocated.items() <= requests.items():
+    requests = (each.requests for each in spec.containers if each.name == name)
+    if allocated and allocated.items() <= next(requests, allocated).items():
         allocated = NO_RESOURCES
     return ContainerStatus(name, status.container_id or "", running, allocated)
 

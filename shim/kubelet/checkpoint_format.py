@@ -96,7 +96,7 @@ class _PodEntry(NamedTuple):
 
 
 class Parser:
-    """Parses one file again and again. Most pods have the entry that they had the last time."""
+    """Parses one file again and again. Most entries repeat the last time's, or a replica's."""
 
     def __init__(self, file: CheckpointFile) -> None:
         self._file = file
@@ -120,7 +120,8 @@ class Parser:
         pods, counted = {}, 0
         for uid, raw in (entries or {}).items():
             text = bytes(raw)
-            pods[uid] = self._entries[text] = entry = earlier.get(text) or read(text)
+            entry = earlier.get(text) or self._entries.get(text) or read(text)
+            pods[uid] = self._entries[text] = entry
             counted += len(entry.counted)
             _check_assigned(counted)
         return pods

@@ -11,13 +11,14 @@ from shim.base.errors import FormatError
 from shim.model import holdings
 from shim.model.cache import check_count
 from shim.model.holdings import Device, Holdings
-from shim.model.reply import Entry, Reply
+from shim.model.reply import DecodedEntry, Entry, Reply
 
 _SPARE_ENTRIES, _SPARE_BYTES = 4096, 2 * limits.MIB
-_MAX_SORTED_REPLY = limits.MIB  # Sorting keeps a copy. This is thousands of pods.
+_SMALL_REPLY = limits.MIB  # Thousands of pods. Up to this, sorted and decoded copies are kept.
 
 
-def parse_reply(data: bytes, entry_for: Callable[[bytes], Entry] = Entry) -> Reply:
+def parse_reply(data: bytes, entry_for: Callable[[bytes], Entry] | None = None) -> Reply:
+    entry_for = entry_for or (DecodedEntry if len(data) <= _SMALL_REPLY else Entry)
     try:
         envelope = Envelope.FromString(data)
         check_count(len(envelope.pod_resources))
@@ -44,7 +45,7 @@ class ReplyReader:
 
     def read(self, data: bytes) -> Reply:
         recent = self._recent
-        recent.sorts = len(data) <= _MAX_SORTED_REPLY
+        recent.is_small = len(data) <= _SMALL_REPLY
         try:
             reply = parse_reply(data, recent.__getitem__)
         except FormatError:
@@ -60,11 +61,11 @@ class _Recent(dict[bytes, Entry]):
     """Parses on a miss, so that looking up a whole reply needs no loop in Python."""
 
     size = 0
-    sorts = True
+    is_small = True
 
     def __missing__(self, raw: bytes) -> Entry:
         in_order = self._in_order(raw)
-        entry = self.get(in_order) or Entry(raw)
+        entry = self.get(in_order) or (DecodedEntry if self.is_small else Entry)(raw)
         self[raw] = self[in_order] = entry
         self.size += len(raw)
         return entry
@@ -76,7 +77,7 @@ class _Recent(dict[bytes, Entry]):
         self.size = sum(len(entry.raw) for entry in entries)
 
     def _in_order(self, raw: bytes) -> bytes:
-        if not self.sorts:
+        if not self.is_small:
             return raw
         message = v1.PodResources.FromString(raw)
         message.cpu_ids.sort()

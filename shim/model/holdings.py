@@ -1,7 +1,6 @@
 """What a container or a pod holds, in a form that compares equal whatever the kubelet's order."""
 
 from collections.abc import Iterable, Mapping
-from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -43,6 +42,8 @@ class Holdings(NamedTuple):
 
     def is_within(self, other: "Holdings") -> bool:
         """Whether `other` has all these holdings. Claims are ignored: our checkpoints lack them."""
+        if self[:3] == other[:3]:
+            return True
         blocks = {block for block in self.memory if block.size}
         return self.ids() <= other.ids() and blocks <= set(other.memory)
 
@@ -66,10 +67,27 @@ NOTHING = Holdings()
 
 
 def combine(parts: Iterable[Holdings]) -> Holdings:
-    held = [part for part in parts if part]
+    held = [*filter(any, parts)]
     if len(held) < 2:
         return held[0] if held else NOTHING
-    return Holdings._make(tuple(sorted(chain(*kind))) for kind in zip(*held, strict=True))
+    cpus: list[int] = []
+    devices: list[Device] = []
+    memory: list[Block] = []
+    claims: list[bytes] = []
+    for part in held:
+        cpus += part.cpus
+        devices += part.devices
+        memory += part.memory
+        claims += part.claims
+    return _in_order(cpus, devices, memory, claims)
+
+
+def _in_order(
+    cpus: list[int], devices: list[Device], memory: list[Block], claims: list[bytes]
+) -> Holdings:
+    for kind in (cpus, devices, memory, claims):
+        kind.sort()
+    return Holdings(tuple(cpus), tuple(devices), tuple(memory), tuple(claims))
 
 
 def with_pod_level(containers: Holdings, pod_level: Holdings) -> Holdings:
@@ -101,17 +119,15 @@ def cpus_as_devices(held: Holdings, zone_of_cpu: Mapping[int, int]) -> Holdings:
 
 
 def from_message(message: v1.ContainerResources | v1.AllocatableResourcesResponse) -> Holdings:
+    """Repeated fields are sliced: iterating over one ends in an exception, which is slower."""
     devices = []
-    for group in message.devices:
+    for group in message.devices[:]:
         resource, zones = group.resource_name, _zones(group.topology)
         devices += [Device(resource, device_id, zones) for device_id in group.device_ids]
     claims = message.dynamic_resources if isinstance(message, v1.ContainerResources) else ()
-    return Holdings(
-        tuple(sorted(message.cpu_ids)),
-        tuple(sorted(devices)),
-        tuple(sorted(map(block_from_message, message.memory))),
-        tuple(sorted(claim.SerializeToString(deterministic=True) for claim in claims)),
-    )
+    memory = [*map(block_from_message, message.memory[:])]
+    encoded = [claim.SerializeToString(deterministic=True) for claim in claims[:]]
+    return _in_order(message.cpu_ids[:], devices, memory, encoded)
 
 
 def block_from_message(message: v1.ContainerMemory) -> Block:
@@ -145,4 +161,4 @@ def _topology(zones: Zones) -> v1.TopologyInfo | None:
 
 
 def _zones(message: v1.TopologyInfo) -> Zones:
-    return tuple(sorted(node.ID for node in message.nodes))
+    return tuple(sorted([node.ID for node in message.nodes[:]]))

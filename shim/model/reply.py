@@ -48,16 +48,17 @@ class Entry:
 
     @property
     def containers(self) -> Containers:
-        return tuple((each.name, holdings.from_message(each)) for each in self.message().containers)
+        containers = self.message().containers[:]
+        return tuple([(each.name, holdings.from_message(each)) for each in containers])
 
     @cached_property
     def container_names(self) -> tuple[str, ...]:
-        return tuple(sys.intern(each.name) for each in self.message().containers)
+        return tuple([sys.intern(each.name) for each in self.message().containers[:]])
 
     @property
     def container_total(self) -> Holdings:
         """What an exporter sees: it reads containers only."""
-        return holdings.combine(held for _, held in self.containers)
+        return holdings.combine([held for _, held in self.containers])
 
     @cached_property
     def pod_level(self) -> Holdings:
@@ -86,7 +87,7 @@ class Entry:
 
     @cached_property
     def wide_blocks(self) -> tuple[Block, ...]:
-        return tuple(block for block in self.read_holdings().memory if len(block.zones) > 1)
+        return tuple([block for block in self.read_holdings().memory if len(block.zones) > 1])
 
     @cached_property
     def holds_anything(self) -> bool:
@@ -117,8 +118,27 @@ class Entry:
         """The entry that `make` encodes. Most entries do not change, so the latest is cached."""
         if self._derived is None or self._derived[:2] != (make, argument):
             raw = make(self, argument)
-            self._derived = make, argument, None if raw == self.raw else Entry(raw, self.key)
+            self._derived = make, argument, None if raw == self.raw else type(self)(raw, self.key)
         return self._derived[2] or self
+
+
+class DecodedEntry(Entry):
+    """An entry of a reply that is small enough to be kept decoded."""
+
+    @cached_property
+    def containers(self) -> Containers:
+        return super().containers
+
+    @cached_property
+    def container_total(self) -> Holdings:
+        return super().container_total
+
+    @cached_property
+    def holds_anything(self) -> bool:
+        return bool(self.container_total) or super().holds_anything
+
+    def read_holdings(self) -> Holdings:
+        return self.holdings
 
 
 def _is_in_a_zone(container: v1.ContainerResources) -> bool:

@@ -6,7 +6,7 @@ An id counts each time that it is listed, and a memory block counts in full in e
 from collections import Counter
 from collections.abc import Iterable
 
-from shim.model.holdings import Holdings
+from shim.model.holdings import Block, Holdings
 from shim.model.topology import Topology
 from shim.model.units import format_amount, is_memory
 
@@ -30,6 +30,13 @@ def add(counts: Tally, held: Holdings, topology: Topology) -> None:
     for block in held.memory:
         for zone in block.zones or (None,):
             counts[zone, block.resource] += block.size
+
+
+def as_blocks(memory: Tally) -> tuple[Block, ...]:
+    return tuple(
+        Block(resource, size, () if zone is None else (zone,))
+        for (zone, resource), size in memory.items()
+    )
 
 
 def in_order(slots: Iterable[Slot]) -> list[Slot]:

@@ -18,10 +18,9 @@ def parse_cpus(text: str) -> tuple[int, ...]:
     named = 0
     for part in text.strip().split(",") if text.strip() else ():
         match = _RANGE.fullmatch(part.strip())
-        if not match or int(match[1]) > int(match[2] or match[1]):
+        if not match or (first := int(match[1])) > (last := int(match[2] or first)):
             cause = f"{part[:40]!r} is not a CPU or a range of CPUs"
             raise FormatError(cause, fix="write a list such as 0,4-5")
-        first, last = int(match[1]), int(match[2] or match[1])
         named += last - first + 1
         if last >= limits.CPUS or named > limits.CPUS:
             raise FormatError(f"{part!r} is past the limit of {limits.CPUS} CPUs")

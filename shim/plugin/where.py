@@ -5,6 +5,7 @@ Reading a snapshot should not wait for grpc or the API client, so those are impo
 
 import argparse
 import asyncio
+import gc
 import logging
 import os
 import sys
@@ -151,6 +152,7 @@ class Where:
         if not self.is_many and not self.is_cluster:
             reading = self.read()
             return Fleet({reading.node.snapshot.name: use(reading)})
+        gc.set_threshold(50_000)  # A node's objects are freed by their counts once it is done.
         with ExitStack() as stack:
             bar = _progress_bar()
             task = bar.add_task("Reading nodes", total=None)

@@ -111,7 +111,7 @@ def _count(question: Question, state: KubeletState, config: KubeletConfig, limit
             return _Count(number, sure, certain and _has_one_outcome(verdicts))
         sure += certain
         certain &= number + 1 == limit or _has_one_outcome(verdicts)
-        state = state.with_pod(verdicts.worst.allocations[0].held_by(question.pod))
+        state = verdicts.worst.allocations[0].taken_from(state)
     return _Count(limit, sure, certain)
 
 
@@ -127,7 +127,7 @@ def _at_a_restart(question: Question, replicas: int) -> Iterator[str]:
             if number > 1:
                 yield f"With {number} on a node, a restart of the kubelet may reject them: {cause}."
             return
-        state = state.with_pod(verdict.allocations[0].held_by(question.pod))
+        state = verdict.allocations[0].taken_from(state)
 
 
 def _has_one_outcome(verdicts: Verdicts) -> bool:

@@ -26,7 +26,7 @@ def of_zones(account: Account, node: Inspection) -> list[Room]:
     for row in account.zones:
         if row.zone is not None:
             zones[row.zone][row.resource] = row.free
-    left = {name: totals.left_of(state, name) for free in zones.values() for name in free}
+    left = {name: totals.left_of(state, name) for name in set[str]().union(*zones.values())}
 
     def usable(zone: int, name: str, amount: int) -> int:
         if is_memory(name) and state.memory_groups.get(zone, 0).bit_count() > 1:
