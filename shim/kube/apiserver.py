@@ -3,13 +3,15 @@
 import asyncio
 import os
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from http import HTTPStatus
-from typing import Self
+from typing import Self, TypeVar
 from urllib.parse import quote
 
 import aiohttp
+import msgspec
 from aiohttp import ClientResponse
 
 from shim.base import limits
@@ -17,10 +19,12 @@ from shim.base.errors import FormatError, QuotingError, TooLargeError, UsageErro
 from shim.kube import documents, pods
 from shim.kube.credentials import Client, Credentials, Pairs
 from shim.kube.exec_plugin import PluginError
-from shim.model.pods import Binding, Pod, PodKey
+from shim.model.pods import Pod, PodKey
 
 _MAX_RETRY_AFTER = 300
 _PLUGIN_PATIENCE_AT_START = 5.0
+
+T = TypeVar("T")
 
 
 class Status(documents.Camel):
@@ -82,8 +86,31 @@ class Session:
         ):
             yield response
 
+    async def get(
+        self, what: str, path: str, parse: Callable[[bytes], T], timeout: float, query: Pairs = ()
+    ) -> T:
+        async with self.request(what, path, query, timeout) as response:
+            return parse(bytes(await read(response, limits.OBJECT_BYTES)))
+
     async def _get(self, client: Client, what: str, path: str, query: Pairs) -> ClientResponse:
         return await accepted(await client.get(path, query), what)
+
+    async def send(
+        self,
+        what: str,
+        method: str,
+        path: str,
+        document: object,
+        parse: Callable[[bytearray], T],
+        timeout: float,
+    ) -> T:
+        """The API server is told the timeout too, so that it commits nothing long after it."""
+        query, body = [("timeout", f"{timeout:g}s")], msgspec.json.encode(document)
+        async with (
+            self.client(what, timeout) as client,
+            await accepted(await client.send(method, path, query, body), what) as response,
+        ):
+            return parse(await read(response, limits.OBJECT_BYTES))
 
     @asynccontextmanager
     async def client(self, what: str, timeout: float) -> AsyncIterator[Client]:
@@ -133,31 +160,26 @@ class Session:
 
 async def get_pod(api: Session, key: PodKey, *, timeout: float, node: str = "") -> Pod | None:
     """Given a node, a pod on another one is as good as none."""
+
+    def parse(data: bytes) -> Pod | None:
+        return None if pods.is_elsewhere(data, node) else pods.parse_pod(data)
+
+    return await get_pod_as(api, key, parse, timeout)
+
+
+async def get_pod_as(
+    api: Session, key: PodKey, parse: Callable[[bytes], T], timeout: float
+) -> T | None:
     with suppress(AbsentError):
-        async with api.request("get pods", pod_path(key), (), timeout) as response:
-            data = await read(response, limits.OBJECT_BYTES)
-            return None if pods.is_elsewhere(data, node) else pods.parse_pod(data)
+        return await api.get("get pods", pod_path(key), parse, timeout)
     return None
-
-
-async def get_binding(api: Session, key: PodKey, *, timeout: float) -> Binding | None:
-    with suppress(AbsentError):
-        async with api.request("get pods", pod_path(key), (), timeout) as response:
-            return pods.parse_binding(await read(response, limits.OBJECT_BYTES))
-    return None
-
-
-async def get_configz(api: Session, node: str, *, timeout: float) -> bytes:
-    path = f"/api/v1/nodes/{segment(node)}/proxy/configz"
-    async with api.request("get nodes/proxy", path, (), timeout) as response:
-        return bytes(await read(response, limits.MIB))
 
 
 class _Token(documents.Camel):
     token: str
 
 
-class _TokenRequest(documents.Camel):
+class _Issued(documents.Camel):
     status: _Token
 
 
@@ -165,12 +187,8 @@ async def create_token(api: Session, namespace: str, account: str, *, timeout: f
     """A token of that ServiceAccount, for the least time allowed. The cluster stores nothing."""
     what = "create serviceaccounts/token"
     path = f"/api/v1/namespaces/{segment(namespace)}/serviceaccounts/{segment(account)}/token"
-    body = documents.encode({"spec": {"expirationSeconds": 600}})
-    async with (
-        api.client(what, timeout) as client,
-        await accepted(await client.send("POST", path, (), body), what) as response,
-    ):
-        return documents.decode(await read(response, limits.MIB), _TokenRequest).status.token
+    request, parse = {"spec": {"expirationSeconds": 600}}, partial(documents.decode, shape=_Issued)
+    return (await api.send(what, "POST", path, request, parse, timeout)).status.token
 
 
 def pod_path(key: PodKey) -> str:

@@ -64,12 +64,14 @@ class Client:
 
         With none given, our own goes, and only to a kubelet that the cluster's CA vouches for.
         """
-        ours = (await self._prepare("/", (), "application/json"))["headers"]
-        headers = [pair for pair in ours if pair[0].lower() == "authorization"]
+        headers = [("Authorization", f"Bearer {token}")]
+        if not token:
+            ours = (await self._prepare("/", (), "application/json"))["headers"]
+            headers = [pair for pair in ours if pair[0].lower() == "authorization"]
         authority = self._configuration.ssl_ca_cert
         return await self._session.get(
             url,
-            headers={"Authorization": f"Bearer {token}"} if token else headers,
+            headers=headers,
             ssl=False if token else ssl.create_default_context(cafile=authority),
             allow_redirects=False,
             timeout=aiohttp.ClientTimeout(sock_connect=2),  # A firewall may drop it without a word.

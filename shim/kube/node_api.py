@@ -1,5 +1,6 @@
 """What the API server is asked about one node, and as whom."""
 
+import asyncio
 import logging
 import re
 from contextlib import suppress
@@ -7,14 +8,18 @@ from typing import Self
 
 from aiohttp import ClientResponse
 
-from shim.base import limits
+from shim.base.errors import FormatError
 from shim.base.settings import Settings
 from shim.kube import pods, watch
-from shim.kube.apiserver import ForbiddenError, Session, accepted, get_pod, read, segment
+from shim.kube.apiserver import ForbiddenError, Session, accepted, get_pod, segment
 from shim.kube.credentials import Client, Credentials, Pairs
-from shim.model.pods import Pod, PodKey
+from shim.kube.paging import take_pages
+from shim.model.cache import check_count
+from shim.model.pods import Pod, PodKey, Pods
 
 log = logging.getLogger(__name__)
+
+_PODS_AT_A_STRETCH = 500
 
 
 class ApiServer(Session):
@@ -46,6 +51,27 @@ class ApiServer(Session):
                 return response
             raise
 
+    async def list_pods(
+        self, not_older_than: str, *, timeout: float, known: Pods | None = None
+    ) -> tuple[dict[PodKey, Pod], str]:
+        """The node's pods and their version. A pod that equals one in `known` is that object."""
+        listed: dict[PodKey, Pod] = {}
+
+        async def take(data: bytearray) -> pods.ListMetadata:
+            metadata, found = pods.parse_list(data)
+            if not metadata.resource_version:
+                raise FormatError("it has no resourceVersion")
+            for number, pod in enumerate(found, 1):
+                before = (known or {}).get(pod.key, pod)
+                listed[before.key] = before if before == pod else pod
+                check_count(len(listed))
+                if not number % _PODS_AT_A_STRETCH:
+                    await asyncio.sleep(0)  # Clients' calls go on meanwhile.
+            return metadata
+
+        version = await take_pages(self, self.pods, take, timeout, not_older_than=not_older_than)
+        return listed, version
+
     async def look_up(self, key: PodKey, *, timeout: float) -> Pod | None:
         """A node may get only pods that are its own, so for it an absent one is forbidden."""
         if self._looks_up_by_list:
@@ -63,8 +89,7 @@ class ApiServer(Session):
         name = re.sub(r"[\\,=]", r"\\\g<0>", key.name)
         query = [("fieldSelector", f"{self.selector[1]},metadata.name={name}")]
         path = f"/api/v1/namespaces/{segment(key.namespace)}/pods"
-        async with self.request("list pods", path, query, timeout) as response:
-            return next(pods.parse_list(await read(response, limits.OBJECT_BYTES)).pods, None)
+        return next((await self.get("list pods", path, pods.parse_list, timeout, query)).pods, None)
 
     async def get_node(self, *, timeout: float) -> bytes:
         return await self._get_own("nodes", "/api/v1", timeout)
@@ -75,5 +100,4 @@ class ApiServer(Session):
 
     async def _get_own(self, resource: str, group: str, timeout: float) -> bytes:
         path = f"{group}/{resource}/{segment(self.node)}"
-        async with self.request(f"get {resource}", path, (), timeout) as response:
-            return bytes(await read(response, limits.OBJECT_BYTES))
+        return await self.get(f"get {resource}", path, bytes, timeout)

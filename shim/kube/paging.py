@@ -1,25 +1,23 @@
 """Lists a collection page by page, so that a large cluster is never in memory as JSON."""
 
-from collections.abc import AsyncIterator, Callable
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+from typing import TypeVar
 
 from msgspec import Raw
 
 from shim.base import limits
-from shim.kube.apiserver import Session, read
+from shim.kube.apiserver import ApiError, Session, read
 from shim.kube.documents import Camel, decode
 from shim.kube.pods import ListMetadata
 from shim.kube.watch import Collection
 
 _PAGE_SIZE = 500
-_PAGE_BYTES = 64 * limits.MIB
+_MAX_PAGES = 2 * limits.PODS
+# The version is too old, or in the future after an etcd restore. Only the latest is safe then.
+_BAD_VERSION = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
 
 T = TypeVar("T")
-
-
-class Page(NamedTuple, Generic[T]):
-    items: list[T]
-    version: str
 
 
 class _List(Camel):
@@ -27,23 +25,51 @@ class _List(Camel):
     items: list[Raw] | None
 
 
-async def pages(
-    api: Session, collection: Collection, parse: Callable[[Raw], T], timeout: float
-) -> AsyncIterator[Page[T]]:
-    """A FormatError of `parse` becomes an ApiError, as every other failure does."""
-    what, token = f"list {collection.resource}", None
-    while token != "":
-        query = [*collection.selector, ("limit", str(_PAGE_SIZE))]
-        if token:
-            query.append(("continue", token))
-        async with api.request(what, collection.path, query, timeout) as reply:
-            found = decode(await read(reply, _PAGE_BYTES), _List, max_values=_PAGE_BYTES)
-            items = [parse(item) for item in found.items or ()]
-        token = found.metadata.token or ""
-        yield Page(items, found.metadata.resource_version or "")
+async def take_pages(
+    api: Session,
+    collection: Collection,
+    take: Callable[[bytearray], Awaitable[ListMetadata]],
+    timeout: float,
+    *,
+    not_older_than: str | None = None,
+) -> str:
+    """Hand each page to `take`, and return the list's version. A FormatError becomes an ApiError.
+
+    With `not_older_than`, the watch cache is asked first. It answers without etcd, but in one
+    piece. A list that is too large for that is paged, for which older API servers read etcd.
+    """
+    what, size, token = f"list {collection.resource}", _PAGE_SIZE, None
+    for _ in range(_MAX_PAGES):
+        query = [("limit", str(size)), *([("continue", token)] if token else [])]
+        if not_older_than is not None:
+            query = [("resourceVersion", not_older_than), ("resourceVersionMatch", "NotOlderThan")]
+        try:
+            request = api.request(what, collection.path, [*collection.selector, *query], timeout)
+            async with request as reply:
+                metadata = await take(await read(reply, limits.LIST_PAGE_BYTES))
+        except ApiError as error:
+            is_too_large = error.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+            if not_older_than is not None and (is_too_large or error.status in _BAD_VERSION):
+                not_older_than = None
+            elif is_too_large and size > 1:
+                size = max(1, size // 8)
+            else:
+                raise
+            continue
+        if not (token := metadata.token):
+            return metadata.resource_version or ""
+    raise ApiError(f"the API server's list of {collection.resource} has no last page")
 
 
 async def everything(
     api: Session, collection: Collection, parse: Callable[[Raw], T], timeout: float
-) -> list[T]:
-    return [item async for page in pages(api, collection, parse, timeout) for item in page.items]
+) -> tuple[list[T], str]:
+    """The parsed items, and the list's version."""
+    items: list[T] = []
+
+    async def take(data: bytearray) -> ListMetadata:
+        page = decode(data, _List, max_values=len(data))
+        items.extend([parse(item) for item in page.items or ()])
+        return page.metadata
+
+    return items, await take_pages(api, collection, take, timeout)

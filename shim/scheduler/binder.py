@@ -5,8 +5,7 @@ from contextlib import suppress
 from http import HTTPStatus
 from weakref import WeakValueDictionary
 
-from shim.base import limits
-from shim.kube.apiserver import AbsentError, ApiError, Session, pod_path, read
+from shim.kube.apiserver import ApiError, Session, get_pod_as
 from shim.model.pods import Pod
 from shim.program.clock import time_for
 from shim.scheduler import objects
@@ -79,12 +78,9 @@ class Binder:
                 self._cluster.observe(await self._look_up(pod, name))
 
     async def _look_up(self, pod: PendingPod, name: str) -> Sighting:
-        with suppress(AbsentError):
-            path = pod_path(pod.key)
-            async with self._api.request("get pods", path, (), self._timing.write) as reply:
-                seen = objects.parse_pod(await read(reply, limits.OBJECT_BYTES))
-            if (seen.pod.uid, seen.node) == (pod.uid, name):
-                return seen
+        seen = await get_pod_as(self._api, pod.key, objects.parse_pod, self._timing.write)
+        if seen and (seen.pod.uid, seen.node) == (pod.uid, name):
+            return seen
         # With a version of 0, no report need have heard of a pod that may never have come.
         return Sighting(Pod(pod.key, pod.uid, spec=pod.shape.spec), name, Stage.ENDED, version=0)
 

@@ -9,8 +9,7 @@ from collections.abc import Mapping, Set
 from contextlib import suppress
 from functools import partial
 
-from shim.base import limits
-from shim.kube.apiserver import AbsentError, Session, pod_path, read
+from shim.kube.apiserver import Session, get_pod_as
 from shim.kube.paging import everything
 from shim.kube.watch import Collection
 from shim.model.pods import PodKey, PodSpec
@@ -42,7 +41,7 @@ class Search:
         self._api = api
         self._queue = queue
         self._timing = queue.cluster.timing
-        self._daemon_set = daemon_set
+        self._parse = partial(objects.parse_details, daemon_set=daemon_set)
         self._may_wait = time_for(self._timing.settling)
         self._awaited: set[str] | None = None  # The nodes that were changing at each look so far.
 
@@ -121,7 +120,7 @@ class Search:
         own = await self._read_preemptor()
         if not own:
             return None
-        budgets = await everything(self._api, _BUDGETS, objects.parse_budget, self._timing.write)
+        budgets, _ = await everything(self._api, _BUDGETS, objects.parse_budget, self._timing.write)
         best, names = None, sorted(estimates, key=estimates.__getitem__)
         while names and not (best and best.cost <= estimates[names[0]]):
             batch, names = names[:_NODES_AT_ONCE], names[_NODES_AT_ONCE:]
@@ -158,21 +157,16 @@ class Search:
 
     async def _read_preemptor(self) -> PodDetails | None:
         """A call only says which pod is meant. What it may evict is the API server's to say."""
-        with suppress(AbsentError):
-            path = pod_path(self.pod.key)
-            async with self._api.request("get pods", path, (), self._timing.write) as reply:
-                own = objects.parse_details(
-                    await read(reply, limits.OBJECT_BYTES), self._daemon_set
-                )
-            seen = own.seen
-            is_pending = not seen.node and seen.stage is Stage.BOUND
-            is_the_same = (own.uid, seen.pod.spec) == (self.pod.uid, self.pod.shape.spec)
-            if is_pending and is_the_same and seen.may_preempt:
-                return own
-        return None
+        own = await get_pod_as(self._api, self.pod.key, self._parse, self._timing.write)
+        if not own:
+            return None
+        seen = own.seen
+        is_pending = not seen.node and seen.stage is Stage.BOUND
+        is_the_same = (own.uid, seen.pod.spec) == (self.pod.uid, self.pod.shape.spec)
+        return own if is_pending and is_the_same and seen.may_preempt else None
 
     async def _read_pods(self, name: str) -> list[PodDetails]:
         selector = [("fieldSelector", f"spec.nodeName={name}"), _FROM_THE_CACHE]
         collection = Collection("pods", "/api/v1/pods", selector)
-        parse = partial(objects.parse_details, daemon_set=self._daemon_set)
-        return await everything(self._api, collection, parse, self._timing.write)
+        pods, _ = await everything(self._api, collection, self._parse, self._timing.write)
+        return pods

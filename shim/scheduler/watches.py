@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from msgspec import Raw
 
 from shim.kube.apiserver import Session, segment
-from shim.kube.paging import pages
+from shim.kube.paging import everything
 from shim.kube.reflector import Reflector
 from shim.kube.watch import Collection, as_number
 from shim.model.pods import PodKey
@@ -26,12 +26,10 @@ T = TypeVar("T")
 
 class _PagedWatch(Reflector, Generic[T]):
     async def _list(self) -> str:
-        listed: list[T] = []
         put = partial(self._put, is_deleted=False)
-        async for page in pages(self._api, self.collection, put, self._timing.request):
-            listed += page.items
-        self._keep_only(listed, as_number(page.version))
-        return page.version
+        listed, version = await everything(self._api, self.collection, put, self._timing.request)
+        self._keep_only(listed, as_number(version))
+        return version
 
     def _apply(self, data: Raw, *, is_deleted: bool) -> None:
         self._put(data, is_deleted=is_deleted)

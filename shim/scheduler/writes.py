@@ -4,10 +4,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from http import HTTPStatus
 
-import msgspec
-
-from shim.base import limits
-from shim.kube.apiserver import ApiError, Session, accepted, pod_path, read, segment
+from shim.kube.apiserver import ApiError, Session, pod_path, segment
 from shim.kube.documents import Document
 from shim.model.pods import Pod
 from shim.scheduler.pending import PendingPod
@@ -94,12 +91,7 @@ class Writer:
         await self._send("patch pods/status", "PATCH", f"{pod_path(pod.key)}/status", patch)
 
     async def _send(self, what: str, method: str, path: str, document: object) -> None:
-        """The API server is told the timeout too, so that it commits nothing long after it."""
-        query = [("timeout", f"{self._timeout:g}s")]
-        async with self._api.client(what, self._timeout) as client:
-            response = await client.send(method, path, query, msgspec.json.encode(document))
-            async with await accepted(response, what):
-                await read(response, limits.OBJECT_BYTES)
+        await self._api.send(what, method, path, document, bytes, self._timeout)
 
 
 def _reference(pod: Pod | PendingPod) -> Document:

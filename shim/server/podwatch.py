@@ -12,7 +12,6 @@ from msgspec import Raw
 from shim.base.timing import Timing
 from shim.kube import pods
 from shim.kube.node_api import ApiServer
-from shim.kube.podlist import list_pods
 from shim.kube.reflector import Reflector
 from shim.model.cache import PodCache
 from shim.model.pods import Pod, PodKey
@@ -77,8 +76,8 @@ class PodWatch(Reflector):
                 self._expiry.cancel()
 
     async def _list(self) -> str:
-        listed, version = await list_pods(
-            self._api, self.version, timeout=self._timing.request, known=self.cache.pods
+        listed, version = await self._api.list_pods(
+            self.version, timeout=self._timing.request, known=self.cache.pods
         )
         before, is_first = self.cache.pods, not self.synced.is_set()
         changed = self.cache.replace(listed, monotonic())

@@ -106,7 +106,7 @@ async def test_a_restore_of_etcd_is_noticed(node, tmp_path):
 
 
 async def test_a_list_that_is_too_large_for_one_piece_is_paged(node, monkeypatch):
-    monkeypatch.setattr(limits, "POD_LIST_PAGE_BYTES", 100_000)
+    monkeypatch.setattr(limits, "LIST_PAGE_BYTES", 100_000)
     await lab.apply(*(lab.pod(f"p{number}", lab.container("#" * 3000)) for number in range(40)))
     for name in ("job", "p39"):
         await set_status(name, phase="Succeeded")

@@ -6,7 +6,7 @@ import time
 import pytest
 from aiohttp import web
 
-from shim.base.limits import OBJECT_BYTES, POD_LIST_PAGE_BYTES
+from shim.base.limits import LIST_PAGE_BYTES, OBJECT_BYTES
 from shim.sim import render
 from shim.sim.apiserver import refusal
 from shim.sim.node import NAME
@@ -286,7 +286,7 @@ async def test_a_list_past_the_size_limit_is_refused_before_its_end(node, logged
         await response.prepare(request)
         sent.append(0)
         this = len(sent) - 1
-        while sent[this] < 4 * POD_LIST_PAGE_BYTES:
+        while sent[this] < 4 * LIST_PAGE_BYTES:
             await response.write(b" " * 2**20)
             sent[this] += 2**20
         return response
@@ -295,7 +295,7 @@ async def test_a_list_past_the_size_limit_is_refused_before_its_end(node, logged
     async with running(node.flags, sync_timeout="0s") as shim:
         await eventually(lambda: logged("past the limit of 24 MiB"))
         assert await shim.names() == ["job", "web"]
-    assert POD_LIST_PAGE_BYTES <= max(sent) < 2 * POD_LIST_PAGE_BYTES
+    assert LIST_PAGE_BYTES <= max(sent) < 2 * LIST_PAGE_BYTES
 
 
 async def test_a_list_nested_past_the_limit_is_refused(node, logged):

@@ -28,7 +28,7 @@ def flood(node, count, padding):
 async def test_a_list_too_long_for_one_page_is_paged_and_all_is_dropped(
     node, monkeypatch, count, padding
 ):
-    monkeypatch.setattr(limits, "POD_LIST_PAGE_BYTES", limits.MIB)
+    monkeypatch.setattr(limits, "LIST_PAGE_BYTES", limits.MIB)
     flood(node, count, padding)
     async with running(node.flags, sync_timeout="1m") as shim:
         await eventually(shim.names, ["web"])

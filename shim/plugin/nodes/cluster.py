@@ -6,7 +6,8 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from shim.base.errors import FormatError, MissingInputError, UsageError
-from shim.kube.apiserver import ApiError, ForbiddenError, Session, get_binding, get_configz
+from shim.kube import pods
+from shim.kube.apiserver import ApiError, ForbiddenError, Session, get_pod_as, segment
 from shim.kube.credentials import Credentials
 from shim.kubelet import kubelet_config
 from shim.model.kubelet_config import CONFIGZ
@@ -74,7 +75,7 @@ class Cluster:
 
     async def get_binding(self, key: PodKey) -> Binding | None:
         async with self._asking(f"get the pod {key}", "name its node with --node") as api:
-            return await get_binding(api, key, timeout=self.timeout)
+            return await get_pod_as(api, key, pods.parse_binding, self.timeout)
 
     async def get_workload(self, resource: str, key: PodKey) -> Workload | None:
         what = f"get {resource}/{key.name} in {key.namespace}"
@@ -133,8 +134,10 @@ class Cluster:
         if is_given or node.snapshot.kubelet_config or not self._may_proxy:
             return reading
         try:
-            timeout = min(self.timeout, _CONFIGZ_SECONDS)
-            data = await get_configz(api, node.snapshot.name, timeout=timeout)
+            path = f"/api/v1/nodes/{segment(node.snapshot.name)}/proxy/configz"
+            data = await api.get(
+                "get nodes/proxy", path, bytes, min(self.timeout, _CONFIGZ_SECONDS)
+            )
             saved = kubelet_config.encode(kubelet_config.parse(data, CONFIGZ))
         except (ApiError, FormatError) as error:
             self._may_proxy &= not isinstance(error, ForbiddenError)

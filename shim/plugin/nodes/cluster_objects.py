@@ -7,11 +7,10 @@ from typing import TypeVar
 
 from msgspec import Raw
 
-from shim.base import limits
 from shim.kube import constraints
-from shim.kube.apiserver import AbsentError, ForbiddenError, Session, read, segment
+from shim.kube.apiserver import AbsentError, ForbiddenError, Session, segment
 from shim.kube.credentials import Pairs
-from shim.kube.paging import pages
+from shim.kube.paging import everything
 from shim.kube.watch import Collection
 from shim.model.constraints import ClusterNode
 from shim.model.pods import Binding, PodKey
@@ -53,9 +52,8 @@ async def pods_of(api: Session, workload: Workload) -> list[Binding]:
 async def get_workload(api: Session, resource: str, key: PodKey) -> Workload | None:
     path = f"/apis/{GROUPS[resource]}/v1{_within(key.namespace)}/{resource}/{segment(key.name)}"
     with suppress(AbsentError):
-        async with api.request(f"get {resource}", path, (), _TIMEOUT) as response:
-            found = workload_files.parse(bytes(await read(response, limits.MIB)))
-            return next(iter(found.workloads), None)
+        found = await api.get(f"get {resource}", path, workload_files.parse, _TIMEOUT)
+        return next(iter(found.workloads), None)
     return None
 
 
@@ -69,7 +67,7 @@ def _within(namespace: str | None) -> str:
 
 async def _list(api: Session, collection: Collection, parse: Callable[[Raw], T]) -> list[T]:
     try:
-        found = pages(api, collection, parse, _TIMEOUT)
-        return [item async for page in found for item in page.items]
+        items, _ = await everything(api, collection, parse, _TIMEOUT)
+        return items
     except ForbiddenError:
         raise ForbiddenError(f"you lack the permission to list {collection.resource}") from None

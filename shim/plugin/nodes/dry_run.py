@@ -70,8 +70,8 @@ async def _tightest_quota(
 ) -> Quota | None:
     try:
         path = f"{namespace}/resourcequotas"
-        async with api.request("list resourcequotas", path, (), timeout) as response:
-            found = quotas.parse(await read(response, limits.OBJECT_BYTES), workload.pod.spec)
+        spec = workload.pod.spec
+        found = await api.get("list resourcequotas", path, lambda d: quotas.parse(d, spec), timeout)
     except ApiError:
         return Quota("", 1)  # The dry run has shown room for one pod.
     return min(found, key=lambda quota: quota.room, default=None)

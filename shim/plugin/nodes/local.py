@@ -14,7 +14,6 @@ from shim.kube import pods
 from shim.kube.apiserver import ApiError
 from shim.kube.credentials import Credentials
 from shim.kube.node_api import ApiServer
-from shim.kube.podlist import list_pods
 from shim.kubelet.checkpoint_cache import CheckpointCache
 from shim.kubelet.checkpoint_files import source_for
 from shim.kubelet.client import CallError, call_once
@@ -131,7 +130,7 @@ class _Collector:
 
     async def _read_pods(self, server: ApiServer) -> None:
         try:
-            found, version = await list_pods(server, "0", timeout=TIMEOUT)
+            found, version = await server.list_pods("0", timeout=TIMEOUT)
         except ApiError as error:
             self.found.missing[PODS] = own_words(error)
             setup.note_refusal(self.found, "list", error)

@@ -15,7 +15,7 @@ from shim.base import extender, limits
 from shim.base.errors import FormatError
 from shim.base.settings import PLUGIN_SCHEDULER_NAME
 from shim.kube import documents
-from shim.kube.apiserver import ApiError, Session, read
+from shim.kube.apiserver import ApiError, Session
 from shim.kube.credentials import Pairs
 from shim.model.pods import PodKey
 from shim.plugin.nodes import cluster_objects, portforward, shim_pods
@@ -107,5 +107,5 @@ async def _gauges(api: Session, pod: PodKey, timeout: float) -> dict[str, int]:
 
 
 async def _version(api: Session, timeout: float) -> str:
-    async with api.request("get /version", "/version", (), timeout) as reply:
-        return documents.decode(await read(reply, limits.MIB), _Version).git_version
+    parse = partial(documents.decode, shape=_Version)
+    return (await api.get("get /version", "/version", parse, timeout)).git_version
