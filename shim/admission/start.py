@@ -6,7 +6,7 @@ plugin/doctor/checks/consistency.py.
 
 import struct
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from decimal import Decimal
 from math import ceil
 from typing import NamedTuple
@@ -72,13 +72,20 @@ def reserved_cpus(
 
 
 def cpus_reserved_now(
-    start: StartSettings | None, node: Node | None, topology: Topology, layout: CpuLayout | None
+    start: StartSettings | None,
+    node: Node | None,
+    topology: Topology,
+    layout: CpuLayout | None,
+    allocatable: Collection[int] = (),
 ) -> frozenset[int] | None:
-    """None unless the Node bears the settings out. They may be meant for the next start."""
-    if not start or not node or start.reserved["cpu"] > len(topology):
-        return None
-    reserved = reserved_cpus(start, topology, layout)
-    return reserved if len(reserved) == node.reserved_cpus else None
+    """The CPUs that allocatable lacks, or else those of the settings, if the Node counts as many.
+
+    Some kubelets leave pinned CPUs out of allocatable too. Settings may be for the next start.
+    """
+    candidates = [frozenset(topology.keys() - allocatable)]
+    if start and start.reserved["cpu"] <= len(topology):
+        candidates.append(reserved_cpus(start, topology, layout))
+    return next((cpus for cpus in candidates if node and len(cpus) == node.reserved_cpus), None)
 
 
 def totals_under(start: StartSettings, capacity: Resources) -> Resources:

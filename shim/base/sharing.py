@@ -6,6 +6,21 @@ from hashlib import blake2b
 from typing import TypeVar, cast
 
 T = TypeVar("T", bound=Hashable)
+V = TypeVar("V")
+
+
+class Memo(dict[T, V]):
+    """Results that can be worked out again. The memo starts afresh when it is full."""
+
+    __slots__ = ("_limit",)
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+
+    def __setitem__(self, key: T, value: V) -> None:
+        if len(self) >= self._limit:
+            self.clear()
+        super().__setitem__(key, value)
 
 
 def shared(value: T) -> T:

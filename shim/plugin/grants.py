@@ -40,11 +40,12 @@ def held_by_containers(outcome: Outcome, node: Inspection) -> list[ContainerHold
     specs = {each.name: each for each in spec.containers}
     changes = {action for action, _ in outcome.changes}
     granted = dict((*outcome.entry.containers, *outcome.added))
-    containers = []
+    containers, allocatable = [], node.snapshot.allocatable
+    demand = None if allocatable is None else node.demand_of(spec)
     for name, held in outcome.served.containers if outcome.served else ():
         due = Grant(0, _UNKNOWN, False, _UNKNOWN)
-        if name in specs and node.snapshot.allocatable is not None:
-            due = of(specs[name], node.demand_of(spec), node.snapshot.allocatable)
+        if name in specs and demand and allocatable is not None:
+            due = of(specs[name], demand, allocatable)
         has_ended = name in specs and specs[name].role == "init"
         other = "it is an init container" if has_ended else _NOT_LISTED
         blocks = (granted.get(name) or held).memory if Action.SPLIT in changes else held.memory

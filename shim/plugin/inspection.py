@@ -64,9 +64,12 @@ class Inspection:
 
     @cached_property
     def state(self) -> NodeState:
-        snapshot, settings = self.snapshot, self.kubelet_config.start
-        reserved = cpus_reserved_now(settings, snapshot.node, self.topology, snapshot.cpu_layout)
-        return replace(snapshot.node_state(self.need_reply()), reserved_cpus=reserved)
+        state = self.snapshot.node_state(self.need_reply())
+        return replace(state, reserved_cpus=self.reserved_cpus(self.kubelet_config))
+
+    def reserved_cpus(self, config: KubeletConfig) -> frozenset[int] | None:
+        found, offered = self.snapshot, (self.snapshot.allocatable or holdings.NOTHING).cpus
+        return cpus_reserved_now(config.start, found.node, self.topology, found.cpu_layout, offered)
 
     @property
     def checkpoints(self) -> Checkpoints | None:

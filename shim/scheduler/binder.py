@@ -24,11 +24,11 @@ class Binder:
         self._queue = queue
         self._cluster = queue.cluster
         self._timing = queue.cluster.timing
-        self._turns = WeakValueDictionary[str, asyncio.Lock]()  # Of the nodes with a bind.
+        self._turns = WeakValueDictionary[str, asyncio.Lock]()  # By node, while it has a bind.
         self._checks: set[asyncio.Task[None]] = set()
 
     async def bind(self, pod: PendingPod, name: str) -> Cause | None:
-        """Return why the node is refused after all. Raises ApiError if the Binding fails."""
+        """Bind the pod, or return why the node is refused. A failed Binding raises ApiError."""
         if not pod.shape.needs_zones or name in self._cluster.left_out:
             self._queue.end_cycle(pod)
             await self._writer.bind(pod, name)
@@ -68,7 +68,7 @@ class Binder:
                 check.add_done_callback(self._checks.discard)
 
     async def _check_later(self, pod: PendingPod, name: str) -> None:
-        """If the watch has not shown the pod once its Binding is long over, a GET tells."""
+        """GET the pod if the watch has not shown it long after its Binding was sent."""
         node = self._cluster.node(name)
         while True:
             await asyncio.sleep(1.5 * self._timing.write)
@@ -81,7 +81,7 @@ class Binder:
         seen = await get_pod_as(self._api, pod.key, objects.parse_pod, self._timing.write)
         if seen and (seen.pod.uid, seen.node) == (pod.uid, name):
             return seen
-        # With a version of 0, no report need have heard of a pod that may never have come.
+        # The pod may never have reached the node. With version 0, no report has to know of it.
         return Sighting(Pod(pod.key, pod.uid, spec=pod.shape.spec), name, Stage.ENDED, version=0)
 
 

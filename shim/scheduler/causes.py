@@ -18,7 +18,7 @@ class Cause(NamedTuple):
 
     @property
     def is_transient(self) -> bool:
-        """Whether it will give way to another verdict by itself, as a rule within seconds."""
+        """Whether the cause will pass by itself, as a rule within seconds."""
         return self.kind == "changing" or self in (CONNECTING, NO_WATCH)
 
 

@@ -14,13 +14,13 @@ class Choices:
         queue.on_decision = self._is_known.set
 
     def expect(self) -> None:
-        """A pod has just been filtered."""
+        """Start the wait for the node of the pod that has just been filtered."""
         if self._queue.undecided:
             self._is_known.clear()
             self._limit = asyncio.get_running_loop().time() + self._queue.cluster.timing.choice
 
     async def settle(self, unless_of: str = "") -> None:
-        """A choice that does not show in time is judged at its bind, after the pods that follow.
+        """Wait until the last pod's node is known. One that shows too late is judged at bind.
 
         A pod that is filtered again has had no node chosen, so it does not wait for itself.
         """

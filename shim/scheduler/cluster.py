@@ -14,7 +14,7 @@ from shim.scheduler.deadlines import Deadlines
 from shim.scheduler.node import Node, NodeStatus, Stage
 from shim.scheduler.replay import Judgement
 from shim.scheduler.reservations import Kind, Rank
-from shim.scheduler.shapes import Shape
+from shim.scheduler.shapes import Shape, needs_zones
 
 PASSED = Judgement(None)
 
@@ -23,20 +23,20 @@ class Sighting(NamedTuple):
     """A pod as the API server has it."""
 
     pod: Pod
-    node: str = ""  # Empty while it is not bound.
+    node: str = ""  # Empty while the pod is not bound.
     stage: Stage = Stage.BOUND  # A pod that is not bound has this stage too, until it ends.
     version: int = 0
-    grace: float = 0.0  # How long it may take to end.
+    grace: float = 0.0  # The pod's grace period, once it is being deleted.
     scheduler: str = ""
     nominated_node: str = ""
     answer: str = ""  # The reason and the message of its condition PodScheduled.
-    claims: tuple[PodKey, ...] = ()  # Of its volumes.
+    claims: tuple[PodKey, ...] = ()  # The PersistentVolumeClaims of the pod's volumes.
     must_be_aligned: bool = False
     may_preempt: bool = True
 
     @property
     def needs_zones(self) -> bool:
-        return self.must_be_aligned or self.pod.spec.may_take_from_zones
+        return needs_zones(self.pod.spec, must_be_aligned=self.must_be_aligned)
 
 
 class _OurPod(NamedTuple):
@@ -55,8 +55,8 @@ class Cluster:
         self.objects: dict[str, ClusterNode] = {}
         self.left_out: set[str] = set()  # The nodes that the shim's DaemonSet is not meant for.
         self.pinning_memory: set[str] = set()  # The nodes whose memory manager is on.
-        self.lowest_priority = float("inf")  # Of any pod that has been on a node.
-        self.rejections = Counter[str]()  # Of pods that the extender bound, by reason.
+        self.lowest_priority = float("inf")  # The lowest that any tracked pod has had.
+        self.rejections = Counter[str]()  # By reason, the rejections of pods that we bound.
         self.knows_pods: Callable[[], bool] = lambda: True
         self.on_change: Callable[[str], None] = lambda name: None
         self.on_rejection: Callable[[Sighting], None] = lambda seen: None
@@ -65,7 +65,7 @@ class Cluster:
         self._ours: dict[str, _OurPod] = {}
 
     def node(self, name: str) -> Node:
-        """Pods and reports can name a node before the watch of nodes does."""
+        """The node, made if need be: a pod or a report can name it before the node watch does."""
         if name not in self.nodes:
             self.nodes[name] = Node(partial(self._note_change, name))
         return self.nodes[name]
@@ -84,7 +84,7 @@ class Cluster:
                 del self.nodes[gone]
 
     def set_shims_range(self, constraints: Constraints | None) -> None:
-        """Where the shim's DaemonSet runs its pods. If that is not known, every node needs one."""
+        """Note on which nodes the shim's DaemonSet runs. With None, every node needs a shim."""
         if constraints != self._shims_range:
             self._shims_range = constraints
             for found in self.objects.values():
@@ -93,7 +93,7 @@ class Cluster:
     def judge(
         self, name: str, shape: Shape, uid: str, rank: Rank, kind: Kind = Kind.CHOSEN
     ) -> Judgement:
-        """Whether the pod can have a reservation of that kind. A chosen pod can be bound now."""
+        """Judge a pod on a named node, behind the reservations that are ahead of it there."""
         if name in self.left_out:
             return Judgement(causes.NOT_PINNED) if shape.must_be_aligned else PASSED
         if not self.knows_pods():
@@ -115,7 +115,7 @@ class Cluster:
         self.node(name).forget(uid)
 
     def observe(self, seen: Sighting) -> None:
-        """Take in a pod that is bound, or was."""
+        """Update the pod's node with what the API server says of a pod that is or was bound."""
         pod, node = seen.pod, self.node(seen.node)
         if pod.uid in self._ours and (pod.admitted or seen.stage is Stage.ENDED):
             self._note_verdict(seen, self._ours.pop(pod.uid))
@@ -134,7 +134,7 @@ class Cluster:
             node.set_leaving(pod.uid, is_leaving=True)
 
     def keep_only(self, listed: Mapping[str, str], version: int) -> None:
-        """`listed` has the node of each pod of a list at that version. Other pods have gone.
+        """End each tracked pod that a whole list lacks. `listed` maps UIDs to nodes.
 
         After etcd is restored a pod can be unbound again, and no shim would reach its version.
         """
@@ -146,7 +146,7 @@ class Cluster:
                     self.observe(Sighting(gone, name, Stage.ENDED, known_at))
 
     def _is_foreign(self, seen: Sighting) -> bool:
-        """The cluster's own pods are no finding, since they must not depend on our scheduler."""
+        """Whether another scheduler placed the pod. System pods must not depend on ours."""
         is_the_clusters = seen.pod.critical or seen.pod.key.namespace == "kube-system"
         return seen.scheduler != self.scheduler and not is_the_clusters
 

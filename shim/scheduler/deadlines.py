@@ -1,4 +1,4 @@
-"""The limits on all that the extender waits for. The clock is given, so that tests can set it."""
+"""The deadlines of all that the extender waits for. Tests give it a clock of their own."""
 
 from collections.abc import Callable, Hashable
 

@@ -40,7 +40,7 @@ class Forecast:
     ) -> None:
         """Replay the assumed pods on the state, in their order. Raises UnforeseenError.
 
-        The kubelet may release a releasable pod at any time. Those that are leaving it surely will.
+        The kubelet may release a `releasable` pod at any time, and will release a `leaving` one.
         """
         self._config = config
         self._replay = replay = Replay(config, Budget(_REPLAY_STEPS))
@@ -53,7 +53,7 @@ class Forecast:
             self._before_releases = _distinct(outcomes)
 
     def unmodelled(self, shape: Shape) -> Cause | None:
-        if not shape.spec.pod_requests and self._config.is_all_modelled:  # As a rule, and quick.
+        if not shape.spec.pod_requests and self._config.is_all_modelled:  # This is the usual case.
             return None
         setting = next(self._demand(shape).unmodelled(self._before_releases[0], self._config), None)
         return causes.unmodelled(setting) if setting else None
@@ -75,7 +75,7 @@ class Forecast:
         return Judgement(causes.CHANGING)
 
     def has_place_for(self, newcomer: Reservation, ahead: Sequence[Reservation]) -> bool:
-        """Whether the pod fits beside the reservations. This goes on the budget of `judge`."""
+        """Whether the pod fits beside the reservations, within what `judge` left of its budget."""
         with suppress(UnforeseenError):
             return all(
                 Room(self._replay, state, self._leaving).has_place_for(newcomer, ahead)
@@ -95,7 +95,7 @@ class Forecast:
         )
 
     def lacks_room_for(self, shape: Shape) -> bool:
-        """A quick no, for a backlog of thousands of shapes. False decides nothing."""
+        """True if some container cannot fit, found without a replay. False decides nothing."""
         most = self._most_for_a_container
         return any(amount > most.get(name, amount) for name, amount in shape.largest)
 
@@ -123,7 +123,7 @@ class Forecast:
         return self._with_releases(self._before_releases)
 
     def _with_releases(self, states: list[KubeletState]) -> list[KubeletState]:
-        """Each state without each set of its releasable pods. No pod has left the first one."""
+        """Each state, less each subset of its releasable pods. The first result has lost none."""
         if not self._releasable:
             return states
         found: list[KubeletState] = []
@@ -137,7 +137,7 @@ class Forecast:
         return _distinct(found)
 
     def _gains_by_room(self, shape: Shape) -> bool:
-        """Whether a release can only help the pod, since no choice of a zone can trap it."""
+        """Whether more room can only help the pod, since no earlier container fixes its zone."""
         spec = self._demand(shape).managed
         if self._config.policy.is_strict:
             takers = [c for c in spec.containers if spec.pinned or any(map(is_extended, c.limits))]
@@ -162,7 +162,7 @@ class Forecast:
     def _demand(self, shape: Shape) -> Demand:
         return Demand.of(shape.spec, self._before_releases[0], self._config)
 
-    @property
+    @cached_property
     def _empty(self) -> KubeletState:
         return replace(self._before_releases[0], active_pods=())
 

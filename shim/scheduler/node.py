@@ -16,7 +16,7 @@ replayed on a later report, since room that has come free since could lead them 
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
@@ -24,7 +24,7 @@ from math import inf
 from typing import NamedTuple
 
 from shim.admission.state import Report
-from shim.base.sharing import shared
+from shim.base.sharing import Memo, shared
 from shim.model.pods import NO_RESOURCES, PodSpec, Resources
 from shim.model.release import Release
 from shim.scheduler import causes
@@ -35,7 +35,7 @@ from shim.scheduler.replay import Judgement, UnforeseenError
 from shim.scheduler.reservations import Kind, Rank, Reservation
 from shim.scheduler.shapes import Shape
 
-_MAX_JUDGEMENTS = 32  # That are remembered.
+_MEMO_SIZE = 32
 _MAX_AHEAD = 32  # A pod behind more reservations waits until some of them are bound.
 
 
@@ -52,7 +52,7 @@ class TrackedPod(NamedTuple):
     stage: Stage
     version: float = inf  # The resourceVersion at which the watch first had it on this node.
     is_resized: bool = False  # The kubelet may have admitted it with this spec or an earlier one.
-    is_foreign: bool = False  # It has come by another scheduler, which adoption would have changed.
+    is_foreign: bool = False  # Another scheduler has placed the pod.
 
 
 class NodeStatus(NamedTuple):
@@ -64,13 +64,15 @@ class NodeStatus(NamedTuple):
 class Node:
     def __init__(self, on_change: Callable[[], None] = lambda: None) -> None:
         """`on_change` is called after each change that may alter a pod's verdict."""
-        self.pods: dict[str, TrackedPod] = {}  # By UID, as are the next two.
-        self.reservations: dict[str, Reservation] = {}
-        self.leaving: frozenset[str] = frozenset()  # Of any kind, until they are gone or overdue.
+        self.pods: dict[str, TrackedPod] = {}  # By UID.
+        self.reservations: dict[str, Reservation] = {}  # By the pod's UID.
+        # The UIDs of pods that are ending, tracked or not, until they are gone or overdue.
+        self.leaving: frozenset[str] = frozenset()
         self.rejections = Rejections()
         self.allocatable: Resources = NO_RESOURCES
-        self.judged: dict[object, Judgement] = {}  # Under a shape's key if nothing is reserved.
-        self.victims: dict[object, list[str] | None] = {}  # As preemption.py has estimated them.
+        # While the node has no reservation, a judgement's key is that of the pod's shape.
+        self.judged = Memo[Hashable, Judgement](_MEMO_SIZE)
+        self.victims = Memo[Hashable, list[str] | None](_MEMO_SIZE)  # From preemption.estimate.
         self._on_change = on_change
         self._lost: Cause | None = causes.NO_SHIM
         self._is_stalled = False
@@ -82,7 +84,7 @@ class Node:
 
     @property
     def trouble(self) -> Cause | None:
-        """Why there is no report to go by."""
+        """Why the node has no report that the extender can use, if it has none."""
         return self._lost or (causes.STALLED if self._is_stalled else None)
 
     @property
@@ -119,7 +121,7 @@ class Node:
             self.changed()
 
     def doubt(self, uid: str) -> None:
-        """The request for this pod's binding has had no answer, and may still go through."""
+        """Note that the pod's Binding has had no answer, and so may still go through."""
         if self.is_unseen(uid):
             self.pods[uid] = self.pods[uid]._replace(stage=Stage.UNSURE)
             self.changed()
@@ -127,7 +129,7 @@ class Node:
     def observe(
         self, uid: str, spec: PodSpec, stage: Stage, version: int, *, is_foreign: bool = False
     ) -> None:
-        """The API server has the pod on this node at that version, or has had it."""
+        """Note that the API server has, or has had, the pod on this node at that version."""
         known = self.pods.get(uid)
         if known.stage is Stage.ENDED if known else stage is Stage.ENDED:
             return
@@ -162,7 +164,7 @@ class Node:
         self.changed()
 
     def stall(self) -> None:
-        """No report has been confirmed for too long. The node is in trouble until one is."""
+        """Put the node in trouble until a report is confirmed, since none has been for long."""
         self._is_stalled, self._confirmed = True, None
         self.changed()
 
@@ -175,7 +177,7 @@ class Node:
         self._on_change()
 
     def ahead_of(self, uid: str, rank: Rank) -> tuple[Reservation, ...]:
-        """`rank` counts for a pod that has no reservation here."""
+        """The reservations ahead of the pod's own, or ahead of `rank` if it has none here."""
         own = self.reservations.get(uid)
         ahead = (r for r in self.reservations.values() if r.rank < (own.rank if own else rank))
         return tuple(sorted(ahead, key=lambda each: each.rank))
@@ -183,21 +185,14 @@ class Node:
     def judge(
         self, shape: Shape, ahead: tuple[Reservation, ...] = (), kind: Kind = Kind.CHOSEN
     ) -> Judgement:
-        """Whether the pod can have a reservation of that kind. A chosen pod can be bound now."""
+        """Whether a pod can reserve room here as that kind. CHOSEN means to be bound now."""
         key = (shape.key, kind, ahead) if self.reservations else shape.key
         if key not in self.judged:
-            if len(self.judged) >= _MAX_JUDGEMENTS:
-                self.judged.clear()
             self.judged[key] = shared(self._judge(shape, ahead, kind))
         return self.judged[key]
 
-    def remember_victims(self, key: object, victims: list[str] | None) -> None:
-        if len(self.victims) >= _MAX_JUDGEMENTS:
-            self.victims.clear()
-        self.victims[key] = victims
-
     def forecast_for(self, shape: Shape) -> Forecast | Cause:
-        """The node's forecast, or why the pod cannot go by one."""
+        """The node's forecast, or the cause for which a pod of that shape cannot use it."""
         if self._forecast is None:
             self._forecast = self.trouble or self._make_forecast() or causes.ADMITTING
         if isinstance(self._forecast, Cause):
@@ -207,7 +202,7 @@ class Node:
         return self._forecast.unmodelled(shape) or self._forecast
 
     def lacks_room_for(self, shape: Shape) -> bool:
-        """A quick no, if the node has a forecast at hand. False decides nothing."""
+        """True if a forecast that exists already rules the pod out. False decides nothing."""
         return isinstance(self._forecast, Forecast) and self._forecast.lacks_room_for(shape)
 
     def changed(self) -> None:
@@ -242,7 +237,7 @@ class Node:
         return Judgement(causes.NOMINATED if have_preempted else causes.RESERVED)
 
     def _make_forecast(self) -> Forecast | None:
-        """None if the node's next report has to tell what its kubelet has done."""
+        """The forecast, or None if only the next report can tell what the kubelet has done."""
         confirmed, latest = self._confirmed, self._latest
         if not confirmed or not latest or not latest.has_same_kubelet_as(confirmed):
             return None

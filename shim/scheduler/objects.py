@@ -30,7 +30,7 @@ T = TypeVar("T")
 class ShimPod(NamedTuple):
     node: str
     address: str  # HOST:PORT
-    rank: tuple[bool, bool]  # During a rollout a node has two, and the higher one is asked.
+    rank: tuple[bool, bool]  # In a rollout a node has two shims. The higher rank is asked.
 
 
 class _Annotations(
@@ -85,7 +85,7 @@ def parse_pod(data: Source, *, is_gone: bool = False) -> Sighting:
 def parse_watched_pod(
     data: Source, daemon_set: PodKey, *, is_gone: bool
 ) -> tuple[Sighting, ShimPod | None]:
-    """The pod and, if it is one of that DaemonSet's and offers a state, where it does."""
+    """The pod, and the address of its state port if it is a shim of that DaemonSet."""
     found = _decode(data, _Pod)
     seen, status = _sighting(found, is_gone=is_gone), found.status
     if not _is_shim(found.metadata, daemon_set) or seen.stage is Stage.ENDED or not status.ip:
@@ -147,7 +147,7 @@ def _sighting(found: _Pod, *, is_gone: bool) -> Sighting:
 
 
 def _has_exited(spec: _Spec, status: _Status) -> bool:
-    """Whether the containers show that the pod will end. Each can have a policy of its own."""
+    """Whether the containers' exits will end the pod, by each container's restart policy."""
 
     def exits(statuses: list[pods.StatusOfContainer] | None) -> dict[str | None, int]:
         states = ((each.name, each.state and each.state.terminated) for each in statuses or ())
@@ -211,7 +211,7 @@ def parse_node(data: Source) -> tuple[ClusterNode, NodeStatus]:
 
 @lru_cache(256)
 def _resources(quantities: tuple[tuple[str, str | int | float], ...]) -> Resources:
-    """The nodes of one kind share one object."""
+    """Equal amounts are one object, since a fleet has thousands of nodes of one kind."""
     return documents.resources(dict(quantities))
 
 

@@ -19,17 +19,17 @@ class PendingPod:
     uid: str
     key: PodKey
     shape: Shape
-    rank: Rank  # Its place on a node where it has no reservation.
+    rank: Rank  # The pod's place in the order of a node where it has no reservation.
     claims: tuple[PodKey, ...]
     may_preempt: bool
     reservations: dict[Kind, Reservation] = field(default_factory=dict)
-    nominated_node: str = ""  # This and the next are as the watch has last shown them.
+    nominated_node: str = ""  # As the watch has last shown it.
     answer: int = 0  # A hash of Sighting.answer, which can be long.
     has_passed: bool | None = None  # Whether its last filter passed a node. None before the first.
     told: tuple[tuple[str, int], ...] = ()  # The causes in its message, with their counts.
     filtered_at: int = 0  # Its resourceVersion in the last call of filter.
-    last_event: int = 0  # A hash of what the extender itself has last told it.
-    # Once a search has found no victims, the nodes on which the zones alone had promised some.
+    last_event: int = 0  # A hash of the latest event that the extender has written for the pod.
+    # After a search that found no victims, this has the nodes that were tried.
     tried_in_vain: set[str] | None = None
 
     @classmethod

@@ -22,13 +22,13 @@ from shim.scheduler.reservations import Kind, Reservation
 
 
 class PodDetails(NamedTuple):
-    """A pod with what only a preemption needs of it. That is read then, and not kept."""
+    """A pod with the fields that only preemption needs. They are read for it, and not kept."""
 
     seen: Sighting
     labels: Labels
     constraints: Constraints
     started: float = inf
-    is_protected: bool = False  # A static pod, or a shim.
+    is_protected: bool = False  # Static pods and shims are never evicted.
 
     @property
     def uid(self) -> str:
@@ -57,7 +57,7 @@ class Cost(NamedTuple):
 
     violations: int = 0
     top_priority: float = -inf
-    sum_of_priorities: int = 0  # Each is made positive first, so that more victims cost more.
+    sum_of_priorities: int = 0  # Each priority is made positive, so more victims cost more.
 
     @classmethod
     def of(cls, priorities: Sequence[int], violations: int = 0) -> "Cost":
@@ -68,18 +68,18 @@ class Cost(NamedTuple):
 
 class Candidate(NamedTuple):
     node: str
-    victims: list[PodDetails]  # The most important comes first.
+    victims: list[PodDetails]  # The victim of the highest priority comes first.
     cost: Cost = Cost()
-    pods: Mapping[str, Stage] = {}  # The node's, at the time of the choice.
+    pods: Mapping[str, Stage] = {}  # The node's pods when the victims were chosen.
 
     @property
     def order(self) -> tuple[Cost, float]:
-        """Of two that cost the same, that one is better whose top victim has started later."""
+        """The sort key. At equal cost, the candidate whose top victim started later wins."""
         return self.cost, -self.victims[0].started if self.victims else -inf
 
 
 class NodeReading(NamedTuple):
-    """What is read for the choice on one node."""
+    """All that the API server is asked for, to choose the victims on one node."""
 
     pods: Sequence[PodDetails]
     budgets: Sequence[DisruptionBudget]
@@ -88,7 +88,7 @@ class NodeReading(NamedTuple):
 
 
 def is_changing(pod: PendingPod, name: str) -> bool:
-    """Whether the node will soon tell more, so that no victim may be chosen on it now."""
+    """Whether the node's state is about to change, so that no victim may be chosen now."""
     if name in pod.cluster.left_out:
         return False
     node = pod.cluster.node(name)
@@ -99,7 +99,7 @@ def is_changing(pod: PendingPod, name: str) -> bool:
 
 
 def estimate(pod: PendingPod, name: str) -> Cost | None:
-    """What the zones alone would cost, by what the extender keeps. None if no eviction helps."""
+    """The cost of freeing a zone on the node, with no request made. None if no eviction helps."""
     node = pod.cluster.node(name)
     key = pod.shape.key, node.ahead_of(pod.uid, pod.rank)
     if key not in node.victims:
@@ -109,7 +109,7 @@ def estimate(pod: PendingPod, name: str) -> Cost | None:
             if each.spec.priority < pod.shape.spec.priority and each.stage is Stage.BOUND
         }
         in_order = sorted(priorities, key=priorities.__getitem__, reverse=True)
-        node.remember_victims(key, _select(in_order, fits_zones(pod, name)))
+        node.victims[key] = _select(in_order, fits_zones(pod, name))
     found = node.victims[key]
     return None if found is None else Cost.of([node.pods[uid].spec.priority for uid in found])
 
@@ -128,7 +128,7 @@ def is_current(node: Node, pods: Sequence[PodDetails]) -> bool:
 
 
 def choose(pod: PendingPod, own: PodDetails, name: str, reading: NodeReading) -> Candidate | None:
-    """The victims on that node. None if no eviction would let the pod be bound there."""
+    """Choose the victims on that node. None if no eviction would let the pod be bound there."""
     node = pod.cluster.node(name)
     ahead = node.ahead_of(pod.uid, pod.rank)
     present = {each.uid: each for each in reading.pods if each.seen.stage is not Stage.ENDED}

@@ -35,10 +35,10 @@ Offers = Mapping[str, Set[str]]  # By node, the victims that kube-scheduler woul
 @dataclass(eq=False)
 class _Attempt:
     search: Search
-    is_valid: Callable[[], bool]  # Whether the last call is recent enough to act on.
+    is_valid: Callable[[], bool]  # Whether kube-scheduler's last call is recent enough to act on.
     not_before: float = 0.0
     is_evicting: bool = False
-    by_verb: bool = False  # Then kube-scheduler's message says nothing of zones.
+    by_verb: bool = False  # After the preempt verb, kube-scheduler's message names no zone.
 
 
 class Preemptor:
@@ -62,7 +62,7 @@ class Preemptor:
         self._attempts: dict[str, _Attempt] = {}  # By the preemptor's UID.
 
     def note_refusal(self, pod: PendingPod, names: list[str]) -> None:
-        """The filter has refused all these nodes. The preempt verb may follow in a moment."""
+        """Begin an attempt for a pod that filter has refused on all these nodes."""
         if self._may_evict and pod.can_have_victims:
             self._attempt_for(pod).search.offers = dict.fromkeys(names, frozenset[str]())
 
@@ -86,7 +86,7 @@ class Preemptor:
         return None
 
     async def run(self) -> NoReturn:
-        """Takes up one attempt at a time, that of the highest priority first."""
+        """Work on one attempt at a time, that of the pod with the highest priority first."""
         while True:
             now = monotonic()
             due = [each for each in self._attempts.values() if each.not_before <= now]
@@ -164,7 +164,7 @@ class Preemptor:
         return is_current and pod in self._queue.waiting and Kind.WAITING not in pod.reservations
 
     async def _evict(self, attempt: _Attempt, found: Candidate) -> None:
-        """An eviction cannot be taken back, so all that could fail is tried before the first."""
+        """Evict the victims. That cannot be undone, so each step that can fail comes first."""
         pod, search = attempt.search.pod, attempt.search
         try:
             for victim in found.victims:
@@ -180,7 +180,7 @@ class Preemptor:
             if not self._queue.cluster.node(found.node).leaving:
                 pod.unreserve(Kind.PREEMPTED)
             elif pod.reserved_node(Kind.PREEMPTED) == found.node:
-                pod.reserve(Kind.PREEMPTED, found.node)  # It keeps the room of those that leave.
+                pod.reserve(Kind.PREEMPTED, found.node)  # The leaving pods' room stays reserved.
             raise
         for victim in found.victims:
             log.info("evicting %s from %s for %s", victim.seen.pod.key, found.node, pod.key)
@@ -198,7 +198,7 @@ class Preemptor:
                 HTTPStatus.FORBIDDEN,
                 HTTPStatus.UNPROCESSABLE_ENTITY,
             ):
-                search.spared.add(victim.uid)  # A policy or a webhook of the cluster guards it.
+                search.spared.add(victim.uid)  # A policy or a webhook guards the victim.
             raise
 
     async def _tell_that_no_eviction_helps(self, pod: PendingPod, offers: Offers) -> None:

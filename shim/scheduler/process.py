@@ -78,7 +78,7 @@ async def run(settings: Settings, stop: asyncio.Event, timing: Timing) -> None:
 
 
 async def _offer_room(queue: Queue, pods: PodWatch, watches: Sequence[Reflector]) -> NoReturn:
-    """Begins with the pods that kube-scheduler still holds because an earlier extender refused."""
+    """Offer room, first to the pods that still wait because an earlier extender refused them."""
 
     def retry(*, answered: bool) -> None:
         uids = (uid for uid, is_answered in pods.inherited.items() if is_answered == answered)

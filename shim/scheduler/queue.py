@@ -24,7 +24,7 @@ from shim.scheduler.reservations import Kind, Reservation
 from shim.scheduler.shapes import Shape
 from shim.scheduler.waiting import EVERY_NODE, Waiting
 
-_MAX_PODS = 100_000  # The oldest is forgotten, and kube-scheduler then filters it again.
+_MAX_PODS = 100_000  # Beyond this the oldest pod is forgotten, until it is filtered again.
 _HAS_FAILED = "SchedulerError"  # The reason for a pod whose volumes or Binding have failed.
 _TO_OFFER_AGAIN = (causes.NOT_YET, causes.RESERVED, causes.NOMINATED)
 
@@ -34,11 +34,11 @@ class Queue:
         self.cluster = cluster
         self.pods = OrderedDict[str, PendingPod]()  # By UID.
         self.waiting = Waiting(cluster)
-        self.undecided: PendingPod | None = None  # It has passed, and its node is not known yet.
+        self.undecided: PendingPod | None = None  # The pod whose node is being chosen right now.
         self.on_decision: Callable[[], None] = lambda: None
         self._filter = Filter(self.waiting)
         self._selected_nodes: dict[PodKey, str] = {}  # By the claim that waits for its volume.
-        self._users: dict[PodKey, PendingPod] = {}  # By claim, the pod that came to it last.
+        self._users: dict[PodKey, PendingPod] = {}  # By claim, the latest pending pod that uses it.
         self._knew_pods = True
         cluster.on_change = self.waiting.reopen
 
@@ -67,13 +67,13 @@ class Queue:
         self._end_indecision(pod)
 
     def end_cycle(self, pod: PendingPod) -> None:
-        """The pod is assumed on its node, or kube-scheduler has dropped its choice."""
+        """End the pod's scheduling cycle: it is assumed on a node, or that choice is dropped."""
         pod.has_passed = False
         pod.unreserve(Kind.CHOSEN)
         self._end_indecision(pod)
 
     def note_preemption(self, seen: Sighting) -> PendingPod:
-        """kube-scheduler wants to preempt. Unless it has just called filter, it offers no node."""
+        """Make a preemptor wait. It waits for no node unless filter has just refused some."""
         pod = self.take_up(seen)
         self.end_cycle(pod)
         if pod not in self.waiting or pod.filtered_at != seen.version:
@@ -86,12 +86,12 @@ class Queue:
         self._await_victims(pod, name, None)
 
     def note_no_victims(self, pod: PendingPod, promising: Set[str]) -> None:
-        """No eviction helps the pod. It is woken when one on another node would."""
+        """Note that no eviction helps the pod, and wake it when one on another node would."""
         pod.unreserve(Kind.PREEMPTED)
         pod.tried_in_vain = {*promising, *(pod.tried_in_vain or ())}
 
     def observe(self, seen: Sighting) -> None:
-        """Take in any pod of the watch."""
+        """Apply one event of the pod watch, be the pod bound or not."""
         uid = seen.pod.uid
         if seen.node:
             self.cluster.observe(seen)
@@ -106,7 +106,7 @@ class Queue:
                 self._note_selection(pod, self._selected_nodes[claim])
 
     def select(self, claim: PodKey, name: str) -> None:
-        """The claim waits for a volume on that node. With no name, it does so no longer."""
+        """Note the node on which the claim waits for its volume. An empty name ends the wait."""
         if name and self._selected_nodes.get(claim) != name:
             self._selected_nodes[claim] = name
             if pod := self._users.get(claim):
@@ -134,7 +134,7 @@ class Queue:
         self._reopen_all()
 
     def tick(self) -> None:
-        """Do what only the passing of time brings about."""
+        """Enforce the deadlines, and offer every node again once the pod watch is back."""
         self.cluster.deadlines.enforce()
         knew_pods, self._knew_pods = self._knew_pods, self.cluster.knows_pods()
         if self._knew_pods and not knew_pods:
@@ -150,7 +150,7 @@ class Queue:
         return self._knew_pods and bool(self.waiting.due)
 
     def reservations_in_the_way_of(self, pod: PendingPod) -> list[Reservation]:
-        """Those that are ahead of a waiting pod on the nodes that refuse it for their sake."""
+        """The reservations for whose sake some node refuses that waiting pod."""
         return [
             reservation
             for name, node in self.cluster.nodes.items()
@@ -160,7 +160,7 @@ class Queue:
         ]
 
     def take_up(self, seen: Sighting) -> PendingPod:
-        """kube-scheduler asks about the pod, which may have been resized or annotated since."""
+        """Find or add a pod that kube-scheduler asks about. It may have been resized since."""
         pod = self.pods.get(seen.pod.uid) or self._add(seen)
         if (pod.shape.spec, pod.shape.must_be_aligned) != (seen.pod.spec, seen.must_be_aligned):
             pod.shape = Shape.of(seen.pod.spec, must_be_aligned=seen.must_be_aligned)
@@ -193,7 +193,7 @@ class Queue:
         self._knew_pods &= causes.NO_WATCH not in distinct
 
     def _keep_only_reservations_in(self, pod: PendingPod, refused: dict[str, Cause]) -> None:
-        """End those that the pod's refusal has shown to be of no use."""
+        """End the pod's reservations that this refusal has shown to be of no use."""
         pod.unreserve(Kind.WAITING)
         cause = refused.get(pod.reserved_node(Kind.CHOSEN))
         if not cause or not cause.is_transient:

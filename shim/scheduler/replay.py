@@ -10,7 +10,7 @@ from shim.admission.demand import Demand
 from shim.admission.hints import Budget, SearchLimitError
 from shim.admission.state import KubeletState, key_of
 from shim.admission.verdict import Allocation, Verdicts
-from shim.base.sharing import shared
+from shim.base.sharing import Memo, shared
 from shim.model.kubelet_config import KubeletConfig, Policy
 from shim.model.pods import Pod, PodKey, PodSpec
 from shim.scheduler import causes, scores
@@ -18,10 +18,8 @@ from shim.scheduler.causes import Cause
 from shim.scheduler.scores import Score
 from shim.scheduler.shapes import Shape
 
-_MAX_JUDGEMENTS = 20_000
 _MAX_SUCCESSORS = 256
-_MAX_ALLOCATIONS = 2_000
-_MAX_DEVICES_KEPT = 256  # A larger machine would stay in memory after each change of health.
+_MAX_DEVICES_KEPT = 256  # The memo would keep a copy of a larger machine for each failed device.
 _UNNAMED = Pod(key_of(""), "")
 
 
@@ -31,20 +29,20 @@ class Judgement(NamedTuple):
 
 
 class UnforeseenError(Exception):
-    """What an admission leads to cannot be listed, or not within the budget."""
+    """The outcomes of an admission cannot all be listed, or not within the budget."""
 
 
-# By room, settings and shape. A fleet has many nodes with the same room, such as its empty ones.
-_judgements: dict[tuple[bytes, Hashable, bytes], Judgement] = {}
-# By the very ids that are free. An entry has the spec, to keep its identity alive.
-_allocations: dict[Hashable, tuple[PodSpec, list[Allocation | None]]] = {}
+# Many nodes of a fleet have the same room, such as its empty ones, and so share their judgements.
+_judgements = Memo[Hashable, Judgement](20_000)
+# An allocation also depends on which ids are free. Its key has the spec's id, so it keeps the spec.
+_allocations = Memo[Hashable, tuple[PodSpec, list[Allocation | None]]](2_000)
 
 
 class Replay:
     def __init__(self, config: KubeletConfig, budget: Budget) -> None:
         self._config = config
         self._budget = budget
-        # By a state's identity and a step from it. An entry has that state, to keep it alive.
+        # A key has a state's id and a step from that state, so the entry keeps the state alive.
         self._successors: dict[tuple[int, object], tuple[KubeletState, list[KubeletState]]] = {}
 
     def under(self, policy: Policy) -> "Replay":
@@ -52,18 +50,16 @@ class Replay:
         return Replay(replace(self._config, policy=policy), self._budget)
 
     def renew(self) -> None:
-        """Begin the next question, which has a budget of its own."""
+        """Start a new budget of steps, for the next judgement."""
         self._budget = Budget()
         if len(self._successors) > _MAX_SUCCESSORS:
             self._successors.clear()
 
     def judge(self, state: KubeletState, shape: Shape) -> Judgement:
-        """The kubelet's verdict in that one state."""
+        """The kubelet's verdict on a pod of that shape, if the kubelet is in that state."""
         self.charge(state)
         key = state.room, self._config.key, shape.key
         if key not in _judgements:
-            if len(_judgements) >= _MAX_JUDGEMENTS:
-                _judgements.clear()
             _judgements[key] = shared(self._judge(state, shape))
         return _judgements[key]
 
@@ -75,7 +71,7 @@ class Replay:
             yield state.with_pod(allocation.held_by(pod)) if allocation else state
 
     def after(self, state: KubeletState, shape: Shape) -> list[KubeletState]:
-        """The outcomes for a pod that is not bound yet. Replays that begin alike share them."""
+        """The states that a reserved pod can lead to, cached for replays that begin alike."""
         key = id(state), shape.key
         if key not in self._successors:
             self._successors[key] = state, list(self.outcomes(state, shape.spec, _UNNAMED))
@@ -95,13 +91,13 @@ class Replay:
         return verdicts
 
     def charge(self, state: KubeletState) -> None:
-        """Pay for a look at the state, which takes long if the node has thousands of devices."""
+        """Spend steps for reading the state, which is slow on a node with thousands of devices."""
         held = sum(len(each.held.devices) for each in state.active_pods)
         with _within_the_budget():
             self._budget.spend(1 + (len(state.allocatable.devices) + 4 * held) // 16)
 
     def _allocations(self, state: KubeletState, spec: PodSpec) -> list[Allocation | None]:
-        """None stands for a rejection."""
+        """Each allocation that the kubelet may make for the pod. None stands for a rejection."""
         self.charge(state)
         taken = state.taken
         ids = frozenset(taken.cpus), frozenset(device.key for device in taken.devices)
@@ -115,8 +111,6 @@ class Replay:
             ]
             if len(state.allocatable.devices) > _MAX_DEVICES_KEPT:
                 return found
-            if len(_allocations) >= _MAX_ALLOCATIONS:
-                _allocations.clear()
             _allocations[key] = spec, found
         return _allocations[key][1]
 

@@ -18,13 +18,13 @@ from shim.model.pods import PodKey
 from shim.scheduler.replay import Replay
 from shim.scheduler.shapes import Shape
 
-Rank = tuple[float, int, float, str]  # The lower one is ahead.
+Rank = tuple[float, int, float, str]  # The pod with the lower rank is ahead.
 FIRST: Rank = (float("-inf"), 0, 0, "")
 LAST: Rank = (float("inf"), 0, 0, "")
 
 
 class Kind(StrEnum):
-    """In the order in which their pods will come to be bound."""
+    """The kinds of reservation, in the order in which their pods will be bound."""
 
     CHOSEN = "chosen"  # kube-scheduler has chosen the node, and has yet to bind the pod.
     WAITING = "waiting"  # The pod was refused, and room for it has come since.
@@ -38,8 +38,8 @@ _TURNS = {kind: turn for turn, kind in enumerate(Kind)}
 class Reservation:
     kind: Kind
     shape: Shape
-    victims: frozenset[str] = frozenset()  # Their UIDs. The watch may not show them leaving yet.
-    node: str = ""  # This and the rest are set once the reservation is made.
+    victims: frozenset[str] = frozenset()  # By UID. The watch may not show them leaving yet.
+    node: str = ""  # A reservation that is only being tried has no node, pod or rank.
     pod: PodKey | None = None
     rank: Rank = LAST
 
@@ -59,7 +59,7 @@ class Room:
         self._leaving = leaving
 
     def has_place_for(self, newcomer: Reservation, ahead: Sequence[Reservation]) -> bool:
-        """Whether the newcomer fits together with those ahead that fit without it."""
+        """Whether the newcomer fits beside each reservation ahead that would fit without it."""
         if self._holds([*ahead, newcomer]):
             return True
         honoured: list[Reservation] = []
@@ -74,7 +74,7 @@ class Room:
         return self._admits_all(self._state, in_turn, {*self._leaving, *victims})
 
     def _admits_all(self, state: KubeletState, queue: list[Reservation], gone: set[PodKey]) -> bool:
-        """Chosen pods are bound in any order, since each may wait for a volume. All are tried."""
+        """Whether the whole queue is admitted, in every order in which chosen pods may come."""
         if queue[0].kind is Kind.PREEMPTED and gone:
             state, gone = self._replay.without(state, gone), set()
         chosen = {each.shape.key: each for each in queue if each.kind is Kind.CHOSEN}

@@ -101,7 +101,7 @@ def _packing(verdict: Verdict, state: KubeletState) -> int:
 
 
 def _by_zone(held: Holdings, state: KubeletState) -> tuple[Counter[int], ...]:
-    """How many each zone has, has free and gives the pod: of its first device, or else of CPUs."""
+    """Each zone's size, its free part and the pod's part, in the pod's first device or in CPUs."""
     if not held.devices:
         zone_of = state.topology.__getitem__
         sets = state.machine.assignable_cpus, state.free_cpus, held.cpus

@@ -1,7 +1,7 @@
 """One preemptor's search for the cheapest node. It changes nothing.
 
-Each node is first estimated by what the extender keeps. The pods of the most promising ones are
-then read from the API server, with the budgets, until no other node can be cheaper.
+Each node's cost is first estimated from memory. The disruption budgets and the pods of the cheapest
+nodes are then read from the API server, until no other node can be cheaper.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ _BUDGETS = Collection("poddisruptionbudgets", "/apis/policy/v1/poddisruptionbudg
 
 
 class ChangingError(Exception):
-    """What decides the search is about to be known. It has to be run again."""
+    """A node that decides the search is changing, so the search has to be run again."""
 
 
 class Search:
@@ -46,7 +46,7 @@ class Search:
         self._awaited: set[str] | None = None  # The nodes that were changing at each look so far.
 
     async def run(self) -> Candidate | None:
-        """A candidate without victims stands for room that leaving pods will free."""
+        """The best candidate. One without victims stands for room that leaving pods will free."""
         if found := await self._go_on_where_it_began():
             return found
         estimates, changing = await self._estimate()
@@ -72,7 +72,7 @@ class Search:
         return False
 
     async def _go_on_where_it_began(self) -> Candidate | None:
-        """Pods may have been evicted for this one already, also by an earlier leader."""
+        """Stay on the pod's nominated node: we or an earlier leader may have evicted there."""
         reserved = self.pod.reserved_node(Kind.PREEMPTED)
         name = reserved or self.pod.nominated_node
         if name not in self._queue.cluster.objects:
@@ -156,7 +156,7 @@ class Search:
         }
 
     async def _read_preemptor(self) -> PodDetails | None:
-        """A call only says which pod is meant. What it may evict is the API server's to say."""
+        """Read the preemptor from the API server, since a caller could overstate its priority."""
         own = await get_pod_as(self._api, self.pod.key, self._parse, self._timing.write)
         if not own:
             return None

@@ -10,21 +10,26 @@ REQUIRE_ALIGNED = "podresources-shim/require-aligned"
 
 
 class Shape(NamedTuple):
-    key: bytes  # It is equal for shapes that are.
+    key: bytes  # Equal shapes have equal keys.
     spec: PodSpec
     must_be_aligned: bool
-    needs_zones: bool  # A pod that needs none passes on every node.
+    needs_zones: bool
     largest: tuple[tuple[str, int], ...]  # By resource, the most that one container takes.
 
     @classmethod
     def of(cls, spec: PodSpec, *, must_be_aligned: bool = False) -> "Shape":
         key = shared(digest((spec, must_be_aligned)))
-        needs_zones = spec.may_take_from_zones or must_be_aligned
-        return cls(key, spec, must_be_aligned, needs_zones, _largest(spec))
+        is_judged = needs_zones(spec, must_be_aligned=must_be_aligned)
+        return cls(key, spec, must_be_aligned, is_judged, _largest(spec))
 
     @property
     def devices(self) -> frozenset[str]:
         return frozenset(filter(is_extended, self.spec.resource_names))
+
+
+def needs_zones(spec: PodSpec, *, must_be_aligned: bool) -> bool:
+    """Whether the extender judges the pod. Any other pod passes on every node."""
+    return must_be_aligned or spec.may_take_from_zones
 
 
 def _largest(spec: PodSpec) -> tuple[tuple[str, int], ...]:

@@ -34,12 +34,12 @@ class Shims:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._timing = cluster.timing
-        self._nodes: dict[str, str] = {}  # By the UID of a shim's pod.
+        self._nodes: dict[str, str] = {}  # From the UID of a shim's pod to its node.
         self._pods = defaultdict[str, dict[str, ShimPod]](dict)  # By node and UID.
-        self._streams: dict[str, tuple[str, asyncio.Task[NoReturn]]] = {}  # With their addresses.
+        self._streams: dict[str, tuple[str, asyncio.Task[NoReturn]]] = {}  # By node.
 
     def put(self, uid: str, shim: ShimPod | None) -> None:
-        """None stands for a pod that is no shim, or no longer offers a state."""
+        """Note a pod of the watch. `shim` is None unless that pod is a shim with a state."""
         if shim:
             self._nodes[uid], self._pods[shim.node][uid] = shim.node, shim
             self._connect(shim.node)

@@ -86,7 +86,7 @@ class Verbs:
         self._preemptor = preemptor
         self._metrics = metrics
         self._messages = Messages(self._timing.new_message, monotonic)
-        self._scores: dict[str, dict[str, Score]] = {}  # Under the UID of the last pod that passed.
+        self._scores: dict[str, dict[str, Score]] = {}  # By UID and node, for the latest pod alone.
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -169,7 +169,7 @@ class Verbs:
         )
 
     async def _preempt(self, args: _PreemptionArgs) -> object:
-        """The answer has one node at most, so the extender knows the pod's nomination."""
+        """Answer with one node at most, so that the extender knows the pod's nomination."""
         if args.victims is None:
             raise FormatError(_NEEDS_NAMES)
         seen = _pod(args.pod)

@@ -22,14 +22,14 @@ EVERY_NODE = -1  # A set of nodes is a bitmask, since each of thousands of pods 
 @dataclass(eq=False, slots=True)
 class _Entry:
     pod: PendingPod
-    nodes: int  # Those that kube-scheduler's own filters have passed.
-    undecided: int  # Those whose next lasting verdict is news for the pod, even a refusal.
+    nodes: int  # The nodes that kube-scheduler's own filters have passed.
+    undecided: int  # The nodes whose next lasting verdict wakes the pod, even if it is a refusal.
     is_woken: bool = False
 
 
 class Waiting:
     def __init__(self, cluster: Cluster) -> None:
-        self.due: dict[str, Rank] = {}  # For each node with an open offer, where that goes on.
+        self.due: dict[str, Rank] = {}  # By node, the rank at which its open offer goes on.
         self._cluster = cluster
         self._entries: dict[str, _Entry] = {}
         self._order: list[_Entry] = []
@@ -62,7 +62,7 @@ class Waiting:
         self._drop(pod)
 
     def reopen(self, name: str, start: Rank = FIRST) -> None:
-        """The node is to be offered again, to the pods from that rank on."""
+        """Have the node offered again, to the waiting pods from that rank on."""
         if self._order:
             self.due[name] = min(start, self.due.get(name, LAST))
 
@@ -89,7 +89,7 @@ class Waiting:
             self._cluster.deadlines.set(("woken", pod.uid), limit, partial(self._give_up_on, pod))
 
     def wake_again(self, pod: PendingPod) -> None:
-        """The wake-up has failed. The pod's limit runs on meanwhile."""
+        """Repeat a wake-up that has failed. The pod's deadline is not extended."""
         self._to_wake[pod.uid] = pod
 
     def take_pods_to_wake(self, most: int) -> list[PendingPod]:
@@ -107,7 +107,7 @@ class Waiting:
         cause = pod.judge(name).cause
         if cause and held not in ("", name):
             return  # A pod gives up its turn on one node only for room that is there.
-        # Some pods fit only after those ahead have been bound. They are woken when that is so.
+        # A pod may fit only once the pods ahead of it are bound. It is woken when they are.
         is_reserved = cause in (causes.RESERVED, causes.NOMINATED)
         fits_in_turn = not cause or (is_reserved and not pod.judge(name, Kind.WAITING).cause)
         if fits_in_turn and node and pod.uid not in node.reservations:
@@ -125,9 +125,9 @@ class Waiting:
         return True
 
     def _give_up_on(self, pod: PendingPod) -> None:
-        """The pod has not come, so kube-scheduler's own filters pass no node for it any more.
+        """Drop a woken pod that was not filtered in time: kube-scheduler's filters refuse it.
 
-        That may hold for the pods behind it too. They are woken together, so that they cannot
+        Those filters may refuse the pods behind it too. All are woken together, so that they cannot
         keep the room empty one after another.
         """
         name = pod.reserved_node(Kind.WAITING)

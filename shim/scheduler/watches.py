@@ -36,7 +36,7 @@ class _PagedWatch(Reflector, Generic[T]):
 
     @abstractmethod
     def _put(self, data: Raw, *, is_deleted: bool) -> T:
-        """Take an object in, and return what `_keep_only` will know it by."""
+        """Apply one object, and return the key by which `_keep_only` will know it."""
 
     def _keep_only(self, listed: list[T], version: int) -> None:
         """Drop the objects that a whole list has lacked."""

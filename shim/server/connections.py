@@ -1,4 +1,4 @@
-"""Stands between a gRPC server and its clients, to do to one connection what grpc cannot.
+"""Relays a gRPC server's connections, since grpc cannot drain or close a single one.
 
 grpc asks clients to leave only by age or as it stops, and a stop cancels the calls that arrive
 during it. Nor can it close the connection of one client. So it listens on a socket that only this
@@ -39,7 +39,7 @@ class _Connection:
         return self.client.get_extra_info("peername")[0]
 
     def ask_to_leave(self) -> None:
-        """A client that is asked before it has used a connection takes that for a failure."""
+        """Ask the client to leave, but only once it has used the connection: else it fails."""
         if self._is_between_frames and monotonic() > self.opened + self.timing.first_call:
             self.client.write(self._goaway)
             self._goaway = b""
@@ -67,7 +67,7 @@ class _Connection:
 
 
 class Connections:
-    """With a limit, a new connection pushes out the oldest of the address that has the most."""
+    """At the `limit`, a new connection closes the oldest one of the busiest address."""
 
     def __init__(self, timing: Timing, *, limit: int | None = None) -> None:
         self._timing = timing
@@ -77,7 +77,7 @@ class Connections:
         self._server: tuple[grpc.aio.Server, int] | None = None
 
     async def start(self, server: grpc.aio.Server, directory: Path) -> None:
-        """The server's socket has a name in the directory only until it has been opened."""
+        """Start the server on a socket whose name is removed as soon as it is open."""
         directory.mkdir(mode=0o755, parents=True, exist_ok=True)
         with standby.temporary_socket(directory) as path:
             with standby.for_owner_only():

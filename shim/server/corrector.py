@@ -1,4 +1,4 @@
-"""Gathers the state of the node around a reply, and has it decided.
+"""Gathers the node's state for one List of the kubelet, and calls `decide` on it.
 
 The order matters: the kubelet's reply, the checkpoints, allocatable, the GETs, and last the pods
 once more. Each input is newer than the reply that it is held against, or known to be unchanged.
@@ -11,6 +11,7 @@ from time import monotonic
 from shim.base.timing import Timing
 from shim.corrections.decision import Decision, Options, decide
 from shim.kubelet.checkpoint_cache import CheckpointCache
+from shim.model.checkpoints import Checkpoints
 from shim.model.holdings import NOTHING, Holdings
 from shim.model.reply import Reply
 from shim.model.state import NodeState
@@ -68,7 +69,7 @@ class Corrector:
 
         decision = self._decide(gather())
         if decision.to_look_up:
-            lookups = self.lookups.found(since)  # The lookups that deciding has not pruned.
+            lookups = self.lookups.found(since)  # Deciding has pruned the outdated lookups.
             lookups |= await self.lookups.ask(decision.to_look_up, since)
             decision = self._decide(gather())
         is_stuck = self.log.unmatched_seconds > self.timing.sample
@@ -81,12 +82,17 @@ class Corrector:
         self.log.record(decision, pods_are_fresh=self.watch.fresh)
         return decision
 
-    async def allocatable_cpus(self, offered: Iterable[int], started: float) -> tuple[int, ...]:
-        """The CPUs that the kubelet gives to pods. No pod's entry has a say in that."""
+    async def read_checkpoints(self) -> Checkpoints | None:
+        return (await self.checkpoints.read()).checkpoints if self.checkpoints else None
+
+    async def allocatable_cpus(
+        self, offered: Iterable[int], saved: Checkpoints, started: float
+    ) -> tuple[int, ...]:
+        """The CPUs that the kubelet gives to pods, which do not depend on its List."""
         await self.facts.learn_reserved_cpus(started)
         state = NodeState(
             Reply([], {}, frozenset(), b""),
-            checkpoints=(await self.checkpoints.read()).checkpoints if self.checkpoints else None,
+            checkpoints=saved,
             allocatable=Holdings(cpus=tuple(offered)),
             reserved_cpus=self.facts.reserved_cpus(started),
         )
@@ -95,7 +101,7 @@ class Corrector:
     def with_allocatable(self, decision: Decision, allocatable: Holdings | None) -> Decision:
         """The decision for an exporter that is about to get that allocatable."""
         state = replace(decision.state, allocatable=allocatable, known_devices=self.devices.read())
-        decision = replace(decision, state=state)  # No outcome depends on those two.
+        decision = replace(decision, state=state)  # No outcome depends on those two fields.
         self.devices.add(decision.devices.known)
         return decision
 

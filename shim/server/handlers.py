@@ -133,7 +133,7 @@ class Handlers:
         await context.abort(code, details)
 
     def _close_if_unread(self, connections: Connections, context: _Context) -> None:
-        """Nothing else frees a reply that its caller does not read."""
+        """Close the connection if its reply stays unread, since nothing else frees that."""
         timer = asyncio.get_running_loop().call_later(
             self._timing.unread_connection, connections.close, context.peer()
         )
@@ -142,7 +142,7 @@ class Handlers:
     async def _budgeted(
         self, label: str, answer: _Answer, request: bytes, deadline: float, context: _Context
     ) -> bytes:
-        """A caller that has to wait for long does so before there is a reply to hold."""
+        """Wait for the send budget before the reply is made, so that no reply is held long."""
         await self._budget.wait_until_it_has(self._reply_sizes.get(label, 0), deadline)
         reply = await answer(request, deadline)
         if len(reply) <= _SMALL_REPLY:
@@ -152,7 +152,7 @@ class Handlers:
         try:
             release = await self._budget.reserve(len(reply))
         except CallError:
-            del reply  # The traceback would keep it for as long as the call.
+            del reply  # The traceback would keep the reply until the call ends.
             raise
         context.add_done_callback(lambda _: release())  # type: ignore[arg-type]
         return reply

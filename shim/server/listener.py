@@ -53,7 +53,7 @@ class Listener:
         return self._identity is not None
 
     async def publish(self) -> None:
-        """Clients that are connected stay so, even if theirs was an earlier socket."""
+        """Listen on the path. Clients that are connected to an earlier socket stay connected."""
         self._on_publish()
         try:
             if not self.serving:

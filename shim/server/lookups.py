@@ -93,7 +93,7 @@ class Lookups:
         }
 
     def prune(self, state: NodeState) -> None:
-        """A lookup that has ceased to fit its name's entry must not stand for a later pod."""
+        """Drop each lookup that no longer fits its entry, lest it stand for a later pod."""
         for gets in (self._answered, self._newest):
             for key, get in list(gets.items()):
                 if not terminated.is_current(get.lookup, key, state):

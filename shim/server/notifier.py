@@ -81,9 +81,9 @@ class Notifier:
         self._for_scheduler = for_scheduler
         self._settles_at: float | None = None
         self._repeat_at: list[float] = []
-        self._pending: dict[PodKey, float] = {}  # Since when List has yet to show each change.
-        self._unsignalled: set[PodKey] = set()  # Changes that List should show already.
-        self._unread: dict[PodKey, float] = {}  # Each change's signal time, until an exporter asks.
+        self._pending: dict[PodKey, float] = {}  # By pod, the time of a change that List lacks.
+        self._unsignalled: set[PodKey] = set()  # Pods whose change List should show by now.
+        self._unread: dict[PodKey, float] = {}  # By pod, a signal that no exporter has read.
         self._is_due = False
         self._signalled: int | None = None  # The digest of what exporters were last woken for.
         self._news = asyncio.Event()
@@ -144,7 +144,7 @@ class Notifier:
             self._signalled = _digest(decision)
 
     def _note_pending_pods(self) -> None:
-        """Poll for Pending pods: they are carried from now on, which no watch event tells."""
+        """Poll List for the Pending pods: their holdings are now carried, with no event."""
         for key, pod in self._watch.cache.pods.items():
             if pod.pending_for_zones:
                 self._poll_for(key)

@@ -91,7 +91,7 @@ class _Process:
             timing=timing,
         )
         period = 0.0 if self.options.dry_run else timing.kubelet_startup
-        gate = StartupGate(self.watch, self.checkpoints, period=period)
+        gate = StartupGate(self.watch, period=period)
         self.service = PodResourcesService(
             upstream=self.upstream,
             gate=gate,
@@ -116,14 +116,14 @@ class _Process:
                 Address(path, settings.socket_mode, settings.socket_group),
                 partial(self.handlers.new_server, audience),
                 timing,
-                # If the socket's directory was deleted, reading them saves them there again.
+                # If the socket's directory was deleted, reading the known devices saves them again.
                 on_publish=self.devices.read,
             )
             for audience, path in paths.items()
         ]
 
     async def run(self, stop: asyncio.Event) -> None:
-        """Things end in reverse, so the watch still runs while the last calls are answered."""
+        """Start the parts. They stop in reverse, so the watch outlasts the last calls."""
         async with AsyncExitStack() as stack:
             tasks = Tasks(stack)
             if self.checkpoints:
@@ -171,7 +171,7 @@ class _Process:
         await asyncio.gather(*(listener.close() for listener in self.listeners))
 
     def _why_not_ready(self) -> str:
-        """A shim that has never seen the pods serves, but an install must not pass for done."""
+        """A shim that has never seen the pods serves, but is not ready: its install has failed."""
         is_ready = self.watch.synced.is_set() and all(each.serving for each in self.listeners)
         return "" if is_ready else "the sockets are not served yet, or the pods not listed"
 
@@ -181,7 +181,7 @@ class _Process:
         return bool(self.checkpoints and self.checkpoints.source.away)
 
     async def _warm_up(self) -> str | None:
-        """Confirm the dead before callers come. Return why they would not get a corrected reply."""
+        """Look up ended pods before callers come. Return why a reply would be uncorrected."""
         if not self.watch.usable:
             return "pod phases are not known"
         # While another instance serves, nobody waits for this one.

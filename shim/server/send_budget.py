@@ -35,7 +35,7 @@ class SendBudget:
                 raise _refusal()
 
     async def reserve(self, size: int) -> Callable[[], None]:
-        """Return what to call once the reply is read or its call has ended."""
+        """Reserve room for a reply. Call the result once the reply is read or its call ends."""
         if self._total + size > _RECENT_BYTES and self._unread:
             await self._wait_for_room(size)
         token = object()
@@ -63,7 +63,7 @@ class SendBudget:
         return {sent: size for sent, size in self._unread.values() if sent > since}
 
     def _came_with_a_stalled_reader(self, arrived: float) -> bool:
-        """Whether a call came with an unread one. Its client would probably not read it either."""
+        """Whether a call came together with one whose reply is unread, so from one client."""
         since = max(arrived - self._patience * _BURST, self._last_progress)
         return any(
             since < sent <= monotonic() - self._patience for sent, _ in self._unread.values()

@@ -48,7 +48,7 @@ class PodResourcesService:
     corrector: Corrector
     options: Options
     hugepages: Sequence[str]  # The sizes that this machine has, as resources.
-    # Gets the time at which an exporter asked, and what it got. That is None if its call failed.
+    # This hears when an exporter asked, and the decision that it got, or None if its call failed.
     on_exporters_list: Callable[[float, Decision | None], None] = lambda arrived_at, decision: None
     _reader: ReplyReader = field(default_factory=ReplyReader)
 
@@ -79,7 +79,7 @@ class PodResourcesService:
         call = self.upstream.call(api.ALLOCATABLE, request, deadline, self._complete)
         if audience is Audience.HOLDERS or not self.options.informer_mode:
             return await call
-        # Side by side, since a slow kubelet may need most of the deadline for each.
+        # The two calls run at once, since a slow kubelet may need most of the deadline for each.
         data, decision = await asyncio.gather(call, self.decision(deadline))
         reply = parse_allocatable(data)
         self.gate.check_policies(reply, decision.state.checkpoints)
@@ -110,12 +110,14 @@ class PodResourcesService:
         return rejection_format.encode(self.records.records)
 
     async def _complete(self, answer: Answer) -> bytes:
-        """The kubelet's allocatable, with each CPU that it has left out."""
-        data = await self.gate.check_allocatable(answer)
-        if self.options.dry_run or not self.corrector.checkpoints:
+        """Add to the kubelet's allocatable each CPU that the kubelet has left out of it."""
+        data, connection, _ = answer
+        reply, saved = parse_allocatable(data), await self.corrector.read_checkpoints()
+        self.gate.check_allocatable(reply, saved, connection)
+        if self.options.dry_run or not saved:
             return data
-        reply, started = parse_allocatable(data), answer.connection.kubelet_start_time
-        cpus = await self.corrector.allocatable_cpus(reply.cpu_ids, started)
+        started = connection.kubelet_start_time
+        cpus = await self.corrector.allocatable_cpus(reply.cpu_ids, saved, started)
         missing = set(cpus).difference(reply.cpu_ids)
         reply.cpu_ids.extend(sorted(missing))
         return reply.SerializeToString() if missing else data

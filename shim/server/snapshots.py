@@ -83,7 +83,7 @@ class Snapshots:
         return response
 
     async def _parts(self, arrived_at: float) -> list[bytes]:
-        """The archive. All who were waiting when the kubelet answered, or failed to, share it."""
+        """The snapshot's archive, shared by all requests that waited for the same List."""
         async with self._taking:  # Taking a snapshot holds a whole decision in memory.
             if not self._latest or self._latest.read_at < arrived_at:
                 self._latest = None
@@ -167,7 +167,7 @@ class Snapshots:
 
 
 def _as_decided(decision: Decision) -> Pods | None:
-    """The decision's pods, with those that only a GET found, and less unlisted deleted ones."""
+    """The watch's pods and those that a GET found, without deleted pods that List lacks."""
     if decision.state.pods is None:
         return None
     present = {key: pod for key, pod in decision.state.pods.items() if not pod.deleted}

@@ -58,13 +58,13 @@ def is_listening(path: Path | str) -> bool:
             probe.connect(os.fspath(path))
         except (ConnectionRefusedError, FileNotFoundError, NotADirectoryError):
             return False
-        except OSError:  # Busy, or not ours to dial: someone is there.
+        except OSError:  # A socket that is busy or forbidden has a listener too.
             pass
     return True
 
 
 async def answers(path: Path, *, timeout: float) -> bool:
-    """A stalled process still listens. Reflection needs its event loop, and not the kubelet."""
+    """Ask by reflection, which needs the event loop and no kubelet: a stalled shim listens too."""
     request = reflection_pb2.ServerReflectionRequest(list_services="").SerializeToString()
     options = [("grpc.use_local_subchannel_pool", 1), ("grpc.default_authority", "localhost")]
     with suppress(OSError, grpc.aio.AioRpcError), short_name(path.parent) as directory:

@@ -5,24 +5,19 @@ from collections.abc import Sequence
 
 from shim.api import v1_pb2 as v1
 from shim.corrections import startup
-from shim.kubelet.checkpoint_cache import CheckpointCache
 from shim.kubelet.client import Connection
-from shim.kubelet.replies import parse_allocatable
 from shim.model.checkpoints import Checkpoints
 from shim.model.reply import Reply
 from shim.model.units import first_few
 from shim.server.podwatch import PodWatch
-from shim.server.upstream import Answer, StartingError
+from shim.server.upstream import StartingError
 
 log = logging.getLogger(__name__)
 
 
 class StartupGate:
-    def __init__(
-        self, watch: PodWatch, checkpoints: CheckpointCache | None, *, period: float
-    ) -> None:
+    def __init__(self, watch: PodWatch, *, period: float) -> None:
         self._watch = watch
-        self._checkpoints = checkpoints
         self._period = period
         self._logged: dict[str, Connection] = {}
 
@@ -31,14 +26,12 @@ class StartupGate:
             absent = startup.unlisted_pods(reply, self._watch.cache.pods)
             self._wait_for(absent, "running pods", connection)
 
-    async def check_allocatable(self, answer: Answer) -> bytes:
+    def check_allocatable(
+        self, reply: v1.AllocatableResourcesResponse, saved: Checkpoints | None, source: Connection
+    ) -> None:
         """Hold back an allocatable that lacks devices: an exporter asks once, and keeps it."""
-        data, connection, _ = answer
-        reply = parse_allocatable(data)
-        if connection.kubelet_age < self._period and self._checkpoints:
-            saved = (await self._checkpoints.read()).checkpoints
-            self._wait_for(startup.unregistered_resources(reply, saved), "resources", connection)
-        return data
+        if source.kubelet_age < self._period and saved:
+            self._wait_for(startup.unregistered_resources(reply, saved), "resources", source)
 
     def check_policies(
         self, reply: v1.AllocatableResourcesResponse, saved: Checkpoints | None

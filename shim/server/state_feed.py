@@ -45,7 +45,7 @@ class StateFeed:
                 await asyncio.sleep(self.timing.state_gap)
 
     async def _wait_for_a_change(self) -> None:
-        """A pod's change wakes the feed. Those that no event tells are polled for."""
+        """Wait for a pod's event, and poll for the changes that no event tells."""
         heartbeat = monotonic() + self.timing.state_heartbeat
         while not await self._is_woken_within(self.timing.state_poll if self._extenders else None):
             if monotonic() >= heartbeat or await self.reader.may_have_changed():
@@ -66,7 +66,7 @@ class StateFeed:
             handlers=[grpc.method_handlers_generic_handler(service, {"Watch": watch})],
             options=[
                 ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
-                ("grpc.max_concurrent_streams", 2),  # One may be ending as the next begins.
+                ("grpc.max_concurrent_streams", 2),  # One stream may end as the next begins.
                 ("grpc.max_connection_idle_ms", int(1000 * self.timing.http_connection)),
                 ("grpc.keepalive_time_ms", int(1000 * self.timing.state_age)),
             ],

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 class _DoubtError(Exception):
-    """Its text goes into the events of pods, so it is the same on every node with that trouble."""
+    """Why the state cannot be relied on. The text goes into pods' events, and names no node."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -39,7 +39,7 @@ class StateReader:
     watch: PodWatch
     checkpoints: CheckpointCache | None
     timing: Timing
-    _unsettled_since: float = inf  # Unless it is settled, a state may change with no sign.
+    _unsettled_since: float = inf  # A state with a pod in doubt can change with no event.
     _read_again_at: float = inf
     _seen: Current | None = None
     _doubt: str = ""

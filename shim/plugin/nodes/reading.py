@@ -11,6 +11,7 @@ from shim.corrections.decision import Options
 from shim.kubelet import kubelet_config
 from shim.model.constraints import ClusterNode
 from shim.model.kubelet_config import KubeletConfig
+from shim.model.release import Release
 from shim.plugin.inspection import Inspection
 from shim.snapshots import snapshot_format
 from shim.snapshots.snapshot_format import Files
@@ -72,11 +73,8 @@ class Skew(NamedTuple):
     @classmethod
     def of(cls, image: str, cluster: str) -> "Skew | None":
         """None if the image's tag is no version."""
-        ours, theirs = (
-            re.search(r":v?1\.(\d{1,3})\b[^/]*$", image),
-            re.match(r"v1\.(\d{1,3})", cluster),
-        )
-        return cls(int(ours[1]), int(theirs[1])) if ours and theirs else None
+        ours, theirs = re.search(r":v?1\.(\d{1,3})\b[^/]*$", image), Release.of(cluster)
+        return cls(int(ours[1]), theirs.minor) if ours and theirs else None
 
     @property
     def is_supported(self) -> bool:

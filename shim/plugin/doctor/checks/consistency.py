@@ -4,14 +4,14 @@ It needs no running kubelet. Checksums are not verified.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from itertools import combinations
 
 from shim.base.kubelet_files import CPU, MEMORY
 from shim.corrections import unavailable
 from shim.model import holdings
 from shim.model.checkpoints import Checkpoints
-from shim.model.kubelet_config import STRICT_RESERVATION, StartSettings
+from shim.model.kubelet_config import STRICT_RESERVATION, KubeletConfig, StartSettings
 from shim.model.tally import describe, tally
 from shim.model.units import format_bytes, format_cpus, format_zones
 from shim.plugin.doctor.checks import new_configuration
@@ -94,20 +94,12 @@ def _cpu_faults(node: Inspection, saved: Checkpoints) -> Iterator[str]:
         yield f"CPUs {format_cpus(both)} are both assigned and shared"
     if gone := (assigned | shared) - node.need_topology().keys():
         yield f"it has CPUs {format_cpus(gone)}, which the machine does not have online"
-    if given_away := assigned & _reserved_now(node):
+    own = node.snapshot.kubelet_config or KubeletConfig()
+    reserved = node.reserved_cpus(own)
+    if reserved is None and own.start:  # A kubelet that does not start leaves the Node as it was.
+        reserved = new_configuration.reserved_cpus(node, own.start)
+    if given_away := assigned.intersection(reserved or ()):
         yield f"the reserved CPUs {format_cpus(given_away)} are assigned to a pod"
-
-
-def _reserved_now(node: Inspection) -> Set[int]:
-    offered, found, own = (
-        node.snapshot.allocatable,
-        node.snapshot.node,
-        node.snapshot.kubelet_config,
-    )
-    lacking = node.topology.keys() - (offered or holdings.NOTHING).cpus
-    if found and len(lacking) == found.reserved_cpus:  # Some kubelets leave out pinned ones too.
-        return lacking
-    return new_configuration.reserved_cpus(node, own.start) if own and own.start else frozenset()
 
 
 def _absent_cpus(node: Inspection, saved: Checkpoints) -> Iterator[Finding]:
