@@ -28,7 +28,8 @@ class _Needs(NamedTuple):
 def correct(
     outcomes: list[Outcome], topology: Topology, aliases: Mapping[Device, Device]
 ) -> list[Outcome]:
-    return [_restate(outcome, topology, aliases) for outcome in outcomes]
+    needs = {as_devices: _Needs(as_devices, topology, aliases) for as_devices in (False, True)}
+    return [_restate(outcome, needs) for outcome in outcomes]
 
 
 def use_aliases(holders: Sequence[_Holder], aliases: Mapping[Device, Device]) -> None:
@@ -60,14 +61,16 @@ def give_each_zone_its_own_id(holders: Sequence[_Holder]) -> None:
                 holder.devices.append(holdings.device_as_message(part))
 
 
-def _restate(outcome: Outcome, topology: Topology, aliases: Mapping[Device, Device]) -> Outcome:
+def _restate(outcome: Outcome, needs: Mapping[bool, _Needs]) -> Outcome:
     emptied = outcome.status is Status.TERMINATED and outcome.changes[-1][0] is not Action.CARRY
     if not outcome.served or emptied:
         return outcome
     # Newer releases of NFD are content with one container that has whole CPUs.
     as_devices = outcome.pod is not None and not outcome.pod.has_whole_cpus
-    restated = outcome.served.derived(_restated, _Needs(as_devices, topology, aliases))
-    return outcome if restated is outcome.served else outcome._replace(served=restated)
+    restated = outcome.served.derived(_restated, needs[as_devices])
+    return (
+        outcome if restated is outcome.served else Outcome(outcome.listed, restated, *outcome[2:])
+    )
 
 
 def _restated(entry: Entry, needs: _Needs) -> bytes:

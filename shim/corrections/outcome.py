@@ -98,6 +98,8 @@ class Outcome(NamedTuple):
     @property
     def as_granted(self) -> Holdings:
         """All that the pod holds, with its memory blocks as the kubelet granted them."""
+        if not self.changes:
+            return self.as_listed
         parts = [self.as_listed, *(held for _, held in self.added)]
         if not self.entry.pod_level:  # Else the listed holdings include it.
             parts.append(self.pooled)

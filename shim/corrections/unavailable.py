@@ -4,7 +4,8 @@ Exporters read allocatable once. So a device stays in theirs when it turns unhea
 to say that it is not free. The same goes for what the checkpoints have lost.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 
 from shim.corrections.devices import OfferedDevices, held_devices
 from shim.model.checkpoints import Checkpoints
@@ -34,7 +35,8 @@ def find(state: NodeState, entries: Sequence[Entry], devices: OfferedDevices) ->
     )
 
 
-def unowned(checkpoints: Checkpoints | None, allocatable_cpus: Iterable[int]) -> Holdings:
+@lru_cache(maxsize=1)  # Most decisions have the checkpoints of the one before.
+def unowned(checkpoints: Checkpoints | None, allocatable_cpus: tuple[int, ...]) -> Holdings:
     """What the checkpoints keep taken for no entry of theirs, not even a dead pod's."""
     if checkpoints is None:
         return NOTHING

@@ -3,11 +3,13 @@
 import sys
 from collections.abc import Iterable
 from functools import lru_cache
+from operator import itemgetter
 from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
 from shim.admission.bitmask import mask_of, zones_of
+from shim.admission.machine import Machine
 from shim.admission.state import ActivePod, KubeletState, Report, key_of
 from shim.api import state_pb2 as wire
 from shim.api import v1_pb2 as v1
@@ -24,8 +26,24 @@ FORMAT = 1
 _KINDS_OF_NODES = 256  # The nodes of one kind share one topology and one configuration.
 _SHARED_BYTES = 2**14
 
+_Pod = tuple[str, Holdings, frozenset[int]]
 
-def encode(report: Report) -> bytes:
+
+class Encoder:
+    """Encodes one report after another. Most pods are as they were in the last one."""
+
+    def __init__(self) -> None:
+        self._pods: dict[_Pod, wire.ActivePod] = {}
+
+    def encode(self, report: Report) -> bytes:
+        pods = [(p.key.name, p.held, p.memory_affinities) for p in report.state.active_pods]
+        pods.sort(key=itemgetter(0, 1))
+        messages = [self._pods.get(pod) or _encode_pod(*pod) for pod in pods]
+        self._pods = dict(zip(pods, messages, strict=True))
+        return _encode(report, messages)
+
+
+def _encode(report: Report, pods: list[wire.ActivePod]) -> bytes:
     state, config = report.state, report.config
     settings = wire.Settings(
         topology_policy=config.policy,
@@ -42,9 +60,9 @@ def encode(report: Report) -> bytes:
         admitting=report.admitting,
         kubelet_started=report.kubelet_started,
         settings=settings,
-        machine=_encode_machine(state),
+        machine=_encode_machine(state.machine),
         allocatable=_encode_holdings(state.allocatable),
-        pods=map(_encode_pod, sorted(state.active_pods, key=lambda each: (each.key, each.held))),
+        pods=pods,
         unowned=_encode_holdings(state.unowned),
         booked_elsewhere=map(holdings.block_as_message, elsewhere),
         registered_resources=sorted(state.registered_resources),
@@ -67,21 +85,20 @@ def parse(data: bytes) -> Report | str:
         raise FormatError(str(error)) from None
 
 
-def _encode_machine(state: KubeletState) -> wire.Machine:
-    layout = state.cpu_layout or CpuLayout((), ())
-    rows = (state.distances or {}).items()
+@lru_cache(maxsize=1)
+def _encode_machine(machine: Machine) -> wire.Machine:
+    layout, rows = machine.layout or CpuLayout((), ()), (machine.distances or {}).items()
     return wire.Machine(
-        cpus={state.topology[min(cpus)]: _numbers(cpus) for cpus in state.machine.cpus_of_zones},
+        cpus={machine.topology[min(cpus)]: _numbers(cpus) for cpus in machine.cpus_of_zones},
         cores=map(_numbers, layout.cores),
         sockets=map(_numbers, layout.sockets),
         distances={zone: wire.Numbers(values=[row[z] for z in sorted(row)]) for zone, row in rows},
     )
 
 
-def _encode_pod(pod: ActivePod) -> wire.ActivePod:
-    affinities = (_numbers(zones_of(each)) for each in sorted(pod.memory_affinities))
-    held = _encode_holdings(pod.held)
-    return wire.ActivePod(uid=pod.key.name, held=held, memory_affinities=affinities)
+def _encode_pod(uid: str, held: Holdings, affinities: frozenset[int]) -> wire.ActivePod:
+    zones = (_numbers(zones_of(each)) for each in sorted(affinities))
+    return wire.ActivePod(uid=uid, held=_encode_holdings(held), memory_affinities=zones)
 
 
 def _encode_holdings(held: Holdings) -> v1.ContainerResources:

@@ -199,9 +199,12 @@ class Pod:
     @property
     def pending_for_zones(self) -> bool:
         """Pending, and of a kind whose admission takes something from a zone."""
-        if self.phase != "Pending" or self.deleted:
-            return False
-        return self.spec._replace(qos_class=self.qos_class).may_take_from_zones
+        return self.phase == "Pending" and not self.deleted and self.may_take_from_zones
+
+    @property
+    def may_take_from_zones(self) -> bool:
+        """As for the spec, but by the QoS class in the pod's status, if it has one."""
+        return self.guaranteed or any(map(is_extended, self.spec.resource_names))
 
     @property
     def allocated_spec(self) -> PodSpec:

@@ -5,7 +5,7 @@ and the checkpoints have all of a pod only if the watch had its status before th
 """
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import inf
 from time import monotonic
 
@@ -43,11 +43,12 @@ class StateReader:
     _read_again_at: float = inf
     _seen: Current | None = None
     _doubt: str = ""
+    _encoder: state_format.Encoder = field(default_factory=state_format.Encoder)
 
     async def read(self) -> bytes:
         self._unsettled_since = min(self._unsettled_since, monotonic())
         try:
-            data = state_format.encode(await self._report())
+            data = self._encoder.encode(await self._report())
             if len(data) > limits.STATE_BYTES:
                 raise _DoubtError(f"its state is past the limit of {limits.STATE_BYTES >> 20} MiB")
             doubt = ""
@@ -121,7 +122,7 @@ def _doubt_about(decision: Decision, *, pods_are_fresh: bool) -> str:
 def _pods_for_zones(decision: Decision) -> list[Pod]:
     watched = (decision.state.pods or {}).values()
     pods = (*watched, *(each.pod for each in decision.holders if each.pod))
-    return [p for p in pods if p.spec.may_take_from_zones and not (p.terminated or p.deleted)]
+    return [p for p in pods if p.may_take_from_zones and not (p.terminated or p.deleted)]
 
 
 def _was_admitted(pod: Pod, known: Pods) -> bool:
@@ -132,4 +133,4 @@ def _was_admitted(pod: Pod, known: Pods) -> bool:
 
 
 def _by_uid(pod: ActivePod) -> ActivePod:
-    return pod._replace(key=key_of(pod.pod.uid if pod.pod else ""))
+    return ActivePod(key_of(pod.pod.uid if pod.pod else ""), *pod[1:])

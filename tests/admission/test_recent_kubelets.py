@@ -38,7 +38,7 @@ def extenders_refusal(directory, pod):
     for each in json.loads((directory / "pods.json").read_text())["items"]:
         if each["status"]["phase"] != "Pending":
             queue.observe(objects.parse_pod(json.dumps(each).encode()))
-    cluster.node(found.name).receive(state_format.parse(state_format.encode(report)))
+    cluster.node(found.name).receive(state_format.parse(state_format.Encoder().encode(report)))
     pod = json.loads(json.dumps(pod))
     pod["metadata"] |= {"namespace": "default", "uid": "new"}
     for each in (*pod["spec"]["containers"], *pod["spec"].get("initContainers", ())):

@@ -26,7 +26,7 @@ from tests.bench import (  # noqa: E402
 PARTS = {
     "calls": calls.side_by_side,
     "change": churn.list_after_a_change,
-    "churn": churn.with_a_woken_exporter,
+    "churn": churn.with_an_exporter_or_an_extender,
     "crowd": calls.crowd,
     "start": footprint.start,
     "footprint": footprint.measure,

@@ -1,11 +1,17 @@
 """What it costs when pods are replaced: the watch, the checkpoints and the List all change."""
 
 import asyncio
-from collections import Counter
 from statistics import mean
 
-from tests.bench import rig
+import grpc
 
+from shim import api
+from shim.api import state_pb2 as wire
+from shim.sim.node import NAME
+from tests.bench import rig
+from tests.harness import free_port
+
+_SETTINGS = '{"topologyManagerPolicy": "single-numa-node"}'
 _STEP = 0.6  # Five steps make a pod's life, and each is far enough from the last to wake anew.
 
 
@@ -31,21 +37,42 @@ async def _replace_and_list(churn, shim):
     return costs[0], costs[-1]
 
 
-async def with_a_woken_exporter(pods=30):
+async def with_an_exporter_or_an_extender(pods=20):
     async with rig.full_node(250) as node:
-        churn, file = rig.Churn(node), node.directory / "notify"
-        async with rig.shim_with_reader(node, notify_file=file) as shim:
-            exporter = asyncio.create_task(_list_when_woken(shim, file))
-            await _replace(churn, 2)
-            node.kubelet.calls.clear()
-            before = _cpu_of_both(shim)
-            await _replace(churn, pods)
-            each = (_cpu_of_both(shim) - before) / pods
-            assert exporter.cancel(), exporter.exception()
-    calls = Counter(method.rpartition("/")[2] for _, method in node.kubelet.calls)
-    by_method = ", ".join(f"{count / pods:.1f} {method}" for method, count in calls.items())
-    print(f"each pod: {1000 * each:.0f} ms of CPU, {calls.total() / pods:.1f} calls ({by_method})")
-    print(f"one pod every {5 * _STEP:.0f} s: {each / (5 * _STEP):.2%} of a core")
+        churn, file, address = (
+            rig.Churn(node),
+            node.directory / "notify",
+            f"127.0.0.1:{free_port()}",
+        )
+        flags = {"state_address": address, "kubelet_settings": _SETTINGS}
+        async with rig.shim_with_reader(node, **flags) as shim:
+            await _measure("an extender", node, shim, churn, pods, _follow_states(address))
+        async with rig.shim_with_reader(node, notify_file=file, **flags) as shim:
+            await _measure("an exporter", node, shim, churn, pods, _list_when_woken(shim, file))
+            both = _list_when_woken(shim, file), _follow_states(address)
+            await _measure("both", node, shim, churn, pods, *both)
+
+
+async def _measure(label, node, shim, churn, pods, *clients):
+    tasks = [asyncio.create_task(client) for client in clients]
+    await _replace(churn, 2)
+    node.kubelet.calls.clear()
+    before = _cpu_of_both(shim)
+    await _replace(churn, pods)
+    each = (_cpu_of_both(shim) - before) / pods
+    for task in tasks:
+        assert task.cancel(), task.exception()
+    print(
+        f"with {label}, a pod every {5 * _STEP:.0f} s costs {each / (5 * _STEP):.2%} of a core,",
+        f"and {len(node.kubelet.calls) / pods:.1f} calls to the kubelet",
+    )
+
+
+async def _follow_states(address):
+    request = wire.WatchRequest(node=NAME).SerializeToString()
+    async with grpc.aio.insecure_channel(address) as channel:
+        async for data in channel.unary_stream(api.WATCH_STATE)(request, wait_for_ready=True):
+            assert not wire.State.FromString(data).doubt
 
 
 def _cpu_of_both(shim):

@@ -28,7 +28,9 @@ def test_a_real_kubelets_state_arrives_whole(situation):
     node = Inspection(snapshot_format.parse(archive.read_directory(RECORDINGS / situation)))
     pods = (p._replace(key=key_of(p.key.name)) for p in node.kubelet_state.active_pods)
     sent = replace(node.kubelet_state, active_pods=tuple(pods))
-    report = state_format.parse(state_format.encode(Report(sent, CONFIG, 7, admitting=True)))
+    report = state_format.parse(
+        state_format.Encoder().encode(Report(sent, CONFIG, 7, admitting=True))
+    )
     assert (report.config, report.pods_version, report.admitting) == (CONFIG, 7, True)
     for name in (
         "topology",
