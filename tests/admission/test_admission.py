@@ -9,7 +9,7 @@ from shim.admission.admit import admit
 from shim.admission.hints import Budget, SearchLimitError
 from shim.model.holdings import Block, Device, Holdings
 from shim.model.pods import CRITICAL_PRIORITY, ContainerStatus
-from tests.machines import (
+from tests.support.machines import (
     BEST_EFFORT,
     GI,
     GPU,

@@ -18,7 +18,7 @@ from shim.scheduler import objects
 from shim.scheduler.cluster import Cluster
 from shim.scheduler.queue import Queue
 from shim.snapshots import archive, snapshot_format
-from tests.harness import CASES, RECORDINGS
+from tests.support.harness import CASES, RECORDINGS
 
 POD_LEVEL, LEFTOVERS = RECORDINGS / "1.36.3/pod-level", RECORDINGS / "1.36.3/init-leftovers"
 DISTRIBUTE, LAUNCHER = CASES / "distribute-hangs-kubelet", CASES / "launcher-on-34-zones"

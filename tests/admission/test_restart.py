@@ -4,7 +4,7 @@ from shim.admission import restart
 from shim.model.checkpoints import Checkpoints
 from shim.model.holdings import Block, Holdings
 from shim.model.pods import Pod, PodKey
-from tests.machines import GI, SINGLE, app, init, machine, pod_of
+from tests.support.machines import GI, SINGLE, app, init, machine, pod_of
 
 
 def rejected(spec, **held):

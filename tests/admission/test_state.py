@@ -11,7 +11,17 @@ from shim.admission.hints import Budget
 from shim.model.holdings import Holdings
 from shim.model.kubelet_config import KubeletConfig, Policy, Scope
 from shim.model.pods import Pod, PodKey
-from tests.machines import BEST_EFFORT, GI, NONE, RESTRICTED, SINGLE, app, init, machine, pod_of
+from tests.support.machines import (
+    BEST_EFFORT,
+    GI,
+    NONE,
+    RESTRICTED,
+    SINGLE,
+    app,
+    init,
+    machine,
+    pod_of,
+)
 
 configs = st.builds(KubeletConfig, st.sampled_from(Policy), st.sampled_from(Scope))
 amounts = st.tuples(

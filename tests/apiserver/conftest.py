@@ -5,8 +5,8 @@ from contextlib import AsyncExitStack
 import pytest
 from aiohttp import web
 
-from tests import lab
-from tests.fleet import CHART, NAME, simulate_fleet
+from tests.support import lab
+from tests.support.fleet import CHART, NAME, simulate_fleet
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -11,9 +11,9 @@ from aiohttp import web
 
 from shim.program.flags import resolve
 from shim.scheduler import process
-from tests import lab
-from tests.fleet import NAME, PODS, kube_scheduler
-from tests.harness import Client, eventually, free_port, quick
+from tests.support import lab
+from tests.support.fleet import NAME, PODS, kube_scheduler
+from tests.support.harness import Client, eventually, free_port, quick
 
 
 @asynccontextmanager

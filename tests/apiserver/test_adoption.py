@@ -9,9 +9,9 @@ import pytest
 from aiohttp import web
 
 from shim.scheduler.objects import parse_pod
-from tests import lab
-from tests.fleet import CHART, NAME
-from tests.harness import eventually
+from tests.support import lab
+from tests.support.fleet import CHART, NAME
+from tests.support.harness import eventually
 
 OURS, DEFAULT = "numa-scheduler", "default-scheduler"
 ADOPT = "--set=scheduler.adopt.enabled=true"

@@ -10,8 +10,8 @@ from shim.model.constraints import ClusterNode
 from shim.plugin.manifests import workload_files
 from shim.plugin.nodes.cluster import Cluster
 from shim.plugin.nodes.reading import Given
-from tests import lab
-from tests.harness import eventually
+from tests.support import lab
+from tests.support.harness import eventually
 
 DEPLOYMENT = """
 kind: {kind}

@@ -8,8 +8,8 @@ import sys
 import pytest
 from aiohttp import web
 
-from tests import lab
-from tests.harness import COMMAND, process
+from tests.support import lab
+from tests.support.harness import COMMAND, process
 
 PLUGIN = f"""#!{sys.executable}
 import json, os, sys, time, zlib

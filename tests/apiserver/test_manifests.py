@@ -9,8 +9,8 @@ import yaml
 
 from shim.program.flags import resolve
 from shim.sim.node import simulate
-from tests import lab
-from tests.harness import ROOT, eventually, running
+from tests.support import lab
+from tests.support.harness import ROOT, eventually, running
 
 EVERYTHING = (
     "--set=podMonitor.enabled=true,alerts.enabled=true,notify.nfd=false,"

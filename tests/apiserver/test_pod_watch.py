@@ -9,8 +9,8 @@ import yaml
 
 from shim.base import limits
 from shim.sim.node import simulate
-from tests import lab
-from tests.harness import arguments, command, eventually, pod, quick, running
+from tests.support import lab
+from tests.support.harness import arguments, command, eventually, pod, quick, running
 
 
 @pytest.fixture

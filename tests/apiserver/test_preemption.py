@@ -8,9 +8,9 @@ import pytest
 
 from shim.sim.apiserver import refusal
 from tests.apiserver.scheduling import extending, is_told, placed, relay, run_in_turn, scheduling
-from tests.first_fit import Ask, manifest
-from tests.fleet import BUDGETS, EVENTS, PODS, kube_scheduler
-from tests.harness import eventually, free_port
+from tests.support.first_fit import Ask, manifest
+from tests.support.fleet import BUDGETS, EVENTS, PODS, kube_scheduler
+from tests.support.harness import eventually, free_port
 
 WHOLE_ZONE = Ask(1, 4)
 

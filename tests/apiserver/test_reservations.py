@@ -7,9 +7,9 @@ import pytest
 
 from tests.apiserver.scheduling import add_nodes, is_told, placed, run_in_turn, scheduling
 from tests.apiserver.volumes import local_volumes
-from tests.first_fit import Ask
-from tests.fleet import PODS
-from tests.harness import eventually
+from tests.support.first_fit import Ask
+from tests.support.fleet import PODS
+from tests.support.harness import eventually
 
 
 @pytest.mark.parametrize("provisioner", ["example.com/local", "kubernetes.io/no-provisioner"])

@@ -14,7 +14,6 @@ import pytest
 from shim.api import state_pb2 as wire
 from shim.base import limits
 from shim.sim.apiserver import refusal
-from tests import lab
 from tests.apiserver.scheduling import (
     add_nodes,
     extending,
@@ -24,9 +23,10 @@ from tests.apiserver.scheduling import (
     run_in_turn,
     scheduling,
 )
-from tests.first_fit import Ask
-from tests.fleet import PODS, SHIMS, extender, kube_scheduler
-from tests.harness import eventually, free_port
+from tests.support import lab
+from tests.support.first_fit import Ask
+from tests.support.fleet import PODS, SHIMS, extender, kube_scheduler
+from tests.support.harness import eventually, free_port
 
 ON_UNPINNED = {"kubernetes.io/hostname": "unpinned"}
 

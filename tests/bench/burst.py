@@ -12,10 +12,10 @@ import yaml
 
 from shim.corrections import fingerprint
 from shim.model.pods import PodKey
-from tests import lab
 from tests.bench.scheduling import OURS, clear, cluster, in_parallel, scheduler
-from tests.first_fit import GPU, Ask
-from tests.harness import ROOT, eventually, process
+from tests.support import lab
+from tests.support.first_fit import GPU, Ask
+from tests.support.harness import ROOT, eventually, process
 
 STOCK, PLUGIN = "the stock scheduler", "the scheduler plugin"
 PLUGINS_PROGRAM = os.environ.get("LAB_SCHEDULER")

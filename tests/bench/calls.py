@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from tests.bench import rig
-from tests.harness import Client, eventually, polling
+from tests.support.harness import Client, eventually, polling
 
 _PACE = 0.025  # Slower than the shim's own pacing, which would otherwise count as latency.
 _CASES = ((25, 600), (250, 600), (2500, 300))

@@ -9,7 +9,7 @@ from shim import api
 from shim.api import state_pb2 as wire
 from shim.sim.node import NAME
 from tests.bench import rig
-from tests.harness import free_port
+from tests.support.harness import free_port
 
 _SETTINGS = '{"topologyManagerPolicy": "single-numa-node"}'
 _STEP = 0.6  # Five steps make a pod's life, and each is far enough from the last to wake anew.

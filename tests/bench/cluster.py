@@ -18,8 +18,8 @@ from shim.plugin.nodes.reading import Given, Reading
 from shim.sim.node import NAME
 from shim.snapshots import archive
 from tests.bench import rig
-from tests.cluster import simulate_cluster, tar_of
-from tests.harness import COMMAND, arguments, command, process
+from tests.support.cluster import simulate_cluster, tar_of
+from tests.support.harness import COMMAND, arguments, command, process
 
 GI, GPU = 2**30, "a.io/gpu"
 

@@ -14,10 +14,10 @@ import aiohttp
 from aiohttp import web
 
 from shim.sim.apiserver import ApiServer, refusal
-from tests import lab
-from tests.first_fit import GPU, Ask, manifest
-from tests.fleet import NAME, RUNNING, Fleet, Node, extender
-from tests.harness import eventually, free_port
+from tests.support import lab
+from tests.support.first_fit import GPU, Ask, manifest
+from tests.support.fleet import NAME, RUNNING, Fleet, Node, extender
+from tests.support.harness import eventually, free_port
 
 PODS_ON_EACH = 30
 

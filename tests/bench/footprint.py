@@ -5,7 +5,7 @@ import json
 from statistics import median
 
 from tests.bench import rig
-from tests.harness import Client, eventually
+from tests.support.harness import Client, eventually
 
 _IDLE_SECONDS = 90  # Long enough for several renewals of the watch.
 

@@ -6,8 +6,8 @@ import tracemalloc
 from functools import partial
 
 from shim.scheduler.node import Stage
-from tests.first_fit import Ask, FirstFit
 from tests.scheduler.rig import Rig
+from tests.support.first_fit import Ask, FirstFit
 
 HARD_NODES = {
     "8 zones with 16 GPUs": {"zones": 8, "gpus": 2, "policy": "best-effort"},

@@ -6,9 +6,9 @@ import shutil
 import time
 
 from shim.sim.node import simulate
-from tests import lab
 from tests.bench import rig
-from tests.harness import eventually, pod
+from tests.support import lab
+from tests.support.harness import eventually, pod
 
 
 async def phase_change():

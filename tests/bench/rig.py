@@ -17,7 +17,7 @@ from shim.api.envelope_pb2 import Envelope
 from shim.sim import render
 from shim.sim.managers import MI, Container, Managers, Pod
 from shim.sim.node import NAME, simulate
-from tests.harness import (
+from tests.support.harness import (
     COMMAND,
     RECORDINGS,
     Client,

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from aiohttp import web
 
-from tests import lab
-from tests.first_fit import Ask
-from tests.fleet import CHART, NAME, PODS, extender, kube_scheduler, simulate_fleet
-from tests.harness import eventually, free_port
+from tests.support import lab
+from tests.support.first_fit import Ask
+from tests.support.fleet import CHART, NAME, PODS, extender, kube_scheduler, simulate_fleet
+from tests.support.harness import eventually, free_port
 
 ALONE, IDLE, OURS = "the scheduler alone", "an extender that does nothing", "ours"
 

@@ -12,7 +12,7 @@ from shim.sim import render
 from shim.sim.managers import MI, Managers
 from shim.sim.node import NAME, simulate
 from tests.bench import rig
-from tests.harness import eventually, never_reading, pod
+from tests.support.harness import eventually, never_reading, pod
 
 LIVES, BATCH = 100_000, 25
 

@@ -20,8 +20,8 @@ from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME, simulate
 from shim.snapshots import archive
 from tests.bench import rig
-from tests.harness import COMMAND, eventually, free_port, never_reading, pod, polling
-from tests.nodes import listing
+from tests.support.harness import COMMAND, eventually, free_port, never_reading, pod, polling
+from tests.support.nodes import listing
 
 
 def peak(shim):

@@ -2,7 +2,7 @@ import re
 import shlex
 import signal
 
-from tests.harness import COMMAND, Client, command, process
+from tests.support.harness import COMMAND, Client, command, process
 
 
 async def test_the_demo_shows_both_faults_and_exits():

@@ -1,4 +1,4 @@
-"""The names that users' programs rely on, as tests/surface.txt has them."""
+"""The names that users' programs rely on, as tests/cli/surface.txt has them."""
 
 import json
 import re
@@ -13,8 +13,8 @@ from shim.program import flags
 from shim.scheduler.metrics import Metrics
 from shim.sim.managers import Container, Pod
 from shim.sim.node import simulate
-from tests.harness import ROOT, pod, running
 from tests.scheduler.rig import Rig
+from tests.support.harness import ROOT, pod, running
 
 STORED = ROOT / "tests/snapshots/format-1"
 
@@ -84,10 +84,10 @@ async def test_the_public_surface_is_the_one_on_record(capsys, tmp_path, monkeyp
     monkeypatch.setattr("signal.signal", lambda *_: None)
     offered = {*command_line(), *documents(capsys, tmp_path), *chart_values(), *await metrics()}
     offered |= {f"check {name}" for name in CHECKS}
-    recorded = (ROOT / "tests/surface.txt").read_text().splitlines()
+    recorded = (ROOT / "tests/cli/surface.txt").read_text().splitlines()
     promised = {line for line in recorded if line and not line.startswith("#")}
     assert sorted(promised - offered) == [], "removing these needs a step in CHANGELOG.md"
-    assert sorted(offered - promised) == [], f"add to tests/surface.txt: {offered - promised}"
+    assert sorted(offered - promised) == [], f"add to tests/cli/surface.txt: {offered - promised}"
 
 
 def test_the_chart_and_the_manifests_have_the_packages_version():

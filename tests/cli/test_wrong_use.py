@@ -9,7 +9,7 @@ import pytest
 
 from shim.cli.main import COMMANDS, build_parser, main
 from shim.program import logs
-from tests.harness import Client, arguments, command
+from tests.support.harness import Client, arguments, command
 
 SECRET = "hunter2"
 

@@ -13,7 +13,7 @@ from shim.kubelet.replies import parse_reply
 from shim.model.holdings import Block, Device, Holdings
 from shim.model.pods import Container, ContainerStatus, Pod, PodKey, PodSpec
 from shim.model.state import Lookup, NodeState
-from tests.nodes import listing
+from tests.support.nodes import listing
 
 WHOLE = {"cpu": Decimal(1), "memory": Decimal(1)}
 PINNED = PodSpec((Container("app", "app", WHOLE, WHOLE),))

@@ -14,7 +14,7 @@ from shim.model.checkpoints import Checkpoints
 from shim.model.holdings import Block, Device, Holdings
 from shim.model.pods import Container, ContainerStatus, Pod, PodKey, PodSpec
 from shim.model.state import Lookup, NodeState
-from tests.nodes import corrected, listing
+from tests.support.nodes import corrected, listing
 
 KEY = PodKey("x", "a")
 DEAD = Pod(KEY, "old", "Succeeded")

@@ -13,8 +13,8 @@ from shim.corrections.decision import Options, decide
 from shim.model import holdings
 from shim.sim import render
 from shim.sim.managers import MI, ZONES, Container, Managers, Pod
-from tests import exporter
-from tests.nodes import corrected, inspect, listing, managers, served
+from tests.support import exporter
+from tests.support.nodes import corrected, inspect, listing, managers, served
 
 ANY_ZONES = ((0,), (1,), (0, 1), (0, 1))
 

@@ -13,7 +13,7 @@ from shim.corrections.outcome import Status
 from shim.kube import pods
 from shim.kubelet.replies import ReplyReader, parse_reply
 from shim.model.pods import Pod, PodKey
-from tests.nodes import corrected, inspect, listing
+from tests.support.nodes import corrected, inspect, listing
 
 KEYS = st.tuples(st.sampled_from(["x", "y"]), st.sampled_from(["a", "b", "c"]))
 RUNNING, WAITING, ENDED = ({"state": {it: {}}} for it in ("running", "waiting", "terminated"))

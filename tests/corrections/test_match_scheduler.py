@@ -15,9 +15,9 @@ from shim.model.pods import Pod, PodKey
 from shim.model.state import NodeState
 from shim.plugin.inspection import Inspection
 from shim.snapshots import archive, snapshot_format
-from tests import exporter
-from tests.harness import RECORDINGS, SITUATIONS, truth
-from tests.nodes import corrected, listing
+from tests.support import exporter
+from tests.support.harness import RECORDINGS, SITUATIONS, truth
+from tests.support.nodes import corrected, listing
 
 METHODS = ("all", "with-exclusive-resources")
 

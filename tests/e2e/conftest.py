@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from tests import lab
 from tests.e2e.states import STATES, set_broken, set_memory_manager
 from tests.e2e.steps import clear, install, wait
-from tests.harness import ROOT, Client
+from tests.support import lab
+from tests.support.harness import ROOT, Client
 
 
 @pytest.hookimpl(wrapper=True)

@@ -4,8 +4,8 @@ import json
 
 from shim.base.kubelet_files import CHECKPOINTS
 from shim.model.units import parse_cpus
-from tests import lab
 from tests.e2e.steps import VF, wait
+from tests.support import lab
 
 PODS = "/api/v1/namespaces/default/pods"
 

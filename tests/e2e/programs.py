@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 import pytest
 import yaml
 
-from tests import lab
 from tests.e2e.steps import wait
-from tests.harness import ROOT, process
+from tests.support import lab
+from tests.support.harness import ROOT, process
 
 SHIM_DIRECTORY = "/var/lib/kubelet/pod-resources-shim"
 SCHEDULED = {

@@ -4,9 +4,9 @@ import random
 from collections import Counter
 from datetime import datetime
 
-from tests import lab
 from tests.e2e.steps import VF, WHOLE, wait
-from tests.lab import container
+from tests.support import lab
+from tests.support.lab import container
 
 SCHEDULED = {"nodeName": "", "schedulerName": "numa-scheduler", "terminationGracePeriodSeconds": 1}
 

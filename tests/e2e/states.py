@@ -2,9 +2,9 @@
 
 import asyncio
 
-from tests import lab
 from tests.e2e.steps import VF, restart_kubelet, settled, start, wait
-from tests.lab import container
+from tests.support import lab
+from tests.support.lab import container
 
 BROKEN = [lab.DIRECTORY / name for name in ("vf3", "vf6")]
 

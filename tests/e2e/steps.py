@@ -3,8 +3,8 @@
 import json
 from functools import partial
 
-from tests import exporter, lab
-from tests.harness import Client, command, eventually
+from tests.support import exporter, lab
+from tests.support.harness import Client, command, eventually
 
 CONFIG = "/etc/lab/kubelet.yaml"
 CPUS = {0: range(8), 1: range(8, 16)}

@@ -5,10 +5,10 @@ from datetime import datetime
 
 import pytest
 
-from tests import lab
 from tests.e2e.steps import VF, complete, free, names, settled, shim_pods, start, wait, workloads
-from tests.harness import failure, polling
-from tests.lab import container
+from tests.support import lab
+from tests.support.harness import failure, polling
+from tests.support.lab import container
 
 LISTS_TERMINATED_PODS = lab.MINOR < 34
 

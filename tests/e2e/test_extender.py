@@ -12,7 +12,6 @@ from itertools import chain, islice
 
 import pytest
 
-from tests import lab
 from tests.e2e import programs
 from tests.e2e.probes import PODS, random_pod, remove, verdict_of_kubelet
 from tests.e2e.queues import SCHEDULED, ends, pods, queue, wait_of
@@ -32,8 +31,9 @@ from tests.e2e.steps import (
     uninstall,
     wait,
 )
-from tests.harness import ROOT
-from tests.lab import container
+from tests.support import lab
+from tests.support.harness import ROOT
+from tests.support.lab import container
 
 pytestmark = pytest.mark.skipif(lab.MINOR < 25, reason="the chart's scheduler needs 1.25")
 # Each of these takes minutes, and restarts the kubelet, whose settings older ones do not tell.

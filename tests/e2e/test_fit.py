@@ -14,9 +14,9 @@ from shim.plugin.fit.answer import ask
 from shim.plugin.inspection import Inspection
 from shim.plugin.manifests import workload_files
 from shim.snapshots import snapshot_format
-from tests import lab
 from tests.e2e.probes import PODS, checkpoint_files, random_pod, remove, verdict_of_kubelet
 from tests.e2e.steps import CLOSEST, SOCKET, SPREAD, STRICT, WHOLE, configure, install, uninstall
+from tests.support import lab
 
 PROBES = int(os.environ.get("LAB_PROBES", "8"))
 SETTINGS = [

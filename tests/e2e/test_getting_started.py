@@ -8,7 +8,6 @@ import pytest
 import yaml
 
 from shim import __version__
-from tests import lab
 from tests.e2e import programs
 from tests.e2e.steps import (
     CONFIG,
@@ -19,7 +18,8 @@ from tests.e2e.steps import (
     uninstall,
     wait,
 )
-from tests.harness import ROOT
+from tests.support import lab
+from tests.support.harness import ROOT
 
 pytestmark = pytest.mark.skipif(lab.MINOR < 25, reason="both schedulers need 1.25")
 

@@ -20,9 +20,9 @@ from shim.model.pods import PodKey
 from shim.plugin.nodes import portforward
 from shim.sim.node import NAME, simulate
 from shim.snapshots import archive, snapshot_format
-from tests import lab
 from tests.bench.worst import load_with_everything, write_large_checkpoints
 from tests.e2e.steps import IMAGE, install, shim_pods, uninstall, wait
+from tests.support import lab
 
 pytestmark = pytest.mark.skipif(not os.environ.get("LAB_LIMITS"), reason="set LAB_LIMITS=1")
 

@@ -1,6 +1,5 @@
 import asyncio
 
-from tests import lab
 from tests.e2e.steps import (
     DAEMONSET,
     free,
@@ -12,8 +11,9 @@ from tests.e2e.steps import (
     uninstall,
     wait,
 )
-from tests.harness import ROOT, Client, command, failure, free_port, polling, serving
-from tests.lab import container
+from tests.support import lab
+from tests.support.harness import ROOT, Client, command, failure, free_port, polling, serving
+from tests.support.lab import container
 
 
 async def one_live_and_one_dead_pod(shim):

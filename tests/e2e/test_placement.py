@@ -17,13 +17,13 @@ from kubernetes.utils.quantity import parse_quantity
 
 from shim.corrections import fingerprint
 from shim.model.units import parse_cpus
-from tests import exporter, lab
 from tests.e2e import programs
 from tests.e2e.probes import PODS, random_pod, remove, verdict_of_kubelet
 from tests.e2e.states import BROKEN, long_init, no_image, set_broken
 from tests.e2e.steps import free, settled, start, wait
-from tests.harness import free_port
-from tests.lab import container
+from tests.support import exporter, lab
+from tests.support.harness import free_port
+from tests.support.lab import container
 
 OFFERS = 20
 

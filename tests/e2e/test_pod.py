@@ -4,7 +4,6 @@ import json
 import time
 from functools import partial
 
-from tests import lab
 from tests.e2e.steps import (
     VF,
     ask,
@@ -21,8 +20,9 @@ from tests.e2e.steps import (
     uninstall,
     wait,
 )
-from tests.harness import command
-from tests.lab import container
+from tests.support import lab
+from tests.support.harness import command
+from tests.support.lab import container
 
 
 async def test_the_shims_pod_reads_no_secret_and_pins_no_volume():

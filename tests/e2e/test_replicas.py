@@ -2,11 +2,11 @@
 
 import json
 
-from tests import lab
 from tests.e2e.probes import held_at_admission, verdict_of_kubelet
 from tests.e2e.steps import VF, names, start, wait
-from tests.harness import command
-from tests.lab import container
+from tests.support import lab
+from tests.support.harness import command
+from tests.support.lab import container
 
 SHAPES = {
     "cpus": ([], [container(cpu="3", memory="64Mi")]),

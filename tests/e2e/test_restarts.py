@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests import lab
 from tests.e2e.steps import (
     CONFIG,
     VF,
@@ -14,7 +13,8 @@ from tests.e2e.steps import (
     start,
     wait,
 )
-from tests.lab import container
+from tests.support import lab
+from tests.support.lab import container
 
 CHECKS = ("checkpoint-consistency", "restart-safety")
 HUGE_PAGES = "/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages"

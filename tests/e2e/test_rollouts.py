@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from tests import lab
 from tests.e2e.steps import CONFIG, VF, start, wait
-from tests.harness import command
-from tests.lab import container
+from tests.support import lab
+from tests.support.harness import command
+from tests.support.lab import container
 
 LABELS = {"app": "w"}
 APART = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": LABELS}}

@@ -11,12 +11,12 @@ from functools import partial
 
 import pytest
 
-from tests import lab
 from tests.e2e import programs
 from tests.e2e.programs import SCHEDULED
 from tests.e2e.steps import clear, complete, free, install, settled, start, wait
-from tests.harness import command
-from tests.lab import container
+from tests.support import lab
+from tests.support.harness import command
+from tests.support.lab import container
 
 pytestmark = programs.needs("EXPORTER", "SCHEDULER")
 

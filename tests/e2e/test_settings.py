@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from tests import lab
 from tests.e2e.steps import (
     CONFIG,
     ask,
@@ -17,7 +16,8 @@ from tests.e2e.steps import (
     start,
     wait,
 )
-from tests.lab import container
+from tests.support import lab
+from tests.support.lab import container
 
 HAS_CONFIGZ_RULE = lab.MINOR >= 33
 CHECKS_FREE_CORES = lab.MINOR > 25

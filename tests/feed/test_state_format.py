@@ -15,8 +15,8 @@ from shim.plugin.inspection import Inspection
 from shim.scheduler.node import Node
 from shim.scheduler.shapes import Shape
 from shim.snapshots import archive, snapshot_format
-from tests.first_fit import Ask, FirstFit, spec_of
-from tests.harness import RECORDINGS, SITUATIONS
+from tests.support.first_fit import Ask, FirstFit, spec_of
+from tests.support.harness import RECORDINGS, SITUATIONS
 
 CONFIG = KubeletConfig(
     Policy.RESTRICTED, Scope.POD, True, frozenset("a"), frozenset("b"), gates={"CPUManager": True}

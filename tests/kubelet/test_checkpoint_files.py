@@ -11,7 +11,16 @@ from shim.base.kubelet_files import CHECKPOINTS, CPU, MEMORY
 from shim.kubelet import checkpoint_files
 from shim.server.standby import is_listening
 from shim.sim.managers import MI, Container, Pod
-from tests.harness import COMMAND, arguments, command, eventually, pod, process, quick, running
+from tests.support.harness import (
+    COMMAND,
+    arguments,
+    command,
+    eventually,
+    pod,
+    process,
+    quick,
+    running,
+)
 
 EVERYTHING = {"cpu", "memory", "devices"}
 

@@ -14,8 +14,8 @@ from shim.model import holdings
 from shim.model.checkpoints import merge
 from shim.model.holdings import Block, Device, Holdings
 from shim.sim import render
-from tests.harness import RECORDINGS
-from tests.nodes import corrected, listing, managers
+from tests.support.harness import RECORDINGS
+from tests.support.nodes import corrected, listing, managers
 
 REAL = RECORDINGS / "1.31.4/init-leftovers/kubelet"
 OPENSHIFT = (

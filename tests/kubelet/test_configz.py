@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from shim.sim.node import NAME
-from tests.harness import download, free_port, running
+from tests.support.harness import download, free_port, running
 
 ACCOUNT = "/api/v1/namespaces/shims/serviceaccounts/configz/token"
 

@@ -10,7 +10,16 @@ import shutil
 import pytest
 import yaml
 
-from tests.harness import CASES, RECORDINGS, arguments, command, download, free_port, pod, running
+from tests.support.harness import (
+    CASES,
+    RECORDINGS,
+    arguments,
+    command,
+    download,
+    free_port,
+    pod,
+    running,
+)
 
 WHOLE_CORES = {
     "kind": "KubeletConfiguration",

@@ -14,7 +14,7 @@ from shim.kubelet.replies import ReplyReader, parse_reply
 from shim.model.checkpoints import Checkpoints
 from shim.model.state import NodeState
 from shim.sim import render
-from tests.nodes import inspect, listing, managers
+from tests.support.nodes import inspect, listing, managers
 
 UNKNOWN_FIELD = b"\xfa\x06\x03new"
 

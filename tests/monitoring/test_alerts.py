@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import yaml
 
-from tests.harness import ROOT
+from tests.support.harness import ROOT
 
 M = "podresources_shim_"
 UP = 'up{job="infra/podresources-shim", node="n"}'

@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from shim.plugin.nodes.cluster import MAX_PARALLEL
-from tests.cluster import LABELS, simulate_cluster, tar_of
-from tests.harness import RECORDINGS, ROOT, command, process
+from tests.support.cluster import LABELS, simulate_cluster, tar_of
+from tests.support.harness import RECORDINGS, ROOT, command, process
 
 HIDING, RELEASED = RECORDINGS / "1.31.4/init-leftovers", ROOT / "tests/snapshots/format-1"
 POD = b"{kind: Pod, spec: {containers: [{name: app, resources: {limits: {cpu: 6, memory: 1Mi}}}]}}"

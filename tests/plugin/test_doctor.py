@@ -11,8 +11,8 @@ from shim.model.pods import PodKey
 from shim.sim import render
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME
-from tests import exporter
-from tests.harness import CASES, RECORDINGS, Client, arguments, command, running
+from tests.support import exporter
+from tests.support.harness import CASES, RECORDINGS, Client, arguments, command, running
 
 POD_LEVEL = {"restart-safety": "it holds CPUs as a whole pod"}
 FINDINGS = {

@@ -9,7 +9,7 @@ from shim.plugin.doctor import examination
 from shim.plugin.doctor.examination import CHECKS
 from shim.plugin.inspection import Inspection
 from shim.snapshots import archive, snapshot_format
-from tests.harness import RECORDINGS
+from tests.support.harness import RECORDINGS
 
 ALWAYS_SKIPPED = {"setup", "published-topology"}
 POD_CHECKS = (

@@ -10,7 +10,7 @@ from shim.api import v1_pb2 as v1
 from shim.sim import render
 from shim.sim.managers import MI, Container, Managers, Pod
 from shim.sim.node import NAME
-from tests.harness import CASES, NO_OPTIONS, RECORDINGS, ROOT, arguments, command, truth
+from tests.support.harness import CASES, NO_OPTIONS, RECORDINGS, ROOT, arguments, command, truth
 
 VERDICTS = sorted(
     str(path.parent.relative_to(RECORDINGS))

@@ -10,7 +10,7 @@ from shim.model.kubelet_config import KubeletConfig, Policy
 from shim.model.pods import CRITICAL_PRIORITY, Pod, PodKey
 from shim.plugin.fit.answer import add_changes, fit
 from shim.plugin.fit.question import Question
-from tests.machines import GI, GPU, app, gpu, holder, init, machine, pod_of
+from tests.support.machines import GI, GPU, app, gpu, holder, init, machine, pod_of
 
 TOTALS = {"cpu": Decimal(99), "memory": Decimal(99 * GI)}
 

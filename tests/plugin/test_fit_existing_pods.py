@@ -7,7 +7,7 @@ import pytest
 from shim.sim import render
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME
-from tests.harness import CASES, arguments, command
+from tests.support.harness import CASES, arguments, command
 
 GI = 2**30
 

@@ -10,8 +10,8 @@ import yaml
 
 from shim.sim.managers import DEVICE, MI, Container, Pod
 from shim.sim.node import simulate
-from tests.cluster import simulate_cluster, tar_of
-from tests.harness import CASES, arguments, command, process
+from tests.support.cluster import simulate_cluster, tar_of
+from tests.support.harness import CASES, arguments, command, process
 
 SINGLE = "--topology-policy=single-numa-node"
 GPU_POOL = {"pool": "gpu"}

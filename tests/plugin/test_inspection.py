@@ -8,8 +8,8 @@ import signal
 import pytest
 
 from shim.sim.managers import MI, Container, Pod
-from tests import exporter
-from tests.harness import (
+from tests.support import exporter
+from tests.support.harness import (
     COMMAND,
     RECORDINGS,
     SITUATIONS,

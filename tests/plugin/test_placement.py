@@ -13,10 +13,10 @@ from shim.scheduler.node import NodeStatus
 from shim.sim.managers import DEVICE, MI
 from shim.sim.node import simulate
 from shim.snapshots import archive
-from tests.cluster import simulate_cluster
-from tests.first_fit import Ask, manifest
-from tests.harness import arguments, command
 from tests.scheduler.rig import Rig
+from tests.support.cluster import simulate_cluster
+from tests.support.first_fit import Ask, manifest
+from tests.support.harness import arguments, command
 
 # The simulated node has no cgroups, and no shim runs on it.
 DOCTOR = ("doctor", "-A", "--ignore=exclusive-cpus-shared,pinning-lost,kubepods-memory-limit,setup")

@@ -6,7 +6,7 @@ import pytest
 
 from shim import api
 from shim.sim.managers import MI, Container, Pod
-from tests.harness import CASES, arguments, command, eventually, pod, running
+from tests.support.harness import CASES, arguments, command, eventually, pod, running
 
 SINGLE = "--topology-policy=single-numa-node"
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from shim.sim.managers import MI, Container, Pod
-from tests.harness import CASES, RECORDINGS, arguments, command
+from tests.support.harness import CASES, RECORDINGS, arguments, command
 
 CPU, MEMORY = "kubelet/cpu_manager_state", "kubelet/memory_manager_state"
 AS_RECORDED = {

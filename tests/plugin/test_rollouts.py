@@ -8,8 +8,8 @@ import pytest
 
 from shim.sim.managers import DEVICE, MI, Container, Pod
 from shim.sim.node import simulate
-from tests.cluster import as_created, simulate_cluster, tar_of
-from tests.harness import CASES, NO_OPTIONS, arguments, command
+from tests.support.cluster import as_created, simulate_cluster, tar_of
+from tests.support.harness import CASES, NO_OPTIONS, arguments, command
 
 SETTINGS = ("--topology-policy=single-numa-node", NO_OPTIONS)
 LABELS = {"app": "w"}

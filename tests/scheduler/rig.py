@@ -11,7 +11,7 @@ from shim.model.pods import Pod, PodKey
 from shim.scheduler.cluster import Cluster, Sighting
 from shim.scheduler.node import NodeStatus, Stage
 from shim.scheduler.queue import Queue
-from tests.first_fit import GPU, FirstFit, spec_of
+from tests.support.first_fit import GPU, FirstFit, spec_of
 
 TIMING = Timing()
 

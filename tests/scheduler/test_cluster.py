@@ -4,8 +4,8 @@ import pytest
 
 from shim.scheduler import causes
 from shim.scheduler.node import Stage
-from tests.first_fit import Ask
 from tests.scheduler.rig import TIMING, Rig
+from tests.support.first_fit import Ask
 
 REJECTED = {"phase": "Failed", "rejection": "UnexpectedAdmissionError"}
 REJECTING = causes.rejecting("UnexpectedAdmissionError").text

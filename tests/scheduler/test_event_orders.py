@@ -12,8 +12,8 @@ from shim.model.pods import Pod, PodKey
 from shim.scheduler import causes
 from shim.scheduler.cluster import Sighting
 from shim.scheduler.node import Stage
-from tests.first_fit import Ask, FirstFit, spec_of
 from tests.scheduler.rig import TIMING, Rig, always
+from tests.support.first_fit import Ask, FirstFit, spec_of
 
 NOTHING = (), ()
 STAGES = {"ending": Stage.ENDING, "ended": Stage.ENDED}

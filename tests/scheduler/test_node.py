@@ -8,7 +8,7 @@ from shim.feed import state_format
 from shim.scheduler import causes
 from shim.scheduler.node import Node, Stage
 from shim.scheduler.shapes import Shape
-from tests.first_fit import Ask, FirstFit, spec_of
+from tests.support.first_fit import Ask, FirstFit, spec_of
 
 
 def why_not(node, *asks, **more):

@@ -10,8 +10,8 @@ from shim.model.constraints import Constraints, Expression, PodTerm
 from shim.scheduler import preemption
 from shim.scheduler.node import Stage
 from shim.scheduler.preemption import DisruptionBudget, NodeReading, PodDetails
-from tests.first_fit import Ask
 from tests.scheduler.rig import Rig
+from tests.support.first_fit import Ask
 
 IS_DB = (Expression("app", "In", ("db",)),)
 

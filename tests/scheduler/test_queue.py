@@ -4,8 +4,8 @@ import pytest
 
 from shim.scheduler import causes, scores
 from shim.scheduler.messages import Messages
-from tests.first_fit import Ask, FirstFit
 from tests.scheduler.rig import Rig
+from tests.support.first_fit import Ask, FirstFit
 
 NAMES = [f"n{number}" for number in range(1000)]
 FULL = {"": (range(1, 16), ())}

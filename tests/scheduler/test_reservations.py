@@ -5,8 +5,8 @@ import pytest
 from shim.model.pods import PodKey
 from shim.scheduler import causes
 from shim.scheduler.node import Stage
-from tests.first_fit import Ask
 from tests.scheduler.rig import TIMING, Rig
+from tests.support.first_fit import Ask
 
 CLAIM = PodKey("x", "data")
 RESERVED, NOMINATED = causes.RESERVED.text, causes.NOMINATED.text

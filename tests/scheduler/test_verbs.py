@@ -7,8 +7,8 @@ import aiohttp
 import pytest
 
 from shim.sim.apiserver import ApiServer
-from tests.first_fit import Ask, manifest
-from tests.harness import COMMAND, Client, command, eventually, free_port, process
+from tests.support.first_fit import Ask, manifest
+from tests.support.harness import COMMAND, Client, command, eventually, free_port, process
 
 PINNED = manifest("p", [Ask(2)]) | {"metadata": {"name": "p", "namespace": "n", "uid": "u"}}
 SHARED = PINNED | {"spec": {"containers": [{"name": "c"}]}}

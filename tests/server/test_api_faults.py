@@ -10,7 +10,7 @@ from shim.base.limits import LIST_PAGE_BYTES, OBJECT_BYTES
 from shim.sim import render
 from shim.sim.apiserver import refusal
 from shim.sim.node import NAME
-from tests.harness import arguments, command, eventually, pod, quick, running
+from tests.support.harness import arguments, command, eventually, pod, quick, running
 
 SHORT_WATCHES = quick(watch_length=(1, 1), watch_overdue=0.3, request=0.3)
 

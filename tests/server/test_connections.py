@@ -6,7 +6,7 @@ from contextlib import suppress
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from shim.api import v1_pb2 as v1
-from tests.harness import Client, eventually, never_reading, quick, running, serving
+from tests.support.harness import Client, eventually, never_reading, quick, running, serving
 
 GOAWAY = 7
 

@@ -12,8 +12,8 @@ from shim.base.kubelet_files import DEVICES
 from shim.server.standby import is_listening
 from shim.sim import render
 from shim.sim.managers import DEVICE, Container, Pod
-from tests import exporter
-from tests.harness import eventually, quick, running
+from tests.support import exporter
+from tests.support.harness import eventually, quick, running
 
 RENUMBERED = {0: ["vf0", "vf1", "vf2"], 1: ["vf3", "vf4", "vf5", "vf6"]}
 

@@ -10,8 +10,8 @@ from shim.api import v1_pb2 as v1
 from shim.sim import render
 from shim.sim.managers import DEVICE, HUGEPAGES, MI, Container, Pod
 from shim.sim.node import NAME
-from tests import exporter
-from tests.harness import (
+from tests.support import exporter
+from tests.support.harness import (
     QUICK,
     arguments,
     command,
@@ -22,7 +22,7 @@ from tests.harness import (
     quick,
     running,
 )
-from tests.nodes import listing
+from tests.support.nodes import listing
 
 
 async def free(shim, allocatable=None):

@@ -16,8 +16,16 @@ from shim.sim import render
 from shim.sim.apiserver import refusal
 from shim.sim.managers import DEVICE, MI, ZONES, AdmissionError, Container, Pod
 from shim.sim.node import NAME
-from tests import exporter
-from tests.harness import eventually, failure, hiding_devices, pod, publish_method, quick, running
+from tests.support import exporter
+from tests.support.harness import (
+    eventually,
+    failure,
+    hiding_devices,
+    pod,
+    publish_method,
+    quick,
+    running,
+)
 
 TIMING = quick(kubelet_startup=0, backoff=(0.005, 0.02), watch_probation=0.005, watch_lag=0.02)
 DEVICE_IDS = [f"vf{number}" for number in range(10)]

@@ -10,7 +10,7 @@ from shim.api import v1_pb2 as v1
 from shim.base.timing import Timing
 from shim.sim import render
 from shim.sim.node import NAME
-from tests.harness import Client, eventually, failure, holders_socket, pod, quick, running
+from tests.support.harness import Client, eventually, failure, holders_socket, pod, quick, running
 
 
 async def test_a_kubelet_that_is_down_is_unavailable_until_it_is_back(node, shim, logged):

@@ -19,7 +19,7 @@ from shim.server.notifier import Notifier
 from shim.server.podwatch import PodWatch
 from shim.sim import render
 from shim.sim.node import NAME
-from tests.harness import (
+from tests.support.harness import (
     COMMAND,
     Client,
     arguments,

@@ -3,7 +3,7 @@
 import time
 
 from shim.sim.managers import DEVICE, MI, Container, Pod
-from tests.harness import arguments, command, eventually, pod, quick, running
+from tests.support.harness import arguments, command, eventually, pod, quick, running
 
 
 async def gauges(shim, unit, **labels):

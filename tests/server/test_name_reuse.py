@@ -11,8 +11,8 @@ from shim.sim import render
 from shim.sim.apiserver import refusal
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME
-from tests.harness import eventually, pod, quick, running
-from tests.nodes import listing
+from tests.support.harness import eventually, pod, quick, running
+from tests.support.nodes import listing
 
 
 def reuse_unseen(node, successor):

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from tests.harness import eventually, hiding_devices, pod, quick, running
+from tests.support.harness import eventually, hiding_devices, pod, quick, running
 
 
 @pytest.fixture

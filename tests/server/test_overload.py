@@ -13,7 +13,7 @@ from shim.base import limits
 from shim.base.timing import Timing
 from shim.sim import render
 from shim.sim.node import NAME
-from tests.harness import Client, eventually, never_reading, pod, quick, running
+from tests.support.harness import Client, eventually, never_reading, pod, quick, running
 
 
 def flood(node, count, padding):

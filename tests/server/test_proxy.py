@@ -14,7 +14,16 @@ from shim.api.envelope_pb2 import Envelope
 from shim.sim import render
 from shim.sim.managers import Container, Pod
 from shim.sim.node import NAME
-from tests.harness import Client, arguments, command, eventually, failure, pod, quick, running
+from tests.support.harness import (
+    Client,
+    arguments,
+    command,
+    eventually,
+    failure,
+    pod,
+    quick,
+    running,
+)
 
 UNKNOWN_FIELD = b"\xfa\x06\x03new"
 

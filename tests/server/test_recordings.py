@@ -9,8 +9,8 @@ import pytest
 from shim import api
 from shim.api.envelope_pb2 import Envelope
 from shim.snapshots import archive, snapshot_format
-from tests import exporter
-from tests.harness import CASES, RECORDINGS, SITUATIONS, running, truth
+from tests.support import exporter
+from tests.support.harness import CASES, RECORDINGS, SITUATIONS, running, truth
 
 GI = 2**30
 FREE_IN_CASES = {  # From tests/cases/README.md.

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from shim.sim.managers import DEVICE
-from tests import exporter
-from tests.harness import eventually, failure, quick, running
+from tests.support import exporter
+from tests.support.harness import eventually, failure, quick, running
 
 TIMING = quick(call=2.3, confirmation=0.5)
 DELAY = 1.2

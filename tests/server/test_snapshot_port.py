@@ -15,10 +15,19 @@ from shim.server.snapshots import AT_ONCE
 from shim.sim.apiserver import refusal
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME
-from tests import exporter
-from tests.cluster import Live, simulate_cluster
-from tests.harness import arguments, command, download, eventually, free_port, pod, quick, running
-from tests.nodes import listing
+from tests.support import exporter
+from tests.support.cluster import Live, simulate_cluster
+from tests.support.harness import (
+    arguments,
+    command,
+    download,
+    eventually,
+    free_port,
+    pod,
+    quick,
+    running,
+)
+from tests.support.nodes import listing
 
 MANIFEST = b"spec: {containers: [{name: app, resources: {limits: {cpu: 1, memory: 1Mi}}}]}"
 

@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from shim.sim import render
 from shim.sim.managers import MI, AdmissionError
 from shim.sim.node import simulate
-from tests.harness import eventually, pod, quick, running
+from tests.support.harness import eventually, pod, quick, running
 
 NAMES = st.sampled_from(["a", "b"])
 # A stalled watch leaves deleted pods Running in the cache, which would make every restart a wait.

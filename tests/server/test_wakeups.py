@@ -6,7 +6,7 @@ import pytest
 from shim import api
 from shim.sim import render
 from shim.sim.node import NAME
-from tests.harness import eventually, failure, pod, quick, running
+from tests.support.harness import eventually, failure, pod, quick, running
 
 
 @pytest.fixture

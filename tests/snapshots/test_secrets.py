@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from shim.sim.apiserver import refusal
-from tests.harness import ROOT, arguments, command, eventually, free_port, running, serving
+from tests.support.harness import ROOT, arguments, command, eventually, free_port, running, serving
 
 SECRET = "hunter2"
 

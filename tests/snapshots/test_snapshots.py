@@ -13,7 +13,7 @@ from shim.sim.managers import Container, Pod
 from shim.sim.node import NAME
 from shim.snapshots import archive, snapshot_format
 from shim.snapshots.snapshot_format import DamagedError
-from tests.harness import RECORDINGS, ROOT, SITUATIONS, arguments, command
+from tests.support.harness import RECORDINGS, ROOT, SITUATIONS, arguments, command
 
 RECORDING = RECORDINGS / "1.31.4/init-leftovers"
 COMMANDS = ("zones", "pods", "doctor")

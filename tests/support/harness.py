@@ -27,11 +27,11 @@ from shim.sim.apiserver import refusal
 from shim.sim.managers import MI, Container, Pod
 from shim.sim.node import NAME
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 RECORDINGS = ROOT / "tests/recordings"
 CASES = ROOT / "tests/cases"
 SITUATIONS = sorted(str(path.relative_to(RECORDINGS)) for path in RECORDINGS.glob("*/*/"))
-NO_OPTIONS = f"--kubelet-config={ROOT}/tests/no-options.yaml"
+NO_OPTIONS = f"--kubelet-config={ROOT}/tests/support/no-options.yaml"
 COMMAND = (sys.executable, "-m", "shim")
 
 QUICK = Timing(

@@ -12,7 +12,7 @@ import aiohttp
 import pytest
 import yaml
 
-from tests.harness import ROOT, eventually, process
+from tests.support.harness import ROOT, eventually, process
 
 SCRIPT = ROOT / "tests/e2e/lab"
 DIRECTORY = Path(os.environ.get("LAB", "/tmp/numa-lab"))

@@ -15,7 +15,7 @@ from shim.base.kubelet_files import MEMORY
 from shim.feed import state_format
 from shim.sim.managers import DEVICE, MI, Container, Pod
 from shim.sim.node import NAME
-from tests.harness import (
+from tests.support.harness import (
     arguments,
     command,
     eventually,

@@ -13,9 +13,9 @@ import grpc
 import yaml
 
 from shim.api import state_pb2 as wire
-from tests import lab
-from tests.first_fit import FirstFit, asks_of, manifest
-from tests.harness import COMMAND, Client, eventually, free_port, process
+from tests.support import lab
+from tests.support.first_fit import FirstFit, asks_of, manifest
+from tests.support.harness import COMMAND, Client, eventually, free_port, process
 
 NAME = "fleet"
 PODS = "/api/v1/namespaces/default/pods"
