@@ -2,7 +2,6 @@
 
 import random
 from collections import Counter
-from datetime import datetime
 
 from tests.e2e.steps import VF, WHOLE, wait
 from tests.support import lab
@@ -54,9 +53,14 @@ async def ends():
     return Counter(pod["status"].get("reason", pod["status"]["phase"]) for pod in found)
 
 
-def wait_of(pod):
-    """The seconds from its creation to its binding."""
-    (scheduled,) = [each for each in pod["status"]["conditions"] if each["type"] == "PodScheduled"]
-    times = pod["metadata"]["creationTimestamp"], scheduled["lastTransitionTime"]
-    created, bound = map(datetime.fromisoformat, times)
-    return (bound - created).total_seconds()
+def as_job(pod, scheduler):
+    template = {"spec": pod["spec"] | {"schedulerName": scheduler}}
+    spec = {"template": template, "backoffLimit": 1000}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": pod["metadata"], "spec": spec}
+
+
+def cause_of(pod):
+    conditions = pod["status"].get("conditions", ())
+    return next(
+        (each.get("message", "") for each in conditions if each["type"] == "PodScheduled"), ""
+    )

@@ -9,6 +9,11 @@ from tests.support.harness import Client, command, eventually
 CONFIG = "/etc/lab/kubelet.yaml"
 CPUS = {0: range(8), 1: range(8, 16)}
 DAEMONSET = ("-n", lab.NAMESPACE, "ds/podresources-shim")
+SCHEDULER = ("-n", lab.NAMESPACE, "deploy/podresources-shim-scheduler")
+WITH_SCHEDULER = (
+    "--set=scheduler.enabled=true,scheduler.replicas=1",
+    *[f"--set=kubelet.configFile={CONFIG}"] * (lab.MINOR < 33),
+)
 
 IMAGE = "--set=image.repository=lab.test/podresources-shim,image.tag=e2e"
 ASKER = "--set=rbac.askers[0].kind=User,rbac.askers[0].name=asker"
@@ -145,6 +150,11 @@ async def free(client):
 
 async def shim_pods():
     return (await lab.get("pods", "-n", lab.NAMESPACE, "-lpodresources-shim/container"))["items"]
+
+
+async def scheduler_pods():
+    label = "-lapp.kubernetes.io/name=podresources-shim-scheduler"
+    return await lab.kubectl("get", "pods", "-n", lab.NAMESPACE, label, "-oname")
 
 
 async def in_shim(*words, container="shim", **options):

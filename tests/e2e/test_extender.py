@@ -5,7 +5,6 @@ import json
 import os
 import random
 import re
-import statistics
 import time
 from functools import partial
 from itertools import chain, islice
@@ -14,19 +13,21 @@ import pytest
 
 from tests.e2e import programs
 from tests.e2e.probes import PODS, random_pod, remove, verdict_of_kubelet
-from tests.e2e.queues import SCHEDULED, ends, pods, queue, wait_of
+from tests.e2e.queues import SCHEDULED, as_job, cause_of, ends, pods, queue
 from tests.e2e.states import BROKEN, set_broken
 from tests.e2e.steps import (
-    CONFIG,
     DAEMONSET,
+    SCHEDULER,
     VF,
     WHOLE,
+    WITH_SCHEDULER,
     clear,
     configure,
     install,
     load_kube_scheduler,
     restart_kubelet,
     rolled_out,
+    scheduler_pods,
     start,
     uninstall,
     wait,
@@ -39,7 +40,6 @@ pytestmark = pytest.mark.skipif(lab.MINOR < 25, reason="the chart's scheduler ne
 # Each of these takes minutes, and restarts the kubelet, whose settings older ones do not tell.
 in_full = pytest.mark.skipif(lab.MINOR < 34, reason="only the newest kubelets get every case")
 
-DEPLOYMENT = ("-n", lab.NAMESPACE, "deploy/podresources-shim-scheduler")
 QUEUE = int(os.environ.get("LAB_QUEUE", "8"))  # More than the node has room for.
 USUAL = "single-numa-node container"
 KILL_THE_EXTENDER = (
@@ -52,18 +52,12 @@ for line in sys.stdin:
 """
 
 
-async def scheduler_pods():
-    label = "-lapp.kubernetes.io/name=podresources-shim-scheduler"
-    return await lab.kubectl("get", "pods", "-n", lab.NAMESPACE, label, "-oname")
-
-
 @pytest.fixture(scope="module", autouse=True)
 def _scheduler():
     async def enable():
         await load_kube_scheduler()
-        values = "scheduler.enabled=true,scheduler.replicas=1"
-        await install(f"--set={values}", *[f"--set=kubelet.configFile={CONFIG}"] * (lab.MINOR < 33))
-        await lab.kubectl("rollout", "status", *DEPLOYMENT, "--timeout=10m")
+        await install(*WITH_SCHEDULER)
+        await lab.kubectl("rollout", "status", *SCHEDULER, "--timeout=10m")
 
     async def disable():
         await install()
@@ -85,7 +79,7 @@ async def settings(request):
 
 
 async def in_extender(url, *lines):
-    words = ("exec", "-i", *DEPLOYMENT, "-c", "extender", "--", "python3", "-c", ASK, url)
+    words = ("exec", "-i", *SCHEDULER, "-c", "extender", "--", "python3", "-c", ASK, url)
     return await lab.kubectl(*words, stdin="\n".join(lines) + "\n")
 
 
@@ -95,13 +89,6 @@ async def metric(name):
         line for line in text.splitlines() if line.startswith(f"podresources_shim_extender_{name}")
     )
     return sum(float(line.split()[-1]) for line in lines)
-
-
-def cause_of(pod):
-    conditions = pod["status"].get("conditions", ())
-    return next(
-        (each.get("message", "") for each in conditions if each["type"] == "PodScheduled"), ""
-    )
 
 
 @pytest.mark.parametrize(
@@ -156,19 +143,19 @@ async def test_a_queue_outlasts_a_killed_extender_a_rollout_and_a_restart_of_the
 
 @programs.needs("EXPORTER", "SCHEDULER")
 async def test_both_ways_meet_fewer_rejections_than_the_stock_scheduler(tmp_path):
-    """The same 21 pods go to each scheduler in turn. None is made again if it is rejected."""
+    """The same 21 Jobs go to each scheduler in turn. A Job makes a rejected pod again."""
     kinds = (queue(kind, USUAL, 7) for kind in ("plain", "mixed", "inits"))
     manifests = [*chain.from_iterable(zip(*kinds, strict=True))]
 
+    async def finished():
+        return sum(job["status"].get("succeeded", 0) for job in (await lab.get("jobs"))["items"])
+
     async def rejections_by(scheduler):
-        named = {"schedulerName": scheduler}
-        await lab.apply(*(pod | {"spec": pod["spec"] | named} for pod in manifests))
-        rejected = len(manifests) - (await ends())["Succeeded"]
-        waits = [wait_of(pod) for pod in await pods() if pod["status"]["phase"] == "Succeeded"]
-        print(
-            f"\n{lab.VERSION} {scheduler}: {rejected} rejected; the rest waited"
-            f" {statistics.median(waits):.0f} s in the median, and at most {max(waits):.0f} s"
-        )
+        began = time.monotonic()
+        await lab.apply(*(as_job(pod, scheduler) for pod in manifests))
+        await wait(finished, len(manifests), timeout=1200, interval=2)
+        seconds, rejected = time.monotonic() - began, len(await pods()) - len(manifests)
+        print(f"\n{lab.VERSION} {scheduler}: done in {seconds:.0f} s, with {rejected} rejected")
         await clear()
         return rejected
 
@@ -322,7 +309,7 @@ async def test_adoption_covers_pods_that_name_no_scheduler_and_leaves_a_way_back
     assert await ends() == {"Succeeded": 20}
     await clear()
 
-    await lab.kubectl("scale", *DEPLOYMENT, "--replicas=0")
+    await lab.kubectl("scale", *SCHEDULER, "--replicas=0")
     await wait(scheduler_pods, "")
     await start("ordinary", nodeName="")
 

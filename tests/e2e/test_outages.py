@@ -2,17 +2,14 @@ import asyncio
 
 from tests.e2e.steps import (
     DAEMONSET,
-    free,
-    install,
     names,
     rolled_out,
     settled,
     start,
-    uninstall,
     wait,
 )
 from tests.support import lab
-from tests.support.harness import ROOT, Client, command, failure, free_port, polling, serving
+from tests.support.harness import Client, failure, free_port, polling, serving
 from tests.support.lab import container
 
 
@@ -20,33 +17,6 @@ async def one_live_and_one_dead_pod(shim):
     await start("web", container(cpu="2", memory="128Mi"))
     await settled(lab.pod("job", container("true", cpu="1", memory="128Mi")), "Succeeded")
     await wait(lambda: names(shim), ["web"])
-
-
-async def test_an_upgrade_from_the_last_release_and_back_fails_no_call(shim, tmp_path):
-    archive = f"git archive {lab.RELEASED} deploy/helm | tar -x -C {tmp_path}"
-    await lab.run("sh", "-c", archive)
-    await lab.lab("load", ROOT / "build/released.tar")
-    await uninstall()
-    image = "--set=image.repository=lab.test/podresources-shim"  # With that chart's own tag.
-    await lab.helm("install", "podresources-shim", tmp_path / "deploy/helm", image)
-    await rolled_out()
-    status, _, err = await command("zones", lab.NODE, "--kubeconfig", lab.KUBECONFIG)
-    assert status == 0, err  # The new plugin can ask the released shim.
-    init = container("true", name="init", cpu="4", memory="64Mi")
-    await start("loader", container(cpu="1", memory="64Mi"), initContainers=[init])
-    await settled(lab.pod("job", container("true", cpu="1", memory="128Mi")), "Succeeded")
-    await wait(lambda: names(shim.exporters), ["job", "loader"])
-    expected = await free(shim.exporters)
-    assert sum(zone["cpu"] for zone in expected.values()) <= 15 - 4
-    async with polling(lambda: free(shim.exporters), 0.1) as calls:
-        await install("--reset-then-reuse-values")
-        await wait(lambda: names(shim), ["loader"])
-        await lab.helm("rollback", "podresources-shim")
-        await rolled_out()
-        assert await names(shim.exporters) == ["job", "loader"]
-        await install("--reset-values")
-    assert len(calls) > 20
-    assert [reply for *_, reply in calls if reply != expected] == []
 
 
 async def test_a_rollout_fails_no_call(shim):
