@@ -69,12 +69,9 @@ class _Admission:
         self._cpus = CpuManager(attempt)
         self._memory = MemoryManager(attempt)
         self._providers: tuple[HintProvider, ...] = (self._devices, self._cpus, self._memory)
-        distances = (
-            self._state.distances if PREFER_CLOSEST in self._config.topology_options else None
-        )
-        self._merger = HintMerger(
-            self._config.policy, self._state.all_zones, self._budget, distances
-        )
+        state, config = attempt.state, attempt.config
+        distances = state.distances if PREFER_CLOSEST in config.topology_options else None
+        self._merger = HintMerger(config.policy, state.all_zones, attempt.budget, distances)
 
     def run(self) -> Verdict:
         size = len(self._spec.containers) * self._state.all_zones.bit_count()

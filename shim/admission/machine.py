@@ -1,14 +1,15 @@
 """What a kubelet has to give, whichever pods it runs. All states of one node share this."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from weakref import WeakValueDictionary
 
 from shim.admission.bitmask import mask_of
+from shim.base.grouping import grouped
 from shim.base.sharing import digest, shared
-from shim.model.holdings import Device, Holdings, Zones
+from shim.model.holdings import Device, Holdings
 from shim.model.tally import Tally, tally
 from shim.model.topology import CpuLayout, Distances, Topology, cpus_of_zones
 
@@ -84,9 +85,8 @@ class Machine:
     @cached_property
     def devices(self) -> Mapping[tuple[str, int], list[Device]]:
         """The healthy devices, by resource and by the set of zones that they are attached to."""
-        found = defaultdict[tuple[str, Zones], list[Device]](list)
-        for (resource, id_), zones in self.allocatable.device_zones().items():
-            found[resource, zones].append(Device(resource, id_, zones))
+        devices = (Device(*key, zones) for key, zones in self.allocatable.device_zones().items())
+        found = grouped(((device.resource, device.zones), device) for device in devices)
         return {(resource, mask_of(zones)): each for (resource, zones), each in found.items()}
 
     @cached_property

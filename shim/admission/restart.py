@@ -11,7 +11,6 @@ container is kept, and the container's hints are made from it. Three things stil
 What dead pods held is released only after all pods have been admitted again.
 """
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
@@ -23,6 +22,7 @@ from shim.admission.hints import Budget
 from shim.admission.provider import UNEXPECTED, Restored
 from shim.admission.state import ActivePod, KubeletState
 from shim.admission.verdict import Allocation, Verdict
+from shim.base.grouping import grouped
 from shim.model.checkpoints import Checkpoints
 from shim.model.holdings import NOTHING, Block, Holdings, take
 from shim.model.kubelet_config import KubeletConfig
@@ -56,18 +56,15 @@ def rejections(
             yield pod, verdict
         elif (shortage := ledger.add(spec)) and not pod.critical:
             yield pod, Verdict(f"OutOf{shortage.resource}", message=shortage.message)
-        elif verdict.allocations and verdict.allocations[0].held:
-            state = verdict.allocations[0].taken_from(state)
+        elif verdict.allocations and (anew := verdict.allocations[0]).held:
+            state = anew.taken_from(state)
         else:
             unchanged.add(likeness)
 
 
 def _likeness(spec: PodSpec, restored: Restored, state: KubeletState) -> Hashable:
     """All that decides the admission of a pod which asks for nothing anew. Replicas share it."""
-    users = defaultdict[int, list[str]](list)
-    for name, held in restored.containers.items():
-        for cpu in held.cpus:
-            users[cpu].append(name)
+    users = grouped((cpu, name) for name, held in restored.containers.items() for cpu in held.cpus)
     cpus = sorted([(state.topology.get(cpu, -1), *names) for cpu, names in users.items()])
     memory = [(name, held.memory) for name, held in restored.containers.items()]
     return id(spec), *cpus, *memory, restored.with_memory, restored.running, len(state.free_cpus)

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterable
 from functools import lru_cache
 from operator import itemgetter
-from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
@@ -109,19 +108,13 @@ def _numbers(values: Iterable[int]) -> wire.Numbers:
     return wire.Numbers(values=sorted(values))
 
 
-class _Machine(NamedTuple):
-    topology: Topology
-    layout: CpuLayout | None
-    distances: Distances | None
-
-
 def _report(found: wire.State) -> Report:
-    machine = _machine(found.machine.SerializeToString(deterministic=True))
+    topology, layout, distances = _machine(found.machine.SerializeToString(deterministic=True))
     elsewhere = Holdings(memory=tuple(map(holdings.block_from_message, found.booked_elsewhere)))
     state = KubeletState(
-        topology=machine.topology,
-        cpu_layout=machine.layout,
-        distances=machine.distances,
+        topology=topology,
+        cpu_layout=layout,
+        distances=distances,
         allocatable=_allocatable(found.allocatable),
         active_pods=tuple(map(_pod, found.pods)),
         unowned=_holdings(found.unowned),
@@ -138,7 +131,7 @@ def _report(found: wire.State) -> Report:
 
 
 @lru_cache(_KINDS_OF_NODES)
-def _machine(data: bytes) -> _Machine:
+def _machine(data: bytes) -> tuple[Topology, CpuLayout | None, Distances | None]:
     found = wire.Machine.FromString(data)
     topology = {cpu: zone for zone in _zones(found.cpus) for cpu in found.cpus[zone].values}
     cores, sockets = (
@@ -146,7 +139,7 @@ def _machine(data: bytes) -> _Machine:
     )
     zones = sorted(_zones(found.distances))
     distances = {z: dict(zip(zones, found.distances[z].values, strict=True)) for z in zones}
-    return _Machine(topology, CpuLayout(cores, sockets) if cores else None, distances or None)
+    return topology, CpuLayout(cores, sockets) if cores else None, distances or None
 
 
 @lru_cache(_KINDS_OF_NODES)

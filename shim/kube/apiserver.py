@@ -16,10 +16,10 @@ from aiohttp import ClientResponse
 
 from shim.base import limits
 from shim.base.errors import FormatError, QuotingError, TooLargeError, UsageError
-from shim.kube import documents, pods
+from shim.kube import documents
 from shim.kube.credentials import Client, Credentials, Pairs
 from shim.kube.exec_plugin import PluginError
-from shim.model.pods import Pod, PodKey
+from shim.model.pods import PodKey
 
 _MAX_RETRY_AFTER = 300
 _PLUGIN_PATIENCE_AT_START = 5.0
@@ -158,16 +158,7 @@ class Session:
                     await client.close()
 
 
-async def get_pod(api: Session, key: PodKey, *, timeout: float, node: str = "") -> Pod | None:
-    """Given a node, a pod on another one is as good as none."""
-
-    def parse(data: bytes) -> Pod | None:
-        return None if pods.is_elsewhere(data, node) else pods.parse_pod(data)
-
-    return await get_pod_as(api, key, parse, timeout)
-
-
-async def get_pod_as(
+async def get_pod(
     api: Session, key: PodKey, parse: Callable[[bytes], T], timeout: float
 ) -> T | None:
     with suppress(AbsentError):

@@ -239,11 +239,7 @@ def _unjudged(spec: Spec, affinity: _Affinity) -> tuple[Unjudged, ...]:
     spread = [each.when_unsatisfiable for each in spec.topology_spread_constraints or ()]
     has_claim = any(each.persistent_volume_claim or each.ephemeral for each in spec.volumes or ())
     found = (
-        (
-            Topic.POD_AFFINITY,
-            "its pod affinity",
-            (affinity.pod_affinity or _PodAffinity()).required,
-        ),
+        (Topic.POD_AFFINITY, "its pod affinity", _required(affinity.pod_affinity)),
         (Topic.TOPOLOGY_SPREAD, "its topology spread", "DoNotSchedule" in spread),
         (Topic.HOST_PORTS, "whether other pods have its host ports", _host_ports(spec)),
         (Topic.CLAIMS, "its resource claims (DRA)", spec.resource_claims),

@@ -3,6 +3,7 @@
 import re
 
 from shim.base.errors import FormatError
+from shim.base.grouping import grouped
 from shim.kube import constraints, documents
 from shim.kube.documents import Camel, Quantities, decode
 from shim.model.node import ALL_PODS, Node, PublishedTopology
@@ -44,16 +45,15 @@ class _Endpoints(Camel):
     kubelet_endpoint: _Endpoint | None = None
 
 
-class _NodeStatus(Camel):
+class Status(Camel):
     daemon_endpoints: _Endpoints | None = None
     capacity: Quantities | None = None
     allocatable: Quantities | None = None
     node_info: _NodeInfo | None = None
 
 
-class _Node(Camel):
-    metadata: _Metadata
-    status: _NodeStatus | None = None
+class NodeObject(constraints.NodeObject):
+    status: Status | None = None
 
 
 class _Attribute(Camel):
@@ -80,11 +80,10 @@ class _Published(Camel):
 
 def parse_node(data: bytes) -> Node:
     _refuse_list(data, "node")
-    found = decode(data, _Node)
-    status = found.status or _NodeStatus()
+    found = decode(data, NodeObject)
+    status = found.status or Status()
     info = status.node_info or _NodeInfo()
     endpoint = (status.daemon_endpoints or _Endpoints()).kubelet_endpoint or _Endpoint()
-    scheduling = decode(data, constraints.NodeObject)
     return Node(
         found.metadata.name,
         documents.resources(status.capacity),
@@ -92,7 +91,7 @@ def parse_node(data: bytes) -> Node:
         info.kubelet_version or "",
         info.container_runtime_version or "",
         endpoint.port,
-        None if scheduling.metadata.labels is None else constraints.of_node(scheduling),
+        None if found.metadata.labels is None else constraints.of_node(found),
     )
 
 
@@ -132,9 +131,8 @@ def parse_published(data: bytes) -> PublishedTopology:
 
 
 def encode_published(published: PublishedTopology) -> bytes:
-    zones: dict[int, list[_Resource]] = {}
-    for (zone, resource), amount in published.available.items():
-        zones.setdefault(zone, []).append(_Resource(resource, str(amount)))
+    available = published.available.items()
+    zones = grouped((zone, _Resource(name, str(amount))) for (zone, name), amount in available)
     attributes = {
         _FINGERPRINT: published.fingerprint,
         _METHOD: published.fingerprint_method,

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 from contextlib import suppress
+from functools import partial
 from typing import Self
 
 from aiohttp import ClientResponse
@@ -27,7 +28,7 @@ class ApiServer(Session):
         super().__init__(credentials)
         self.node = node
         self.selector = ("fieldSelector", f"spec.nodeName={node}")
-        self.pods = watch.Collection("pods", "/api/v1/pods", [self.selector])
+        self.pods = watch.Collection.core("pods", self.selector)
         # For pods: whom we ask as, and whom we try if that is refused. "" is ourselves.
         self._identities = ("", f"system:node:{node}") if as_node else None
         self._looks_up_by_list = False
@@ -77,7 +78,7 @@ class ApiServer(Session):
         if self._looks_up_by_list:
             return await self._list_one(key, timeout)
         try:
-            return await get_pod(self, key, timeout=timeout, node=self.node)
+            return await get_pod(self, key, partial(pods.parse_pod_on, self.node), timeout)
         except ForbiddenError:
             with suppress(ForbiddenError):
                 found = await self._list_one(key, timeout)

@@ -49,7 +49,7 @@ class Annotations(Camel, rename={"mirror": MIRROR, "config_hash": CONFIG_HASH}):
     config_hash: str | None = None
 
 
-class _Owner(Camel, omit_defaults=True):
+class Owner(Camel, omit_defaults=True):
     kind: str | None = None
     name: str | None = None
     controller: bool | None = None
@@ -58,7 +58,7 @@ class _Owner(Camel, omit_defaults=True):
 class Metadata(_Name):
     uid: str
     creation_timestamp: datetime | None = None
-    owner_references: list[_Owner] | None = None
+    owner_references: list[Owner] | None = None
     deletion_timestamp: str | None = None
     annotations: Annotations | None = None
 
@@ -136,6 +136,12 @@ def parse_pod(data: Source) -> Pod:
     return _pod(_decode(data, _Pod))
 
 
+def parse_pod_on(node: str, data: Source) -> Pod | None:
+    """The pod, unless it is bound to another node."""
+    parts = _decode(data, _Pod)
+    return None if _is_elsewhere(parts, node) else _pod(parts)
+
+
 def parse_binding(data: Source) -> Binding:
     parts = _decode(data, _Pod)
     placement, spec = _decode(parts.spec, _Placement), _decode(parts.spec, constraints.Spec)
@@ -160,10 +166,6 @@ def _waits_for(placement: _Placement, spec: constraints.Spec, *, is_answered: bo
     if placement.node_name or is_answered or placement.scheduler_name in (None, _DEFAULT_SCHEDULER):
         return ""
     return f"a scheduler named {placement.scheduler_name}, and none has answered to that name"
-
-
-def is_elsewhere(data: Source, node: str) -> bool:
-    return _is_elsewhere(_decode(data, _Pod), node)
 
 
 def _is_elsewhere(pod: _Pod, node: str) -> bool:
@@ -210,17 +212,15 @@ def _pod(parts: _Pod) -> Pod:
         uid = metadata.uid
         spec, status = _decode(parts.spec, specs.Spec), _decode(parts.status, Status)
         pod = to_model(metadata, spec, status)
-        return (
-            _with_senders(pod, metadata, _decode(parts.spec, _Placement)) if pod.rejected else pod
-        )
+        return _with_senders(pod, metadata, parts.spec) if pod.rejected else pod
     except FormatError:
         name = _decode(parts.metadata, _Name)
         return Pod(PodKey(sys.intern(name.namespace), name.name), uid)
 
 
-def _with_senders(pod: Pod, metadata: Metadata, placement: _Placement) -> Pod:
+def _with_senders(pod: Pod, metadata: Metadata, spec: Raw) -> Pod:
     owners = (f"{o.kind}/{o.name}" for o in metadata.owner_references or () if o.controller)
-    scheduler, controller = placement.scheduler_name or "", next(owners, "")
+    scheduler, controller = _decode(spec, _Placement).scheduler_name or "", next(owners, "")
     return replace(pod, scheduler=sys.intern(scheduler), controller=sys.intern(controller))
 
 
@@ -305,9 +305,9 @@ def _as_document(pod: Pod) -> Document:
         metadata["creationTimestamp"] = datetime.fromtimestamp(pod.created_at, UTC)
     if pod.controller:
         kind, _, name = pod.controller.partition("/")
-        metadata["ownerReferences"] = [_Owner(kind, name, controller=True)]
+        metadata["ownerReferences"] = [Owner(kind, name, controller=True)]
     elif pod.of_daemon_set:
-        metadata["ownerReferences"] = [_Owner("DaemonSet")]
+        metadata["ownerReferences"] = [Owner("DaemonSet")]
     status: Document = {"phase": pod.phase}
     if pod.dra_backed:
         status["extendedResourceClaimStatus"] = _ExtendedClaim(

@@ -20,6 +20,10 @@ class Collection(NamedTuple):
     path: str
     selector: Pairs = ()
 
+    @classmethod
+    def core(cls, resource: str, *selector: tuple[str, str]) -> "Collection":
+        return cls(resource, f"/api/v1/{resource}", selector)
+
     @property
     def watch_name(self) -> str:
         return f"the {self.resource.removesuffix('s')} watch"

@@ -94,15 +94,13 @@ def parse_allocatable(data: bytes) -> v1.AllocatableResourcesResponse:
         raise _not_a_reply(error) from None
 
 
-def parse_small_allocatable(data: bytes) -> Holdings | None:
-    """Allocatable as holdings, or None if too large: some plugins have a device per MiB of GPU."""
-    if len(data) > limits.DECODED_ALLOCATABLE_BYTES:
-        return None
+def parse_holdings(data: bytes) -> Holdings:
     return holdings.from_message(parse_allocatable(data))
 
 
-def parse_devices(data: bytes) -> tuple[Device, ...]:
-    return holdings.from_message(parse_allocatable(data)).devices
+def parse_small_allocatable(data: bytes) -> Holdings | None:
+    """Allocatable as holdings, or None if too large: some plugins have a device per MiB of GPU."""
+    return None if len(data) > limits.DECODED_ALLOCATABLE_BYTES else parse_holdings(data)
 
 
 def encode_devices(devices: Iterable[Device]) -> bytes:

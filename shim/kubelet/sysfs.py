@@ -1,32 +1,38 @@
 """The machine's zones, cores, sockets and memory, from sysfs and as a snapshot keeps them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from shim.base.errors import FormatError
 from shim.kube.documents import Camel, decode, encode
 from shim.model.topology import CpuLayout, Distances, Topology
 from shim.model.units import format_bytes, parse_cpus
 
+T = TypeVar("T")
+
+
+def _of_each_zone(sysfs: Path, file: str, read: Callable[[Path], T], lack: str) -> dict[str, T]:
+    nodes = sysfs / "devices/system/node"
+    if not (paths := sorted(nodes.glob(f"node[0-9]*/{file}"))):
+        raise FileNotFoundError(f"{nodes} {lack}")
+    return {path.parent.name.removeprefix("node"): read(path) for path in paths}
+
+
+def _text(path: Path) -> str:
+    return path.read_text(errors="replace").strip()
+
 
 def read_cpu_lists(sysfs: Path) -> dict[str, str]:
-    nodes = sysfs / "devices/system/node"
-    lists = {
-        path.parent.name.removeprefix("node"): path.read_text(errors="replace").strip()
-        for path in sorted(nodes.glob("node[0-9]*/cpulist"))
-    }
-    if not lists:
-        raise FileNotFoundError(f"{nodes} lists no NUMA zones")
-    return lists
+    return _of_each_zone(sysfs, "cpulist", _text, "lists no NUMA zones")
 
 
 def read_cpu_layout(sysfs: Path) -> dict[str, list[str]]:
     cpus = sysfs / "devices/system/cpu"
 
     def lists(name: str) -> list[str]:
-        files = cpus.glob(f"cpu[0-9]*/topology/{name}")
-        return sorted({file.read_text(errors="replace").strip() for file in files})
+        return sorted({*map(_text, cpus.glob(f"cpu[0-9]*/topology/{name}"))})
 
     layout = {"cores": lists("thread_siblings_list"), "sockets": lists("core_siblings_list")}
     if not layout["cores"]:
@@ -35,30 +41,21 @@ def read_cpu_layout(sysfs: Path) -> dict[str, list[str]]:
 
 
 def read_distances(sysfs: Path) -> dict[str, list[int]]:
-    nodes = sysfs / "devices/system/node"
-    rows = {
-        path.parent.name.removeprefix("node"): [*map(int, path.read_text().split())]
-        for path in sorted(nodes.glob("node[0-9]*/distance"))
-    }
-    if not rows:
-        raise FileNotFoundError(f"{nodes} gives no distances")
-    return rows
+    rows = _of_each_zone(sysfs, "distance", _text, "gives no distances")
+    return {zone: [*map(int, row.split())] for zone, row in rows.items()}
 
 
 def read_memory_sizes(sysfs: Path) -> dict[str, dict[str, int]]:
-    """Each zone's memory, huge pages included, and its huge pages of each size, in bytes."""
-    nodes, zones = sysfs / "devices/system/node", {}
-    for path in sorted(nodes.glob("node[0-9]*/meminfo")):
-        kibibytes = path.read_text().partition("MemTotal:")[2].partition("kB")[0]
-        sizes = {"memory": int(kibibytes) * 1024}
-        for pages in path.parent.glob("hugepages/hugepages-*kB"):
-            size = _page_size(pages)
-            number = int((pages / "nr_hugepages").read_text())
-            sizes[f"hugepages-{format_bytes(size)}"] = size * number
-        zones[path.parent.name.removeprefix("node")] = sizes
-    if not zones:
-        raise FileNotFoundError(f"{nodes} gives no zone's memory")
-    return zones
+    return _of_each_zone(sysfs, "meminfo", _memory_sizes, "gives no zone's memory")
+
+
+def _memory_sizes(meminfo: Path) -> dict[str, int]:
+    """A zone's memory, huge pages included, and its huge pages of each size, in bytes."""
+    sizes = {"memory": int(_text(meminfo).partition("MemTotal:")[2].partition("kB")[0]) * 1024}
+    for pages in meminfo.parent.glob("hugepages/hugepages-*kB"):
+        size = _page_size(pages)
+        sizes[f"hugepages-{format_bytes(size)}"] = size * int(_text(pages / "nr_hugepages"))
+    return sizes
 
 
 def read_hugepage_resources(sysfs: Path) -> list[str]:

@@ -1,6 +1,7 @@
 """What a container or a pod holds, in a form that compares equal whatever the kubelet's order."""
 
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -70,24 +71,8 @@ def combine(parts: Iterable[Holdings]) -> Holdings:
     held = [*filter(any, parts)]
     if len(held) < 2:
         return held[0] if held else NOTHING
-    cpus: list[int] = []
-    devices: list[Device] = []
-    memory: list[Block] = []
-    claims: list[bytes] = []
-    for part in held:
-        cpus += part.cpus
-        devices += part.devices
-        memory += part.memory
-        claims += part.claims
-    return _in_order(cpus, devices, memory, claims)
-
-
-def _in_order(
-    cpus: list[int], devices: list[Device], memory: list[Block], claims: list[bytes]
-) -> Holdings:
-    for kind in (cpus, devices, memory, claims):
-        kind.sort()
-    return Holdings(tuple(cpus), tuple(devices), tuple(memory), tuple(claims))
+    kinds = zip(*held, strict=True)
+    return Holdings._make([tuple(sorted(chain(*kind))) if any(kind) else () for kind in kinds])
 
 
 def with_pod_level(containers: Holdings, pod_level: Holdings) -> Holdings:
@@ -125,9 +110,12 @@ def from_message(message: v1.ContainerResources | v1.AllocatableResourcesRespons
         resource, zones = group.resource_name, _zones(group.topology)
         devices += [Device(resource, device_id, zones) for device_id in group.device_ids]
     claims = message.dynamic_resources if isinstance(message, v1.ContainerResources) else ()
-    memory = [*map(block_from_message, message.memory[:])]
-    encoded = [claim.SerializeToString(deterministic=True) for claim in claims[:]]
-    return _in_order(message.cpu_ids[:], devices, memory, encoded)
+    return Holdings(
+        tuple(sorted(message.cpu_ids[:])),
+        tuple(sorted(devices)),
+        tuple(sorted(map(block_from_message, message.memory[:]))),
+        tuple(sorted([claim.SerializeToString(deterministic=True) for claim in claims[:]])),
+    )
 
 
 def block_from_message(message: v1.ContainerMemory) -> Block:

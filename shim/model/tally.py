@@ -6,6 +6,7 @@ An id counts each time that it is listed, and a memory block counts in full in e
 from collections import Counter
 from collections.abc import Iterable
 
+from shim.base.grouping import grouped
 from shim.model.holdings import Block, Holdings
 from shim.model.topology import Topology
 from shim.model.units import format_amount, is_memory
@@ -51,10 +52,8 @@ def in_order(slots: Iterable[Slot]) -> list[Slot]:
 
 def describe(amounts: Tally) -> list[str]:
     """One line for each zone, such as "zone 0: cpu 2, memory 128Mi"."""
-    lines: dict[int | None, list[str]] = {}
-    for zone, resource in in_order(+amounts):
-        amount = format_amount(resource, amounts[zone, resource])
-        lines.setdefault(zone, []).append(f"{resource} {amount}")
+    slots = in_order(+amounts)
+    lines = grouped((z, f"{name} {format_amount(name, amounts[z, name])}") for z, name in slots)
     return [
         f"{'no zone' if zone is None else f'zone {zone}'}: {', '.join(parts)}"
         for zone, parts in lines.items()

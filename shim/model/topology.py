@@ -1,8 +1,9 @@
 """Where the node's CPUs are."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
+
+from shim.base.grouping import grouped
 
 Topology = Mapping[int, int]  # From CPU to zone.
 Distances = Mapping[int, Mapping[int, int]]  # From each zone to each, as the firmware gives them.
@@ -14,7 +15,5 @@ class CpuLayout(NamedTuple):
 
 
 def cpus_of_zones(topology: Topology) -> tuple[frozenset[int], ...]:
-    cpus = defaultdict[int, set[int]](set)
-    for cpu, zone in topology.items():
-        cpus[zone].add(cpu)
+    cpus = grouped((zone, cpu) for cpu, zone in topology.items())
     return tuple(frozenset(cpus[zone]) for zone in sorted(cpus))

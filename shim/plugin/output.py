@@ -16,7 +16,7 @@ from shim.base.text import printable
 from shim.kube.documents import Document
 from shim.model.tally import Tally, in_order
 from shim.model.units import count, first_few
-from shim.plugin.nodes.reading import Fleet, T, grouped
+from shim.plugin.nodes.reading import Fleet, T, by_cause
 
 KINDS = ("table", "wide", "json", "yaml")
 WIDTH = 80
@@ -78,6 +78,11 @@ def table(*columns: Column, header: bool = True) -> Table:
     return Table(*columns, box=None, pad_edge=False, padding=(0, 1), show_header=header)
 
 
+def labelled(style: str = "dim") -> Table:
+    """A table whose rows each have a short label and a text."""
+    return table(Column(width=8, style=style), Column(), header=False)
+
+
 def show(*parts: RenderableType) -> None:
     """Print without the padding that rich leaves at the ends of lines."""
     terminal = console()
@@ -116,7 +121,7 @@ def unread(fleet: Fleet[T]) -> Document:
 
 
 def failure_lines(fleet: Fleet[T]) -> list[Text]:
-    nodes = grouped(fleet.failed)
+    nodes = by_cause(fleet.failed)
     lines = [f"{first_few(names, 3)}: not read: {error}" for error, names in nodes.items()]
     found = [plain(line, "red") for line in at_most(lines, _MAX_FAILURES)]
     if fleet.without_shim:

@@ -97,9 +97,8 @@ class Where:
             raise UsageError("name nodes, choose among all, or read a snapshot; drop the others")
         self.is_many |= len(self.names) > 1 or stored.holds_many(self.source or "")
         self.is_many |= arguments.all_namespaces and self.is_open
-        if [self.source, given.get("kubelet_config"), *set(given.get("files") or ())].count(
-            "-"
-        ) > 1:
+        inputs = [self.source, given.get("kubelet_config"), *set(given.get("files") or ())]
+        if inputs.count("-") > 1:
             raise UsageError("each - needs standard input to itself; name a file for one of them")
         config = kubelet_flags.resolve(arguments) if self._wants_config else KubeletConfig()
         self._given = Given(flags.chosen_modes(given), config)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from http import HTTPStatus
 from weakref import WeakValueDictionary
 
-from shim.kube.apiserver import ApiError, Session, get_pod_as
+from shim.kube.apiserver import ApiError, Session, get_pod
 from shim.model.pods import Pod
 from shim.program.clock import time_for
 from shim.scheduler import objects
@@ -78,7 +78,7 @@ class Binder:
                 self._cluster.observe(await self._look_up(pod, name))
 
     async def _look_up(self, pod: PendingPod, name: str) -> Sighting:
-        seen = await get_pod_as(self._api, pod.key, objects.parse_pod, self._timing.write)
+        seen = await get_pod(self._api, pod.key, objects.parse_pod, self._timing.write)
         if seen and (seen.pod.uid, seen.node) == (pod.uid, name):
             return seen
         # The pod may never have reached the node. With version 0, no report has to know of it.

@@ -69,9 +69,8 @@ def of(verdict: Verdict, spec: PodSpec, config: KubeletConfig) -> Cause:
         return Cause("no-room", verdict.message)
     is_one_of_many = failure.container and len(spec.containers) > 1
     text = _what_lacks(verdict.reason, failure, config.policy) or verdict.message
-    return Cause(
-        "no-room", f"{text}, for container {failure.container}" if is_one_of_many else text
-    )
+    whose = f", for container {failure.container}" if is_one_of_many else ""
+    return Cause("no-room", text + whose)
 
 
 def _what_lacks(reason: str, failure: Failure, policy: Policy) -> str:

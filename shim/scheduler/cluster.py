@@ -170,9 +170,8 @@ class Cluster:
             node.changed()
 
         doublings = min(max(0, node.rejections.count(shape) - 1), 16)
-        self.deadlines.set(
-            ("pause", name, shape.key), min(first * 2**doublings, longest), end_pause
-        )
+        seconds = min(first * 2**doublings, longest)
+        self.deadlines.set(("pause", name, shape.key), seconds, end_pause)
 
     def _place_in_range(self, found: ClusterNode) -> None:
         self.left_out.discard(found.name)

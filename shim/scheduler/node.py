@@ -103,9 +103,8 @@ class Node:
 
     @property
     def foreign_holders(self) -> int:
-        holders = (
-            (p.key.name for p in self._latest.state.active_pods if p.held) if self._latest else ()
-        )
+        pods = self._latest.state.active_pods if self._latest else ()
+        holders = (each.key.name for each in pods if each.held)
         return sum(uid in self.pods and self.pods[uid].is_foreign for uid in holders)
 
     def is_unseen(self, uid: str) -> bool:
@@ -136,11 +135,8 @@ class Node:
         known = known or TrackedPod(spec, Stage.BINDING)
         is_resized = spec != known.spec
         if known.stage is not stage or is_resized:
-            first_seen = min(known.version, version)
-            tracked = TrackedPod(
-                spec, stage, first_seen, known.is_resized or is_resized, is_foreign
-            )
-            self.pods[sys.intern(uid)] = tracked
+            first_seen, is_resized = min(known.version, version), known.is_resized or is_resized
+            self.pods[sys.intern(uid)] = TrackedPod(spec, stage, first_seen, is_resized, is_foreign)
             self.changed()
 
     def set_leaving(self, uid: str, *, is_leaving: bool) -> None:

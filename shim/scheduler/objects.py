@@ -13,7 +13,8 @@ from shim.base import limits
 from shim.base.errors import FormatError
 from shim.base.text import join_host_port
 from shim.kube import constraints, documents, pods, specs
-from shim.kube.documents import EMPTY, Camel, Quantities, Source
+from shim.kube.documents import EMPTY, Camel, Source
+from shim.kube.node import NodeObject, Status
 from shim.kube.watch import as_number
 from shim.model.constraints import ClusterNode, Constraints, Expression
 from shim.model.pods import Pod, PodKey, Resources
@@ -139,9 +140,7 @@ def _sighting(found: _Pod, *, is_gone: bool) -> Sighting:
         nominated_node=status.nominated_node_name,
         answer=f"{answer.reason}: {answer.message}" if answer else "",
         claims=_claims(metadata, spec) if spec.volumes else (),
-        must_be_aligned=bool(
-            metadata.annotations and metadata.annotations.aligned.lower() == "true"
-        ),
+        must_be_aligned=(metadata.annotations or _Annotations()).aligned.lower() == "true",
         may_preempt=spec.preemption_policy != "Never",
     )
 
@@ -184,29 +183,14 @@ def _is_shim(metadata: _Metadata, daemon_set: PodKey) -> bool:
     )
 
 
-class _NodeInfo(Camel):
-    kubelet_version: str = ""
-
-
-class _NodeStatus(Camel):
-    node_info: _NodeInfo | None = None
-    capacity: Quantities | None = None
-    allocatable: Quantities | None = None
-
-
-class _Node(constraints.NodeObject):
-    status: _NodeStatus | None = None
-
-
 def parse_node(data: Source) -> tuple[ClusterNode, NodeStatus]:
-    found = _decode(data, _Node)
-    status = found.status or _NodeStatus()
+    found = _decode(data, NodeObject)
+    status = found.status or Status()
     devices = tuple(each for each in (status.capacity or {}).items() if is_extended(each[0]))
     allocatable = tuple((status.allocatable or {}).items())
-    release = Release.of(status.node_info.kubelet_version if status.node_info else "")
-    return constraints.of_node(found), NodeStatus(
-        _resources(devices), _resources(allocatable), release
-    )
+    release = Release.of((status.node_info and status.node_info.kubelet_version) or "")
+    amounts = _resources(devices), _resources(allocatable)
+    return constraints.of_node(found), NodeStatus(*amounts, release)
 
 
 @lru_cache(256)
@@ -277,9 +261,8 @@ def parse_volume(data: Source) -> tuple[PodKey, Constraints] | None:
     claim, affinity = found.spec.claim_ref, found.spec.node_affinity
     if not claim or not affinity or not found.status or found.status.phase != "Available":
         return None
-    return PodKey(claim.namespace, claim.name), Constraints(
-        terms=constraints.terms(affinity.required)
-    )
+    place = Constraints(terms=constraints.terms(affinity.required))
+    return PodKey(claim.namespace, claim.name), place
 
 
 class _BudgetSpec(Camel):

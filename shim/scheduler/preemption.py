@@ -61,9 +61,8 @@ class Cost(NamedTuple):
 
     @classmethod
     def of(cls, priorities: Sequence[int], violations: int = 0) -> "Cost":
-        return cls(
-            violations, max(priorities, default=-inf), sum(p + 2**31 + 1 for p in priorities)
-        )
+        total = sum(each + 2**31 + 1 for each in priorities)
+        return cls(violations, max(priorities, default=-inf), total)
 
 
 class Candidate(NamedTuple):
@@ -133,9 +132,8 @@ def choose(pod: PendingPod, own: PodDetails, name: str, reading: NodeReading) ->
     ahead = node.ahead_of(pod.uid, pod.rank)
     present = {each.uid: each for each in reading.pods if each.seen.stage is not Stage.ENDED}
     leaving = node.leaving.union(*(each.victims for each in ahead))
-    specs = {uid: each.seen.pod.allocated_spec for uid, each in present.items()} | {
-        **reading.nominees
-    }
+    specs = {uid: each.seen.pod.allocated_spec for uid, each in present.items()}
+    specs |= reading.nominees
     specs |= {uid: each.shape.spec for uid, each in node.reservations.items() if each in ahead}
     fits_totals = totals.checker(node.allocatable, pod.shape.spec, specs)
 
@@ -162,10 +160,8 @@ def choose(pod: PendingPod, own: PodDetails, name: str, reading: NodeReading) ->
         if found is None:
             return None
         chosen = [each for each in evictable if each.uid in needed or each.uid in found]
-        violations = len(_violating(chosen, reading.budgets))
-        return Candidate(
-            name, chosen, Cost.of([p.priority for p in chosen], violations), pods_of(node)
-        )
+        cost = Cost.of([p.priority for p in chosen], len(_violating(chosen, reading.budgets)))
+        return Candidate(name, chosen, cost, pods_of(node))
 
     # The first reprieve settles which zone is freed, and among equals only the pods' ages decide
     # that. So the search is run again with those victims spared first, which frees another zone.

@@ -29,6 +29,8 @@ from shim.scheduler.writes import Writer, has_gone
 
 log = logging.getLogger(__name__)
 
+_REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
+
 Offers = Mapping[str, Set[str]]  # By node, the victims that kube-scheduler would take there.
 
 
@@ -41,24 +43,17 @@ class _Attempt:
     by_verb: bool = False  # After the preempt verb, kube-scheduler's message names no zone.
 
 
+@dataclass(eq=False)
 class Preemptor:
-    def __init__(
-        self,
-        queue: Queue,
-        choices: Choices,
-        writer: Writer,
-        metrics: Metrics,
-        start_search: Callable[[PendingPod], Search],
-        *,
-        may_evict: bool,
-    ) -> None:
-        self._queue = queue
-        self._timing = queue.cluster.timing
-        self._choices = choices
-        self._writer = writer
-        self._metrics = metrics
-        self._start_search = start_search
-        self._may_evict = may_evict
+    _queue: Queue
+    _choices: Choices
+    _writer: Writer
+    _metrics: Metrics
+    _start_search: Callable[[PendingPod], Search]
+    _may_evict: bool
+
+    def __post_init__(self) -> None:
+        self._timing = self._queue.cluster.timing
         self._attempts: dict[str, _Attempt] = {}  # By the preemptor's UID.
 
     def note_refusal(self, pod: PendingPod, names: list[str]) -> None:
@@ -117,9 +112,8 @@ class Preemptor:
             with suppress(ChangingError):
                 found = await self._decide(attempt)
                 self._finish(attempt)
-                self._metrics.victims.labels("kube-scheduler").inc(
-                    len(found.victims) if found else 0
-                )
+                victims = found.victims if found else ()
+                self._metrics.victims.labels("kube-scheduler").inc(len(victims))
                 return found
             await asyncio.sleep(self._timing.tick)
         return None
@@ -193,11 +187,7 @@ class Preemptor:
         except ApiError as error:
             if has_gone(error):
                 raise ChangingError from None
-            if error.status in (
-                HTTPStatus.BAD_REQUEST,
-                HTTPStatus.FORBIDDEN,
-                HTTPStatus.UNPROCESSABLE_ENTITY,
-            ):
+            if error.status in _REFUSALS:
                 search.spared.add(victim.uid)  # A policy or a webhook guards the victim.
             raise
 

@@ -57,9 +57,7 @@ async def run(settings: Settings, stop: asyncio.Event, timing: Timing) -> None:
         choices, binder = Choices(queue), Binder(api, writer, queue)
         stack.callback(binder.close)
         start_search = partial(Search, api, queue, daemon_set)
-        preemptor = Preemptor(
-            queue, choices, writer, metrics, start_search, may_evict=settings.preemption
-        )
+        preemptor = Preemptor(queue, choices, writer, metrics, start_search, settings.preemption)
 
         tasks = Tasks(stack)
         for watch in watches:

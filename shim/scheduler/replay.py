@@ -106,9 +106,7 @@ class Replay:
             verdicts = self.verdicts(state, spec)
             if not verdicts.complete:
                 raise UnforeseenError
-            found = [
-                each for verdict in verdicts.possible for each in verdict.allocations or [None]
-            ]
+            found = [each for one in verdicts.possible for each in one.allocations or [None]]
             if len(state.allocatable.devices) > _MAX_DEVICES_KEPT:
                 return found
             _allocations[key] = spec, found

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Set
 from contextlib import suppress
 from functools import partial
 
-from shim.kube.apiserver import Session, get_pod_as
+from shim.kube.apiserver import Session, get_pod
 from shim.kube.paging import everything
 from shim.kube.watch import Collection
 from shim.model.pods import PodKey, PodSpec
@@ -24,7 +24,7 @@ from shim.scheduler.reservations import Kind
 
 _NODES_AT_ONCE = 8
 _LEAST_SAMPLE = 100
-_FROM_THE_CACHE = ("resourceVersion", "0")  # Otherwise older API servers scan all pods in etcd.
+_CACHED = ("resourceVersion", "0")  # Otherwise older API servers scan all pods in etcd.
 _BUDGETS = Collection("poddisruptionbudgets", "/apis/policy/v1/poddisruptionbudgets")
 
 
@@ -157,7 +157,7 @@ class Search:
 
     async def _read_preemptor(self) -> PodDetails | None:
         """Read the preemptor from the API server, since a caller could overstate its priority."""
-        own = await get_pod_as(self._api, self.pod.key, self._parse, self._timing.write)
+        own = await get_pod(self._api, self.pod.key, self._parse, self._timing.write)
         if not own:
             return None
         seen = own.seen
@@ -166,7 +166,6 @@ class Search:
         return own if is_pending and is_the_same and seen.may_preempt else None
 
     async def _read_pods(self, name: str) -> list[PodDetails]:
-        selector = [("fieldSelector", f"spec.nodeName={name}"), _FROM_THE_CACHE]
-        collection = Collection("pods", "/api/v1/pods", selector)
+        collection = Collection.core("pods", ("fieldSelector", f"spec.nodeName={name}"), _CACHED)
         pods, _ = await everything(self._api, collection, self._parse, self._timing.write)
         return pods

@@ -66,10 +66,8 @@ class Shims:
             task.cancel()
         self._cluster.node(node).lose(causes.CONNECTING if best else causes.NO_SHIM)
         if best:
-            self._streams[node] = (
-                best.address,
-                asyncio.create_task(self._follow(node, best.address)),
-            )
+            task = asyncio.create_task(self._follow(node, best.address))
+            self._streams[node] = best.address, task
         else:
             del self._streams[node], self._pods[node]
 

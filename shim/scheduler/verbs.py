@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 from typing import TypeVar
@@ -70,21 +71,16 @@ class _Identified(Struct):
     metadata: _Uid
 
 
+@dataclass(eq=False)
 class Verbs:
-    def __init__(
-        self,
-        queue: Queue,
-        choices: Choices,
-        binder: Binder,
-        preemptor: Preemptor,
-        metrics: Metrics,
-    ) -> None:
-        self._queue = queue
-        self._timing = queue.cluster.timing
-        self._choices = choices
-        self._binder = binder
-        self._preemptor = preemptor
-        self._metrics = metrics
+    _queue: Queue
+    _choices: Choices
+    _binder: Binder
+    _preemptor: Preemptor
+    _metrics: Metrics
+
+    def __post_init__(self) -> None:
+        self._timing = self._queue.cluster.timing
         self._messages = Messages(self._timing.new_message, monotonic)
         self._scores: dict[str, dict[str, Score]] = {}  # By UID and node, for the latest pod alone.
 
@@ -162,11 +158,8 @@ class Verbs:
             return {"Error": str(error)}
         self._metrics.count("bind", 0 if cause else 1, [cause] if cause else [])
         log.debug("%s on %s: %s", pod.key, args.node, cause.text if cause else "bound")
-        return (
-            {"Error": f"since the pod was filtered, {args.node} has changed: {cause.text}"}
-            if cause
-            else {}
-        )
+        changed = f"since the pod was filtered, {args.node} has changed"
+        return {"Error": f"{changed}: {cause.text}"} if cause else {}
 
     async def _preempt(self, args: _PreemptionArgs) -> object:
         """Answer with one node at most, so that the extender knows the pod's nomination."""

@@ -45,8 +45,8 @@ class _PagedWatch(Reflector, Generic[T]):
 class PodWatch(_PagedWatch[tuple[str, str]]):
     def __init__(self, api: Session, queue: Queue, shims: Shims, daemon_set: PodKey) -> None:
         # A pod that succeeds counts as deleted. Failed ones are watched, to count rejections.
-        selector = [("fieldSelector", "status.phase!=Succeeded")]
-        super().__init__(api, Collection("pods", "/api/v1/pods", selector), queue.cluster.timing)
+        pods = Collection.core("pods", ("fieldSelector", "status.phase!=Succeeded"))
+        super().__init__(api, pods, queue.cluster.timing)
         self._queue = queue
         self._shims = shims
         self._daemon_set = daemon_set
@@ -63,11 +63,8 @@ class PodWatch(_PagedWatch[tuple[str, str]]):
         uid = sys.intern(seen.pod.uid)
         self._queue.observe(seen)
         self._shims.put(uid, shim)
-        if (
-            not self.synced.is_set()
-            and not seen.node
-            and seen.scheduler == self._queue.cluster.scheduler
-        ):
+        is_ours_to_place = not seen.node and seen.scheduler == self._queue.cluster.scheduler
+        if is_ours_to_place and not self.synced.is_set():
             self.inherited[uid] = bool(seen.answer)
         return uid, sys.intern(seen.node)
 
@@ -80,7 +77,7 @@ class PodWatch(_PagedWatch[tuple[str, str]]):
 
 class NodeWatch(_PagedWatch[str]):
     def __init__(self, api: Session, cluster: Cluster) -> None:
-        super().__init__(api, Collection("nodes", "/api/v1/nodes"), cluster.timing)
+        super().__init__(api, Collection.core("nodes"), cluster.timing)
         self._cluster = cluster
 
     def _put(self, data: Raw, *, is_deleted: bool) -> str:
@@ -100,8 +97,7 @@ class ClaimWatch(_PagedWatch[PodKey]):
     """A claim whose volume has yet to be made tells which node kube-scheduler has chosen."""
 
     def __init__(self, api: Session, queue: Queue) -> None:
-        collection = Collection("persistentvolumeclaims", "/api/v1/persistentvolumeclaims")
-        super().__init__(api, collection, queue.cluster.timing)
+        super().__init__(api, Collection.core("persistentvolumeclaims"), queue.cluster.timing)
         self._queue = queue
 
     def _put(self, data: Raw, *, is_deleted: bool) -> PodKey:
@@ -117,8 +113,7 @@ class VolumeWatch(_PagedWatch[None]):
     """A local volume that exists already tells the same, as kube-scheduler gives it to a claim."""
 
     def __init__(self, api: Session, queue: Queue) -> None:
-        collection = Collection("persistentvolumes", "/api/v1/persistentvolumes")
-        super().__init__(api, collection, queue.cluster.timing)
+        super().__init__(api, Collection.core("persistentvolumes"), queue.cluster.timing)
         self._queue = queue
 
     def _put(self, data: Raw, *, is_deleted: bool) -> None:

@@ -13,7 +13,7 @@ from tempfile import NamedTemporaryFile
 from shim.base import limits
 from shim.base.errors import FormatError
 from shim.kubelet.checkpoint_reader import stamp_of
-from shim.kubelet.replies import encode_devices, parse_devices
+from shim.kubelet.replies import encode_devices, parse_holdings
 from shim.model.holdings import Device
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class KnownDevices:
                 return ()
             with self._path.open("rb") as file:
                 data = file.read(2 * limits.DECODED_ALLOCATABLE_BYTES)
-            return parse_devices(data)
+            return parse_holdings(data).devices
         except (OSError, FormatError) as error:
             log.warning(
                 "cannot use %s: %s; devices that are unhealthy now are not known", self._path, error

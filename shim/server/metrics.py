@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import grpc
-from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
-from prometheus_client.registry import Collector
+from prometheus_client import Metric
 
 from shim import __version__
 from shim.corrections import balances
@@ -17,6 +15,7 @@ from shim.kubelet.checkpoint_cache import CheckpointCache
 from shim.model.tally import Slot
 from shim.model.units import is_memory
 from shim.program import logs
+from shim.program.metrics import Exposition
 from shim.server.decision_log import DecisionLog
 from shim.server.handlers import Handlers
 from shim.server.lookups import Lookups
@@ -24,36 +23,11 @@ from shim.server.notifier import Notifier
 from shim.server.podwatch import PodWatch
 from shim.server.sampler import ZoneSampler
 
-PREFIX = "podresources_shim_"
-_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 8.0)
-
-
-class Metrics:
-    def __init__(self, state: "State") -> None:
-        self.registry = CollectorRegistry()
-        self.registry.register(state)
-        ProcessCollector(registry=self.registry)
-        self._calls = Counter(
-            PREFIX + "calls", "Calls answered.", ["method", "code"], registry=self.registry
-        )
-        self._latency = Histogram(
-            PREFIX + "call_duration_seconds",
-            "Time from a call's arrival to its answer.",
-            ["method"],
-            buckets=_BUCKETS,
-            registry=self.registry,
-        )
-        # Finding a series by its labels costs more than counting in it.
-        self._calls_of = cache(lambda method, code: self._calls.labels(method, code.name))
-        self._latency_of = cache(self._latency.labels)
-
-    def observe(self, method: str, code: grpc.StatusCode, seconds: float) -> None:
-        self._calls_of(method, code).inc()
-        self._latency_of(method).observe(seconds)
-
 
 @dataclass(eq=False, kw_only=True)
-class State(Collector):
+class Metrics(Exposition):
+    prefix = "podresources_shim_"
+
     watch: PodWatch
     lookups: Lookups
     decisions: DecisionLog
@@ -63,73 +37,60 @@ class State(Collector):
     sampler: ZoneSampler
     options: Options
 
+    def __post_init__(self) -> None:
+        super().__init__()
+        calls = self.counter("calls", "Calls answered.", "method", "code")
+        latency = self.seconds("call", "Time from a call to its answer.", "method", 2.5, 8.0)
+        # Finding a series by its labels costs more than counting in it.
+        self._calls_of = cache(lambda method, code: calls.labels(method, code.name))
+        self._latency_of = cache(latency.labels)
+
+    def observe(self, method: str, code: grpc.StatusCode, seconds: float) -> None:
+        self._calls_of(method, code).inc()
+        self._latency_of(method).observe(seconds)
+
     def collect(self) -> Iterator[Metric]:
-        info = GaugeMetricFamily(
-            PREFIX + "build_info", "Version and mode.", labels=["version", "terminated"]
-        )
-        info.add_metric([__version__, self.options.terminated], 1)
-        yield info
+        info = {(__version__, self.options.terminated): 1}
+        yield self.gauge("build_info", "Version and mode.", info, "version", "terminated")
         yield from self._health()
         yield from self._corrections()
         yield from self._zones()
 
     def _health(self) -> Iterator[Metric]:
-        filtering = self.watch.usable and not self.options.dry_run
-        yield _gauge("filtering", "1 while terminated pods are filtered.", filtering)
-        yield _gauge("cache_age_seconds", "Time since pod phases were fresh.", self.watch.age)
-        yield _counts("watch_restarts", "Pod watches that ended.", self.watch.restarts)
-        yield _counts("confirmations", "GETs of single pods.", self.lookups.results)
-        yield CounterMetricFamily(
-            PREFIX + "wakeups", "Signals to exporters.", self.notifier.signals
-        )
-        yield CounterMetricFamily(
-            PREFIX + "log_lines_dropped",
-            "Log lines that nobody read in time.",
-            logs.dropped_lines(),
-        )
-        yield _gauge(
-            "last_list_timestamp_seconds",
-            "When a client last called List; 0 if none has.",
-            self.handlers.last_list,
-        )
-        files = GaugeMetricFamily(
-            PREFIX + "checkpoint_state",
-            "1 for the state that a checkpoint was last found in.",
-            labels=["checkpoint", "state"],
-        )
-        for name, current in (self.checkpoints.states if self.checkpoints else {}).items():
-            for state in ("ok", "missing", "unreadable"):
-                files.add_metric([name, state], state == current)
-        yield files
+        gauge, total, watch = self.gauge, self.total, self.watch
+        filtering = watch.usable and not self.options.dry_run
+        yield gauge("filtering", "1 while terminated pods are filtered.", filtering)
+        yield gauge("cache_age_seconds", "Time since pod phases were fresh.", watch.age)
+        yield total("watch_restarts", "Pod watches that ended.", watch.restarts, "result")
+        yield total("confirmations", "GETs of single pods.", self.lookups.results, "result")
+        yield total("wakeups", "Signals to exporters.", self.notifier.signals)
+        yield total("log_lines_dropped", "Log lines nobody read in time.", logs.dropped_lines())
+        last_list = self.handlers.last_list
+        yield gauge("last_list_timestamp_seconds", "When List was last called, or 0.", last_list)
+        states = {
+            (name, state): state == current
+            for name, current in (self.checkpoints.states if self.checkpoints else {}).items()
+            for state in ("ok", "missing", "unreadable")
+        }
+        yield gauge("checkpoint_state", "1 for the current state.", states, "checkpoint", "state")
 
     def _corrections(self) -> Iterator[Metric]:
-        cache, latest = self.watch.cache, self.decisions.latest
-        yield _gauge(
-            "terminal_pods_running",
-            "Pods with a terminal phase whose containers still run.",
-            sum(pod.terminal_phase and not pod.terminated for pod in cache.pods.values()),
-        )
-        yield _gauge(
-            "terminated_pods",
-            "Terminated pods that the API server has on this node.",
-            sum(pod.terminated and not pod.deleted for pod in cache.pods.values()),
-        )
-        yield _counts("rejections", "Pods that the kubelet rejected.", cache.rejections, "reason")
-        yield CounterMetricFamily(
-            PREFIX + "drops", "Terminated pods found in List.", self.decisions.dropped_total
-        )
-        yield _gauge(
-            "unmatched_seconds",
-            "Time for which List has not had the scheduler's set of pods.",
-            self.decisions.unmatched_seconds,
-        )
-        dropped = len(latest.listed_as(Status.TERMINATED)) if latest else 0
-        yield _gauge("dropped_pods", "Pods dropped from the latest List.", dropped)
-        if latest:
+        gauge, total, cache, log = self.gauge, self.total, self.watch.cache, self.decisions
+        running = sum(pod.terminal_phase and not pod.terminated for pod in cache.pods.values())
+        yield gauge("terminal_pods_running", "Terminal pods whose containers still run.", running)
+        ended = sum(pod.terminated and not pod.deleted for pod in cache.pods.values())
+        yield gauge("terminated_pods", "Terminated pods that the API server has here.", ended)
+        yield total("rejections", "Pods that the kubelet rejected.", cache.rejections, "reason")
+        yield total("drops", "Terminated pods found in List.", log.dropped_total)
+        unmatched = log.unmatched_seconds
+        yield gauge("unmatched_seconds", "Time since List had the scheduler's pods.", unmatched)
+        dropped = len(log.latest.listed_as(Status.TERMINATED)) if log.latest else 0
+        yield gauge("dropped_pods", "Pods dropped from the latest List.", dropped)
+        if latest := log.latest:
             freed = balances.given_back(latest, latest.state.topology)
             added = balances.added(latest, latest.state.topology)
-            yield from _by_zone("freed", "given back by dropping pods from the latest List", freed)
-            yield from _by_zone("added", "added to the latest List, which hid them", added)
+            yield from self._by_zone("freed", "of the pods dropped from the latest List", freed)
+            yield from self._by_zone("added", "added to the latest List, which hid them", added)
 
     def _zones(self) -> Iterator[Metric]:
         rows = self.sampler.balances()
@@ -139,30 +100,17 @@ class State(Collector):
             ("kubelet_free", "free by the kubelet's word"),
         ):
             amounts = {(row.zone, row.resource): getattr(row, field) for row in rows}
-            yield from _by_zone(field, meaning, amounts)
+            yield from self._by_zone(field, meaning, amounts)
+
+    def _by_zone(self, name: str, meaning: str, amounts: Mapping[Slot, int]) -> Iterator[Metric]:
+        for unit, what in (("cpus", "CPUs"), ("memory_bytes", "Memory"), ("devices", "Devices")):
+            values = {
+                ("none" if zone is None else str(zone), resource): amount
+                for (zone, resource), amount in amounts.items()
+                if _unit_of(resource) == unit
+            }
+            yield self.gauge(f"{name}_{unit}", f"{what} {meaning}.", values, "zone", "resource")
 
 
-def _gauge(name: str, meaning: str, value: float) -> Metric:
-    return GaugeMetricFamily(PREFIX + name, meaning, value)
-
-
-def _counts(name: str, meaning: str, counts: Mapping[str, int], by: str = "result") -> Metric:
-    family = CounterMetricFamily(PREFIX + name, meaning, labels=[by])
-    for result, count in counts.items():
-        family.add_metric([result], count)
-    return family
-
-
-def _by_zone(prefix: str, meaning: str, amounts: Mapping[Slot, int]) -> Iterator[Metric]:
-    cpus, memory, devices = (
-        GaugeMetricFamily(
-            f"{PREFIX}{prefix}_{unit}",
-            f"{what} {meaning}.",
-            labels=["zone", "resource"],
-        )
-        for unit, what in (("cpus", "CPUs"), ("memory_bytes", "Memory"), ("devices", "Devices"))
-    )
-    for (zone, resource), amount in amounts.items():
-        family = cpus if resource == "cpu" else memory if is_memory(resource) else devices
-        family.add_metric(["none" if zone is None else str(zone), resource], amount)
-    yield from (cpus, memory, devices)
+def _unit_of(resource: str) -> str:
+    return "cpus" if resource == "cpu" else "memory_bytes" if is_memory(resource) else "devices"

@@ -201,7 +201,7 @@ class _Process:
         from shim.server import metrics, sampler
 
         zones = sampler.ZoneSampler(self.service, self.decisions, self.timing)
-        state = metrics.State(
+        recorder = metrics.Metrics(
             watch=self.watch,
             lookups=self.lookups,
             decisions=self.decisions,
@@ -211,7 +211,6 @@ class _Process:
             sampler=zones,
             options=self.options,
         )
-        recorder = metrics.Metrics(state)
         self.handlers.observe = recorder.observe
         routes = probes.routes(self._why_not_ready, recorder.registry)
         await stack.enter_async_context(

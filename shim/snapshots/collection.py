@@ -83,9 +83,8 @@ class Collection:
             elif readings[file].state != OK:
                 self.missing[name] = f"{file.path} is unreadable: {readings[file].error}"
             elif file is DEVICES:
-                self.files[name] = checkpoint_format.without_allocation_responses(
-                    readings[file].data
-                )
+                data = readings[file].data
+                self.files[name] = checkpoint_format.without_allocation_responses(data)
             else:
                 self.files[name] = readings[file].data
         self._note_device_checkpoint(reply)

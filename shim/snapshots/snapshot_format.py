@@ -14,15 +14,15 @@ from google.protobuf.message import Message
 from shim.api import v1_pb2 as v1
 from shim.base import limits
 from shim.base.errors import FormatError
-from shim.base.kubelet_files import CHECKPOINTS, DEVICES
+from shim.base.kubelet_files import CHECKPOINTS, DEVICES, CheckpointFile
 from shim.base.modes import CHOICES, OFF, Mode
 from shim.base.text import without_credentials
 from shim.kube import documents, node, pods
 from shim.kube.documents import Document, decode
 from shim.kubelet import cgroups, checkpoint_format, kubelet_config, sysfs
-from shim.kubelet.replies import parse_allocatable, parse_devices, parse_reply
-from shim.model import holdings
+from shim.kubelet.replies import parse_holdings, parse_reply
 from shim.model.cache import check_count
+from shim.model.checkpoints import Checkpoints
 from shim.model.holdings import Holdings
 from shim.model.pods import Pods
 from shim.snapshots import rejection_format
@@ -120,8 +120,8 @@ def parse(files: Files) -> Snapshot:
     return Snapshot(
         name=name,
         reply=_read(files, LIST, parse_reply),
-        allocatable=_read(files, ALLOCATABLE, parse_allocatable_holdings),
-        known_devices=_read(files, KNOWN_DEVICES, parse_devices) or (),
+        allocatable=_read(files, ALLOCATABLE, parse_holdings),
+        known_devices=(_read(files, KNOWN_DEVICES, parse_holdings) or Holdings()).devices,
         just_bound=manifest.just_bound,
         pods_expired=manifest.pods_expired,
         kubelet_started=manifest.kubelet_started,
@@ -138,13 +138,7 @@ def parse(files: Files) -> Snapshot:
         distances=_read(files, DISTANCES, sysfs.parse_distances),
         kubelet_config=_read(files, KUBELET_CONFIG, kubelet_config.parse_saved),
         cgroups=_read(files, CGROUPS, lambda data: cgroups.parse(data.decode())),
-        checkpoints={
-            file: found
-            for file in CHECKPOINTS
-            if (
-                found := _read(files, checkpoint_name(file), partial(checkpoint_format.parse, file))
-            )
-        },
+        checkpoints={file: found for file in CHECKPOINTS if (found := _checkpoint(files, file))},
         unconfirmed=frozenset(manifest.unconfirmed or ()),
         problems=(
             None if manifest.problems is None else [_problem(each) for each in manifest.problems]
@@ -152,6 +146,10 @@ def parse(files: Files) -> Snapshot:
         settings=_settings(saved) if saved else {},
         missing={name: without_credentials(why) for name, why in (manifest.missing or {}).items()},
     )
+
+
+def _checkpoint(files: Files, file: CheckpointFile) -> Checkpoints | None:
+    return _read(files, checkpoint_name(file), partial(checkpoint_format.parse, file))
 
 
 def _settings(manifest: _Manifest) -> dict[str, str]:
@@ -166,10 +164,6 @@ def _settings(manifest: _Manifest) -> dict[str, str]:
 def _problem(saved: _Problem) -> Problem:
     """A stored snapshot can have a proxy's password in its causes, and may be shared again."""
     return Problem(saved.summary, without_credentials(saved.evidence), saved.remedy)
-
-
-def parse_allocatable_holdings(data: bytes) -> Holdings:
-    return holdings.from_message(parse_allocatable(data))
 
 
 def encode_manifest(snapshot: Snapshot, files: Files) -> bytes:

@@ -1,6 +1,5 @@
 """`doctor --all-nodes`: the findings of each check, with their nodes, and the placement."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from rich.console import RenderableType
 from rich.table import Column
 from rich.text import Text
 
+from shim.base.grouping import grouped
 from shim.kube.documents import Document
 from shim.model.units import count, first_few
 from shim.plugin import output
@@ -58,28 +58,24 @@ def show(fleet: Fleet[Report], placement: Placement | None, form: output.Form) -
 
 
 def _findings(fleet: Fleet[Report]) -> list[tuple[_Kind, list[tuple[str, Finding]]]]:
-    groups = defaultdict(list)
-    for name, report in fleet.done.items():
-        for check, finding in report.findings:
-            kind = _Kind(finding.corrected, finding.severity, list(CHECKS).index(check), check)
-            groups[kind].append((name, finding))
+    groups = grouped(
+        (_Kind(each.corrected, each.severity, list(CHECKS).index(check), check), (name, each))
+        for name, report in fleet.done.items()
+        for check, each in report.findings
+    )
     return [(kind, groups[kind]) for kind in sorted(groups)]
 
 
 def _skips(fleet: Fleet[Report]) -> dict[_Skip, list[str]]:
-    nodes = defaultdict(list)
-    for name, report in fleet.done.items():
-        for check, reason in report.skipped.items():
-            nodes[_Skip(check, reason, check in report.blind)].append(name)
-    return nodes
+    return grouped(
+        (_Skip(check, reason, check in report.blind), name)
+        for name, report in fleet.done.items()
+        for check, reason in report.skipped.items()
+    )
 
 
 def _notes(fleet: Fleet[Report]) -> dict[tuple[str, str], list[str]]:
-    nodes = defaultdict(list)
-    for name, report in fleet.done.items():
-        for note in report.notes:
-            nodes[note].append(name)
-    return nodes
+    return grouped((note, name) for name, report in fleet.done.items() for note in report.notes)
 
 
 def _document(fleet: Fleet[Report]) -> Document:
@@ -124,7 +120,7 @@ def _parts(fleet: Fleet[Report]) -> Iterator[RenderableType]:
 
 
 def _details(check: str, found: list[tuple[str, Finding]]) -> RenderableType:
-    table = output.table(Column(width=8, style="dim"), Column(), header=False)
+    table = output.labelled()
     label, lines = "Nodes", [f"{name}: {finding.summary}" for name, finding in found]
     if check == "restart-safety":
         label = "Drain"

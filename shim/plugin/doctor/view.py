@@ -1,9 +1,9 @@
 """One node's findings."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 
 from rich.console import RenderableType
-from rich.table import Column
 from rich.text import Text
 
 from shim.kube.documents import Document
@@ -29,16 +29,8 @@ def heading(check: str, finding: Finding) -> Text:
 
 
 def finding_document(finding: Finding) -> Document:
-    return {
-        "severity": finding.severity,
-        "summary": finding.summary,
-        "evidence": finding.evidence,
-        "effect": finding.effect,
-        "remedy": finding.remedy,
-        "pods": [*map(str, finding.pods)],
-        "amounts": output.amounts(finding.amounts),
-        "corrected": finding.corrected,
-    }
+    fields = {each.name: getattr(finding, each.name) for each in dataclasses.fields(finding)}
+    return fields | {"pods": [*map(str, finding.pods)], "amounts": output.amounts(finding.amounts)}
 
 
 def _document(report: Report) -> Document:
@@ -58,7 +50,7 @@ def _parts(report: Report) -> Iterator[RenderableType]:
         yield heading(check, finding)
         yield _details(finding)
         yield Text()
-    summary = output.table(Column(width=8), Column(), header=False)
+    summary = output.labelled(style="")
     for check, text in report.notes:
         summary.add_row(Text("NOTE", "bold"), output.plain(f"{check}: {text}"))
     for check, why in report.skipped.items():
@@ -76,7 +68,7 @@ def blind_line(checks: Iterable[str]) -> Text:
 
 
 def _details(finding: Finding) -> RenderableType:
-    table = output.table(Column(width=8, style="dim"), Column(), header=False)
+    table = output.labelled()
     table.add_row("", output.plain(finding.summary))
     table.add_row("Evidence", output.lines(output.at_most(finding.evidence, _MAX_EVIDENCE_LINES)))
     table.add_row("Effect", output.plain(finding.effect))

@@ -133,10 +133,8 @@ def fit(question: Question) -> Answer:
         else:  # The Node may have it without a device plugin.
             outcomes = [*outcomes, refusal]
     if "rpc error" in question.pod.rejection_message and verdicts.worst.admitted:
-        outcomes = [
-            *outcomes,
-            Verdict(UNEXPECTED, message="the device plugin refused it last time"),
-        ]
+        again = Verdict(UNEXPECTED, message="the device plugin refused it last time")
+        outcomes = [*outcomes, again]
         branched_on = [*branched_on, "whether the device plugin refuses it again"]
     if unread:
         text = f"what is in {' and '.join(unread)}, which could not be read"

@@ -32,9 +32,8 @@ def find(trials: Trials) -> Iterator[Change]:
         yield _as_change(unpinned)
     if (whole := _whole_cores(trials.question)) and trials.fits(_edited(spec, whole)):
         yield _as_change(whole)
-    if wider := next(
-        (e for e in _more_cpus(trials.question) if trials.fits(_edited(spec, e))), None
-    ):
+    fitting = (edits for edits in _more_cpus(trials.question) if trials.fits(_edited(spec, edits)))
+    if wider := next(fitting, None):
         yield _as_change(wider)
     cuts = _Cuts(trials)
     if limits := max(cuts.candidates(), key=cuts.share_kept, default=None):

@@ -84,9 +84,8 @@ def _on_one(subject: Subject, nodes: where.Where, form: output.Form, ignored: li
         for each in subject.workloads
     ]
     is_no = not all(each.verdict.admitted for each in answers)
-    outcome = Status(
-        subject, is_no, [doubt for each in answers for doubt in each.not_judged], ignored
-    )
+    doubts = [doubt for each in answers for doubt in each.not_judged]
+    outcome = Status(subject, is_no, doubts, ignored)
     view.show(name, answers, outcome, form)
     return outcome.code
 
@@ -109,9 +108,8 @@ def _across_nodes(
         rooms = {name: found[index] for name, found in fleet.done.items()}
         rollouts.append(rollout.of(workload, rooms, fleet.nodes, unread, present[index]))
     is_no = any(each.fit < each.wanted for each in rollouts)
-    outcome = Status(
-        subject, is_no, [doubt for each in rollouts for doubt in each.not_judged], ignored
-    )
+    doubts = [doubt for each in rollouts for doubt in each.not_judged]
+    outcome = Status(subject, is_no, doubts, ignored)
     fleet_view.show(rollouts, fleet, outcome, form)
     return 2 if fleet.failed and not fleet.done else outcome.code
 

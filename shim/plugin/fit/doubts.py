@@ -67,11 +67,8 @@ def _of_the_settings(question: Question) -> Iterator[str]:
         yield f"{setting}, which is on and not modelled"
     if question.takes_from_zones:
         yield from _settings_without_input(question)
-    if (
-        question.spec.pod_requests
-        and question.spec.guaranteed
-        and "gates" not in question.config.sources
-    ):
+    may_be_pooled = question.spec.pod_requests and question.spec.guaranteed
+    if may_be_pooled and "gates" not in question.config.sources:
         yield f"the gate {POD_LEVEL_GATE}, under which pod-level resources are pinned too"
     if question.class_is_up_to_release and not question.state.release:
         yield "the cluster's release: only from 1.34 to 1.36 do its empty resources unpin it"
@@ -107,11 +104,8 @@ def _settings_without_input(question: Question) -> Iterator[str]:
             yield f"{FULL_PCPUS_ONLY}, which is not checked: {why}"
         if ALIGN_BY_SOCKET in config.cpu_options:
             yield f"{ALIGN_BY_SOCKET}, which is not checked: {why}"
-    if (
-        PREFER_CLOSEST in config.topology_options
-        and not state.distances
-        and config.policy in (Policy.RESTRICTED, Policy.BEST_EFFORT)
-    ):
+    may_span_zones = config.policy in (Policy.RESTRICTED, Policy.BEST_EFFORT)
+    if PREFER_CLOSEST in config.topology_options and may_span_zones and not state.distances:
         yield f"{PREFER_CLOSEST}, which is not checked: {gaps.why_missing(DISTANCES)}"
     zones = state.all_zones.bit_count()
     if config.knows_options and config.policy is not Policy.NONE and zones > config.max_zones:

@@ -13,7 +13,7 @@ from shim.plugin.fit.answer import Answer
 from shim.plugin.fit.replicas import Room
 from shim.plugin.fit.rollout import Rollout
 from shim.plugin.fit.status import Status
-from shim.plugin.nodes.reading import Fleet, T, grouped
+from shim.plugin.nodes.reading import Fleet, T, by_cause
 
 _MAX_ROWS, _MAX_CAUSES, _MAX_NAMES = 6, 4, 3
 
@@ -48,8 +48,8 @@ def _summary(rollout: Rollout) -> Document:
         },
         "admitted": bool(admitted),
         "admitted_on": admitted,
-        "rejected_on": [{"reason": r, "nodes": names} for r, names in grouped(reasons).items()],
-        "excluded_from": [{"cause": c, "nodes": n} for c, n in grouped(rollout.excluded).items()],
+        "rejected_on": [{"reason": r, "nodes": names} for r, names in by_cause(reasons).items()],
+        "excluded_from": [{"cause": c, "nodes": n} for c, n in by_cause(rollout.excluded).items()],
         "unjudged": rollout.unjudged,
     }
 
@@ -104,7 +104,7 @@ def _place(answer: Answer) -> str:
 
 def _rejections(rollout: Rollout, form: output.Form) -> Iterator[Text]:
     misses = rollout.misses
-    groups = grouped({name: miss.cause for name, miss in misses.items()})
+    groups = by_cause({name: miss.cause for name, miss in misses.items()})
     most = len(misses) + len(rollout.excluded) if form.is_wide else None
     lines = []
     for cause, names in groups.items():
@@ -113,7 +113,7 @@ def _rejections(rollout: Rollout, form: output.Form) -> Iterator[Text]:
     yield from (output.plain(line, "red") for line in output.at_most(lines, most or _MAX_CAUSES))
     lines = [
         f"Kept off {count(len(names), 'node')} by {cause}: {first_few(names, most or _MAX_NAMES)}"
-        for cause, names in grouped(rollout.excluded).items()
+        for cause, names in by_cause(rollout.excluded).items()
     ]
     yield from map(output.plain, output.at_most(lines, most or _MAX_CAUSES))
 

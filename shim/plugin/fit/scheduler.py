@@ -45,11 +45,10 @@ def blind_spots(pod: Pod) -> Iterator[str]:
     """Why the plugin can pass a pod that is rejected, even when its figures are right."""
     for container in pod.spec.containers:
         name, has_devices = container.name, any(map(is_extended, container.requests))
+        has_cpus = pod.guaranteed and container.whole_cpus
         if container.role == "sidecar" and (pod.guaranteed or has_devices):
             yield f"the scheduler does not subtract sidecars, such as {name}, from a zone"
-        elif container.role == "init" and (
-            has_devices or (pod.guaranteed and container.whole_cpus)
-        ):
+        elif container.role == "init" and (has_devices or has_cpus):
             yield f"the scheduler does not know that init container {name} ties the pod to a zone"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rich.console import RenderableType
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
 from shim.admission.provider import HANGS
@@ -121,7 +121,7 @@ def picture(answer: Answer) -> Iterator[RenderableType]:
         yield from _past(answer.pod, answer.past)
     subject = "Now it" if answer.past else answer.pod.key
     yield Text.assemble(output.plain(subject), " ", _headline(answer), ".")
-    table = _table()
+    table = output.labelled()
     if answer.config.knows_policy:
         table.add_row("Policy", output.plain(_settings(answer.config)))
     admitted = [each for each in answer.outcomes if each.admitted]
@@ -164,7 +164,7 @@ def schedulers_view(view: SchedulersView) -> str:
 
 def _past(pod: Pod, past: Past) -> Iterator[RenderableType]:
     yield output.plain(f"{pod.key} was rejected with {pod.rejection}.", "bold")
-    table = _table()
+    table = output.labelled()
     if pod.rejection_message:
         table.add_row("Kubelet", output.plain(pod.rejection_message))
     if pod.scheduler:
@@ -176,10 +176,6 @@ def _past(pod: Pod, past: Past) -> Iterator[RenderableType]:
     _add_zones(table, past.zones)
     yield table
     yield Text()
-
-
-def _table() -> Table:
-    return output.table(Column(width=8, style="dim"), Column(), header=False)
 
 
 def _add_zones(table: Table, zones: list[ZoneReport]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from shim.base.errors import FormatError, MissingInputError, UsageError
 from shim.kube import pods
-from shim.kube.apiserver import ApiError, ForbiddenError, Session, get_pod_as, segment
+from shim.kube.apiserver import ApiError, ForbiddenError, Session, get_pod, segment
 from shim.kube.credentials import Credentials
 from shim.kubelet import kubelet_config
 from shim.model.kubelet_config import CONFIGZ
@@ -75,7 +75,7 @@ class Cluster:
 
     async def get_binding(self, key: PodKey) -> Binding | None:
         async with self._asking(f"get the pod {key}", "name its node with --node") as api:
-            return await get_pod_as(api, key, pods.parse_binding, self.timeout)
+            return await get_pod(api, key, pods.parse_binding, self.timeout)
 
     async def get_workload(self, resource: str, key: PodKey) -> Workload | None:
         what = f"get {resource}/{key.name} in {key.namespace}"

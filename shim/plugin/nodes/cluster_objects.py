@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 async def list_nodes(api: Session, selector: str | None) -> list[ClusterNode]:
     query = [("labelSelector", selector)] if selector else []
-    nodes = await _list(api, Collection("nodes", "/api/v1/nodes", query), lists.parse_node)
+    nodes = await _list(api, Collection.core("nodes", *query), lists.parse_node)
     return sorted(nodes, key=lambda node: node.name)
 
 

@@ -9,7 +9,7 @@ from msgspec import Raw
 from shim.base.limits import OBJECT_BYTES
 from shim.kube import constraints
 from shim.kube.documents import EMPTY, Camel, Document, Source, as_utf8, decode, encode
-from shim.kube.pods import parse_binding
+from shim.kube.pods import Owner, parse_binding
 from shim.model.constraints import ClusterNode, Constraints
 from shim.model.pods import Binding, PodKey
 from shim.model.workloads import Workload
@@ -37,17 +37,12 @@ class _Annotations(Camel, rename={"port": "podresources-shim/snapshot-port"}):
     port: str = ""
 
 
-class _Owner(Camel):
-    kind: str
-    name: str
-
-
 class _Metadata(Camel):
     name: str
     namespace: str = ""
     annotations: _Annotations | None = None
     deletion_timestamp: str | None = None
-    owner_references: list[_Owner] | None = None
+    owner_references: list[Owner] | None = None
 
 
 class _HostPath(Camel):
@@ -152,7 +147,7 @@ def parse_shim_pod(data: Source) -> ShimPod:
         ready=_Condition("Ready", "True") in (status.conditions or ())
         and not metadata.deletion_timestamp,
         mounts_podresources=any(PurePosixPath(path).name == "pod-resources" for path in paths),
-        daemon_set=PodKey(metadata.namespace, owners[0]) if owners else None,
+        daemon_set=PodKey(metadata.namespace, owners[0] or "") if owners else None,
         constraints=constraints.of_spec(decode(item.spec, constraints.Spec))._replace(terms=None),
         kube_scheduler_image="".join(
             c.image for c in spec.containers or () if c.name == "kube-scheduler"

@@ -1,12 +1,12 @@
 """One node as it was read, which is always as the files of a snapshot, and a fleet of them."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from shim.base import modes
+from shim.base.grouping import grouped
 from shim.corrections.decision import Options
 from shim.kubelet import kubelet_config
 from shim.model.constraints import ClusterNode
@@ -105,8 +105,6 @@ class Reserved(NamedTuple):
     doubt: str = ""  # Why it could not be asked.
 
 
-def grouped(causes: Mapping[str, str]) -> dict[str, list[str]]:
-    nodes = defaultdict(list)
-    for name, cause in causes.items():
-        nodes[cause].append(name)
-    return nodes
+def by_cause(causes: Mapping[str, str]) -> dict[str, list[str]]:
+    """The nodes that have each cause."""
+    return grouped((cause, name) for name, cause in causes.items())

@@ -31,7 +31,7 @@ async def try_verbs(found: Collection, server: ApiServer, pods: Pods, version: s
     # A node's own identity may get only the pods of that node.
     probe = min(pods or [PodKey("default", "podresources-shim-probe")])
     try:
-        await get_pod(server, probe, timeout=TIMEOUT)
+        await get_pod(server, probe, bytes, TIMEOUT)
     except ApiError as error:
         note_refusal(found, "get", error)
     try:

@@ -1,11 +1,11 @@
 """Whether the cgroups enforce what the kubelet has decided."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
 from shim.base.errors import MissingInputError
+from shim.base.grouping import grouped
 from shim.model.cgroups import UNLIMITED, Leaf
 from shim.model.pods import ContainerStatus, Pod, PodKey, by_kubelet_uid
 from shim.model.units import count, format_bytes, format_cpus
@@ -27,14 +27,11 @@ def _intrusions(
     exclusive: Mapping[PodKey, set[int]],
 ) -> Callable[[frozenset[int], PodKey | None], _Intrusion | None]:
     """Whom a CPU set disturbs, apart from its owner. Most cgroups have the same few sets."""
-    holders = defaultdict(list)
-    for key, cpus in exclusive.items():
-        for cpu in cpus:
-            holders[cpu].append(key)
+    holders = grouped((cpu, key) for key, cpus in exclusive.items() for cpu in cpus)
 
     @cache
     def find(cpus: frozenset[int], owner: PodKey | None) -> _Intrusion | None:
-        shared = [cpu for cpu in cpus if holders[cpu] not in ([], [owner])]
+        shared = [cpu for cpu in cpus if holders.get(cpu, [owner]) != [owner]]
         if not shared:
             return None
         victims = frozenset(key for cpu in shared for key in holders[cpu] if key != owner)
@@ -91,20 +88,15 @@ def exclusive_cpus_shared(node: Inspection) -> Iterator[Finding | Note]:
 
 
 def pinning_lost(node: Inspection) -> Iterator[Finding]:
-    leaves = defaultdict(list)
-    for leaf in _leaves(node):
-        leaves[leaf.pod_uid].append(leaf)
+    leaves = grouped((leaf.pod_uid, leaf) for leaf in _leaves(node))
     node.need_pods()
     # A runtime may add CPUs that are never handed out, as CRI-O does with its shared_cpuset.
     assignable = set(node.need_allocatable().cpus)
     evidence, pods, unseen = [], set[PodKey](), None
     for pod, name, cpus in _pinned_containers(node):
         status = next((each for each in pod.statuses if each.name == name and each.running), None)
-        own = [
-            leaf
-            for leaf in leaves[pod.kubelet_uid]
-            if status and _container_of(leaf, pod) == status
-        ]
+        of_pod = leaves.get(pod.kubelet_uid, ())
+        own = [leaf for leaf in of_pod if status and _container_of(leaf, pod) == status]
         allowed = frozenset[int]().union(*(leaf.cpus for leaf in own))
         if status and not own:
             unseen = pod.key

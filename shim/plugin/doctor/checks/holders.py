@@ -1,10 +1,9 @@
 """CPUs and devices that several pods hold, or that have failed."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
-from shim.model.holdings import ExclusiveId, Holdings
-from shim.model.pods import PodKey
+from shim.base.grouping import grouped
+from shim.model.holdings import Holdings
 from shim.model.tally import tally
 from shim.model.units import count, first_few
 from shim.plugin.doctor.checks.finding import Finding
@@ -14,10 +13,8 @@ from shim.plugin.inspection import Inspection
 def duplicate_assignment(node: Inspection) -> Iterator[Finding]:
     node.need_reply()
     node.need_pods()
-    holders: defaultdict[ExclusiveId, list[PodKey]] = defaultdict(list)
-    for outcome in node.decision.surely_live:
-        for id_ in outcome.entry.holdings.ids():
-            holders[id_].append(outcome.entry.key)
+    entries = (each.entry for each in node.decision.surely_live)
+    holders = grouped((id_, entry.key) for entry in entries for id_ in entry.holdings.ids())
     if shared := {id_: sorted(keys) for id_, keys in holders.items() if len(keys) > 1}:
         yield Finding(
             severity="critical",

@@ -13,6 +13,7 @@ from shim.admission.admit import admit
 from shim.admission.bitmask import zones_of
 from shim.admission.hints import Budget, SearchLimitError
 from shim.base.errors import MissingInputError
+from shim.base.grouping import grouped
 from shim.model.holdings import NOTHING
 from shim.model.kubelet_config import KubeletConfig, Policy, Scope
 from shim.model.pods import Pod
@@ -67,10 +68,8 @@ class _Cause(NamedTuple):
 
 
 def admission_rejections(node: Inspection) -> Iterator[Finding | Note]:
-    alike: defaultdict[tuple[str, str, str], list[Pod]] = defaultdict(list)
-    for _, pod in sorted(node.need_pods().items()):
-        if pod.rejected:
-            alike[pod.rejection, pod.rejection_message, repr(pod.spec)].append(pod)
+    rejected = (pod for _, pod in sorted(node.need_pods().items()) if pod.rejected)
+    alike = grouped(((p.rejection, p.rejection_message, repr(p.spec)), p) for p in rejected)
     for record in node.snapshot.rejections:
         if not any(kind_of(pods[0]) == kind_of(record.pod) for pods in alike.values()):
             pod = record.pod
