@@ -1,12 +1,14 @@
 """From a decision to the state in which the node's kubelet would admit the next pod."""
 
+from functools import lru_cache
+
 from shim.admission.bitmask import mask_of
 from shim.admission.state import ActivePod, KubeletState
 from shim.corrections import balances, unavailable
 from shim.corrections.decision import Decision
 from shim.corrections.outcome import Outcome
 from shim.model.checkpoints import Checkpoints
-from shim.model.holdings import NOTHING
+from shim.model.holdings import NOTHING, Block
 from shim.model.tally import tally
 from shim.model.topology import CpuLayout, Distances
 
@@ -31,5 +33,10 @@ def of(decision: Decision, layout: CpuLayout | None, distances: Distances | None
 
 
 def _active_pod(outcome: Outcome) -> ActivePod:
-    affinities = frozenset(mask_of(block.zones) for block in outcome.as_granted.memory)
+    affinities = _affinities(outcome.as_granted.memory)
     return ActivePod(outcome.key, outcome.pod, outcome.held, outcome.hidden, affinities)
+
+
+@lru_cache(maxsize=256)  # Replicas have the same blocks.
+def _affinities(blocks: tuple[Block, ...]) -> frozenset[int]:
+    return frozenset(mask_of(block.zones) for block in blocks)

@@ -73,7 +73,8 @@ class Corrector:
             lookups |= await self.lookups.ask(decision.to_look_up, since)
             decision = self._decide(gather())
         is_stuck = self.log.unmatched_seconds > self.timing.sample
-        if self.watch.fresh and (is_stuck or decision.depends_on_fingerprint_method):
+        may_matter = self.log.has_exporter and self.watch.fresh
+        if may_matter and (is_stuck or decision.depends_on_fingerprint_method):
             await self.method.refresh()
             decision = self._decide(gather())
         if self.options.informer_mode:

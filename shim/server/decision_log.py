@@ -18,9 +18,11 @@ class DecisionLog:
         self.latest: Decision | None = None
         self.latest_at = -math.inf
         self.dropped_total = 0
+        self.has_exporter = False  # Until one has called, no fingerprint matters.
         self.unmatched_seconds = 0.0  # For how long no decision has matched the scheduler's pods.
         self._node = node
         self._patience = patience
+        self._compared: Decision | None = None
         self._unmatched: list[PodKey] = []
         self._unmatched_since: float | None = None
         self._warned_of_unmatched = False
@@ -30,7 +32,8 @@ class DecisionLog:
     def record(self, decision: Decision, *, pods_are_fresh: bool) -> None:
         if decision is not self.latest:
             self._log_dead(decision)
-            self._unmatched = fingerprint.unmatched(decision)
+        if self.has_exporter and decision is not self._compared:
+            self._compared, self._unmatched = decision, fingerprint.unmatched(decision)
         self._time_unmatched()
         self.latest, self.latest_at = decision, monotonic()
         if pods_are_fresh and not self._warned_of_node and decision.state.is_another_node:

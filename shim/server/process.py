@@ -249,7 +249,7 @@ class _Process:
             timing=self.timing,
         )
         feed = state_feed.StateFeed(reader, self.api.node, self.timing)
-        self.watch.listeners.append(lambda key, before: feed.wake())
+        self.watch.listeners.append(feed.note_change)
         tasks.start("the feed of states", feed.run())
         await stack.enter_async_context(feed.serving(host, port, self.settings.listen.parent))
 

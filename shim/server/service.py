@@ -56,6 +56,7 @@ class PodResourcesService:
         return (await self.upstream.call(api.LIST, b"", deadline, self._correct)).decision
 
     async def list(self, audience: Audience, request: bytes, deadline: float) -> bytes:
+        self.corrector.log.has_exporter |= audience is Audience.EXPORTERS
         call = self.upstream.call(api.LIST, request, deadline, self._correct)
         if audience is Audience.HOLDERS:
             return (await call).encode(audience)

@@ -14,8 +14,9 @@ from shim.api import state_pb2 as wire
 from shim.base import limits
 from shim.base.errors import FaultError, UsageError
 from shim.base.timing import Timing
+from shim.model.pods import Pod, PodKey
 from shim.server.connections import Connections
-from shim.server.state_reader import StateReader
+from shim.server.state_reader import StateReader, bearing_of
 
 _MAX_EXTENDERS = 16  # Two replicas, and those that a rollout or a broken connection leaves.
 _AS_BEFORE = b""
@@ -32,8 +33,9 @@ class StateFeed:
     _is_due: asyncio.Event = field(default_factory=asyncio.Event)
     _published: asyncio.Event = field(default_factory=asyncio.Event)
 
-    def wake(self) -> None:
-        self._is_due.set()
+    def note_change(self, key: PodKey, before: Pod | None) -> None:
+        if bearing_of(before) != bearing_of(self.reader.watch.cache.get(key)):
+            self._is_due.set()
 
     async def run(self) -> NoReturn:
         while True:
@@ -54,7 +56,8 @@ class StateFeed:
 
     async def _is_woken_within(self, seconds: float | None) -> bool:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._is_due.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await self._is_due.wait()
         return self._is_due.is_set()
 
     @asynccontextmanager
@@ -88,7 +91,7 @@ class StateFeed:
         if request.node != self.node:
             await context.abort(grpc.StatusCode.NOT_FOUND, "this is the shim of another node")
         self._extenders += 1
-        self.wake()
+        self._is_due.set()
         sent, published = _AS_BEFORE, self._published
         try:
             while await published.wait() and not self._is_closing:

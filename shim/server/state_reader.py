@@ -104,6 +104,14 @@ class StateReader:
         return Report(state, config, version, admitting, round(seen.kubelet_started))
 
 
+def bearing_of(pod: Pod | None) -> object:
+    """All of a pod that bears on the state. An event that leaves this alone needs no new one."""
+    if not pod or pod.terminated or pod.deleted or not pod.may_take_from_zones:
+        return None
+    has_init = any(each.role == "init" for each in pod.spec.containers)  # It gives memory back.
+    return pod.uid, pod.spec, pod.admitted, pod.terminal_phase, has_init and pod.statuses
+
+
 def _doubt_about(decision: Decision, *, pods_are_fresh: bool) -> str:
     state = decision.state
     if not pods_are_fresh or not state.knows_phases:

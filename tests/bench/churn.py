@@ -37,7 +37,7 @@ async def _replace_and_list(churn, shim):
     return costs[0], costs[-1]
 
 
-async def with_an_exporter_or_an_extender(pods=20):
+async def with_an_exporter_or_an_extender(pods=10):
     async with rig.full_node(250) as node:
         churn, file, address = (
             rig.Churn(node),
@@ -45,10 +45,9 @@ async def with_an_exporter_or_an_extender(pods=20):
             f"127.0.0.1:{free_port()}",
         )
         flags = {"state_address": address, "kubelet_settings": _SETTINGS}
-        async with rig.shim_with_reader(node, **flags) as shim:
-            await _measure("an extender", node, shim, churn, pods, _follow_states(address))
         async with rig.shim_with_reader(node, notify_file=file, **flags) as shim:
             await _measure("an exporter", node, shim, churn, pods, _list_when_woken(shim, file))
+            await _measure("an extender", node, shim, churn, pods, _follow_states(address))
             both = _list_when_woken(shim, file), _follow_states(address)
             await _measure("both", node, shim, churn, pods, *both)
 

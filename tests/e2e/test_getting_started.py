@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from pathlib import Path
 
 import pytest
 import yaml
@@ -112,9 +113,11 @@ async def test_the_charts_scheduler_leads_to_a_pinned_pod(clone):
 
 @programs.needs("EXPORTER", "SCHEDULER", "SCHEDULER_PLUGINS")
 async def test_the_plugin_leads_to_a_pinned_pod(clone):
+    chart = Path(programs.path_of("SCHEDULER_PLUGINS"), "manifests/install/charts")
+    values = yaml.safe_load((chart / "as-a-second-scheduler/values.yaml").read_text())
     for name, image in (
         ("EXPORTER", "quay.io/k8stopologyawareschedwg/resource-topology-exporter:v0.19.3"),
-        ("SCHEDULER", "registry.k8s.io/scheduler-plugins/kube-scheduler:v0.34.7"),
+        ("SCHEDULER", values["scheduler"]["image"]),
     ):
         await load_program(programs.path_of(name), image)
     for block in blocks("3b. Schedule with NodeResourceTopologyMatch"):

@@ -105,6 +105,7 @@ async def test_a_failed_pod_whose_container_runs_is_kept_though_the_kubelet_omit
 
 async def test_a_node_that_cannot_match_shows_in_the_gauge_and_the_log(node, logged):
     async with running(node.flags, quick(kubelet_startup=0, unmatched=0.2, sample=0.1)) as shim:
+        await shim.exporters.call()
         assert await shim.metric("unmatched_seconds") == 0
         node.api.put(render.pod_object(pod("orphan", phase="Running"), NAME))
         await eventually(lambda: logged("now because of default/orphan"))
@@ -196,6 +197,7 @@ async def test_exporters_are_woken_once_the_method_lets_a_pod_carry(empty_node):
     node.run(pod("agent", memory=0))
     timing = quick(sample=0.1, wake_repeats=())
     async with running(node.flags, timing, notify_file=node.directory / "notify") as shim:
+        await shim.exporters.call()
         node.set_unhealthy("vf0")
         await eventually(lambda: shim.metric("wakeups_total"), 1)
         publish_method(node, "all")

@@ -255,3 +255,15 @@ async def test_cpus_that_were_pinned_at_the_kubelets_start_stay_allocatable(node
             assert sorted((await socket.allocatable()).cpu_ids) == [*range(1, 16)]
     async with watching(node, kubelet_settings=json.dumps(settings)) as received:
         await shows_what_the_kubelet_has(received, node)
+
+
+async def test_only_an_event_that_bears_on_the_state_costs_a_list(node):
+    job = node.run(pod("batch", cpus=1))
+    async with watching(node, quick(state_gap=0.01, state_poll=60, state_heartbeat=60)) as received:
+        node.kubelet.calls.clear()
+        node.bind(Pod("ordinary", (Container(),)))
+        await asyncio.sleep(0.3)
+        assert not node.kubelet.calls
+        assert job.uid in latest(received).uids
+        node.finish(job)
+        await eventually(lambda: job.uid not in latest(received).uids)
