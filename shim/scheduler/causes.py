@@ -34,6 +34,7 @@ NOT_YET = Cause("changing", "the extender is still judging the node")
 TOO_MANY_WAYS = Cause("not-modelled", "there are too many ways to spread it over the NUMA zones")
 RESERVED = Cause("reserved", f"{RESERVED_FOR} a pod that is ahead of it")
 NOMINATED = Cause("nominated", f"{RESERVED_FOR} a pod that has preempted")
+FOR_OTHERS = (RESERVED, NOMINATED)
 NOT_PINNED = Cause("never-fits", "it requires alignment, and the node would not pin its CPUs")
 NOT_ALIGNED = Cause("no-room", "it requires alignment, and the node would not align it")
 

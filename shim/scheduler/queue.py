@@ -26,7 +26,7 @@ from shim.scheduler.waiting import EVERY_NODE, Waiting
 
 _MAX_PODS = 100_000  # Beyond this the oldest pod is forgotten, until it is filtered again.
 _HAS_FAILED = "SchedulerError"  # The reason for a pod whose volumes or Binding have failed.
-_TO_OFFER_AGAIN = (causes.NOT_YET, causes.RESERVED, causes.NOMINATED)
+_TO_OFFER_AGAIN = (causes.NOT_YET, *causes.FOR_OTHERS)
 
 
 class Queue:
@@ -78,7 +78,7 @@ class Queue:
         self.end_cycle(pod)
         if pod not in self.waiting or pod.filtered_at != seen.version:
             pod.unreserve(Kind.WAITING)
-            self.waiting.add(pod, nodes=0, undecided=0)
+            self.waiting.add(pod, nodes=0, undecided=0, knows_of_others=False)
         return pod
 
     def preempt(self, pod: PendingPod, name: str, victims: Collection[str] = ()) -> None:
@@ -130,7 +130,7 @@ class Queue:
     def retry(self, pods: Iterable[PendingPod]) -> None:
         """Wake each pod as soon as any node has a lasting verdict on it."""
         for pod in pods:
-            self.waiting.add(pod, EVERY_NODE, EVERY_NODE)
+            self.waiting.add(pod, EVERY_NODE, EVERY_NODE, knows_of_others=False)
         self._reopen_all()
 
     def tick(self) -> None:
@@ -155,7 +155,7 @@ class Queue:
             reservation
             for name, node in self.cluster.nodes.items()
             if node.reservations and self.waiting.may_go_to(pod, name)
-            if pod.judge(name).cause in (causes.RESERVED, causes.NOMINATED)
+            if pod.judge(name).cause in causes.FOR_OTHERS
             for reservation in node.ahead_of(pod.uid, pod.rank)
         ]
 
@@ -181,13 +181,13 @@ class Queue:
         self._keep_only_reservations_in(pod, refused)
         distinct = set(refused.values())
         transient = {cause for cause in distinct if cause.is_transient}
-        # A pod needs a lasting cause for its message. A preemptor needs each node's verdict.
-        undecided = transient if transient == distinct or pod.can_have_victims else set()
-        self.waiting.add(
-            pod,
-            nodes=self.waiting.mask_of(refused),
-            undecided=self.waiting.mask_of(_nodes_with(undecided, refused)),
+        fleeting = transient | distinct.intersection(causes.FOR_OTHERS)
+        # A preemptor needs each node's verdict. Another pod needs a lasting cause for its message.
+        undecided = (
+            transient if pod.can_have_victims else fleeting if fleeting == distinct else set()
         )
+        nodes, awaited = map(self.waiting.mask_of, (refused, _nodes_with(undecided, refused)))
+        self.waiting.add(pod, nodes, awaited, knows_of_others=bool(undecided - transient))
         for name in _nodes_with(distinct.intersection(_TO_OFFER_AGAIN), refused):
             self.waiting.reopen(name, pod.rank)
         self._knew_pods &= causes.NO_WATCH not in distinct

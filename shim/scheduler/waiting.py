@@ -24,6 +24,7 @@ class _Entry:
     pod: PendingPod
     nodes: int  # The nodes that kube-scheduler's own filters have passed.
     undecided: int  # The nodes whose next lasting verdict wakes the pod, even if it is a refusal.
+    knows_of_others: bool  # The pod was told of a reservation, so only another cause is news.
     is_woken: bool = False
 
 
@@ -52,9 +53,9 @@ class Waiting:
             digits[~number] = ord("1")
         return int(digits, 2)
 
-    def add(self, pod: PendingPod, nodes: int, undecided: int) -> None:
+    def add(self, pod: PendingPod, nodes: int, undecided: int, *, knows_of_others: bool) -> None:
         self.remove(pod)
-        self._entries[pod.uid] = entry = _Entry(pod, nodes, undecided)
+        self._entries[pod.uid] = entry = _Entry(pod, nodes, undecided, knows_of_others)
         insort(self._order, entry, key=_rank)
 
     def remove(self, pod: PendingPod) -> None:
@@ -108,10 +109,11 @@ class Waiting:
         if cause and held not in ("", name):
             return  # A pod gives up its turn on one node only for room that is there.
         # A pod may fit only once the pods ahead of it are bound. It is woken when they are.
-        is_reserved = cause in (causes.RESERVED, causes.NOMINATED)
+        is_reserved = cause in causes.FOR_OTHERS
         fits_in_turn = not cause or (is_reserved and not pod.judge(name, Kind.WAITING).cause)
         if fits_in_turn and node and pod.uid not in node.reservations:
             pod.reserve(Kind.WAITING, name)
+        is_undecided &= not (is_reserved and entry.knows_of_others)
         if not cause or (held and not fits_in_turn) or (is_undecided and not cause.is_transient):
             self.wake(pod)
 

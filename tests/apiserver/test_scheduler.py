@@ -56,7 +56,8 @@ async def test_a_burst_fills_each_zone_and_the_rest_wait_with_their_cause(fleet)
         await asyncio.gather(*(fleet.submit(f"p{n}", Ask(5)) for n in range(12)))  # The totals' 12.
         await eventually(lambda: len(fleet.placed), 8)
         for name in {f"p{n}" for n in range(12)} - fleet.placed.keys():
-            await is_told(fleet, name, "4 no NUMA zone has 5 cpu")
+            # A node that was still reserved when the pod was filtered can keep that cause.
+            await is_told(fleet, name, "no NUMA zone has 5 cpu")
         await eventually(lambda: probes.metric("extender_waiting_pods"), 4)
         assert await probes.metric("extender_verdicts_total", verb="bind", cause="passed") == 8
 

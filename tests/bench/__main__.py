@@ -4,6 +4,7 @@ import asyncio
 import os
 import platform
 import sys
+import time
 
 from shim.cli import process
 
@@ -59,6 +60,7 @@ if unknown := set(chosen) - PARTS.keys():
     sys.exit(f"no part {', '.join(sorted(unknown))}; choose from {', '.join(PARTS)}")
 sys.stdout.reconfigure(line_buffering=True)
 print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {platform.machine()}")
+began = time.monotonic()
 for name in chosen:
-    print(f"\n## {name}")
+    print(f"\n## {name}, at {time.monotonic() - began:.0f} s")
     asyncio.run(PARTS[name]())

@@ -37,7 +37,7 @@ async def _replace_and_list(churn, shim):
     return costs[0], costs[-1]
 
 
-async def with_an_exporter_or_an_extender(pods=10):
+async def with_an_exporter_or_an_extender(pods=8):
     async with rig.full_node(250) as node:
         churn, file, address = (
             rig.Churn(node),

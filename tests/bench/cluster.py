@@ -40,11 +40,11 @@ async def many_nodes():
         fit = ("fit", "-f", manifest, "--topology-policy=single-numa-node", "--replicas=5000")
         answer = await command(*fit, "--from", node.directory / "saved", "-ojson")
         print(f"Each node has room for {json.loads(answer[1])['replicas']['fit']} replicas.")
-        for count in (125, 500, 2000):
+        for count in (125, 500):
             async with simulate_cluster(kubeconfig) as cluster:
                 for number in range(count):
                     cluster.add(f"node-{number}", tar)
-                for words in (("zones",), fit, ("doctor",))[: 2 if count > 500 else 3]:
+                for words in (("zones",), fit, ("doctor",)):
                     flags = ("--all-nodes", "--kubeconfig", kubeconfig)
                     status, mib, seconds = await rig.run_measured(*COMMAND, *words, *flags)
                     print(

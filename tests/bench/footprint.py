@@ -7,7 +7,7 @@ from statistics import median
 from tests.bench import rig
 from tests.support.harness import Client, eventually
 
-_IDLE_SECONDS = 90  # Long enough for several renewals of the watch.
+_IDLE_SECONDS = 50  # Long enough for a renewal of the watch.
 
 
 async def start(times=15):

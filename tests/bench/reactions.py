@@ -38,7 +38,7 @@ async def phase_change():
     print(f"from the API server's write to a corrected reply: {rig.percentiles(delays)}")
 
 
-async def restart_and_wake(times=40):
+async def restart_and_wake(times=20):
     async with simulate() as node:
         node.run(pod("web"))
         file = node.directory / "notify"

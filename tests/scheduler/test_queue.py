@@ -64,6 +64,21 @@ def test_a_pod_that_was_refused_only_for_the_moment_is_woken_to_hear_the_lasting
         assert rig.wait() == woken
 
 
+def test_a_pod_that_was_told_only_of_a_reservation_is_woken_once_that_room_is_taken():
+    rig = Rig()
+    rig.add().held[""] = range(1, 8), ()
+    rig.report()
+    for uid in ("first", "second"):
+        rig.submit(uid, Ask(5))
+    rig.filter("first")
+    assert rig.why_not("second") == causes.RESERVED.text
+    assert rig.wait() == []
+    rig.assume("first")
+    assert rig.wait() == ["second"]
+    assert rig.why_not("second") == "no NUMA zone has 5 cpu"
+    assert rig.wait() == []
+
+
 def test_a_preemptor_with_a_changing_node_and_a_full_one_is_woken_only_by_a_change():
     rig = with_room_on(names=["full", "changing"])
     rig.cluster.lowest_priority = -1
