@@ -109,7 +109,7 @@ async def throughput():
     async with cluster() as fleet:
         fleet.posts_status = False
         for nodes, pods, is_limited, rounds in (
-            (500, 1500, False, 3),
+            (500, 1500, False, 2),
             (500, 600, True, 1),
             (5000, 500, False, 1),
         ):
