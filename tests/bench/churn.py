@@ -46,8 +46,9 @@ async def with_an_exporter_or_an_extender(pods=8):
         )
         flags = {"state_address": address, "kubelet_settings": _SETTINGS}
         async with rig.shim_with_reader(node, notify_file=file, **flags) as shim:
-            await _measure("an exporter", node, shim, churn, pods, _list_when_woken(shim, file))
+            # The extender comes first: once an exporter has called, the shim works for it too.
             await _measure("an extender", node, shim, churn, pods, _follow_states(address))
+            await _measure("an exporter", node, shim, churn, pods, _list_when_woken(shim, file))
             both = _list_when_woken(shim, file), _follow_states(address)
             await _measure("both", node, shim, churn, pods, *both)
 
