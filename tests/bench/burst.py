@@ -117,7 +117,8 @@ async def one_burst(fleet, way, seed):
         await fleet.submit("first", containers=[{"name": "c0", "image": "i"}])
         await eventually(lambda: fleet.bindings, timeout=120)
         await clear(fleet)
-        await asyncio.sleep(1)
+        # NodeResourceTopologyMatch refuses each node that has a shim's pod until its first resync.
+        await asyncio.sleep(7 if way == PLUGIN else 1)
         began = now()
         await in_parallel(partial(fleet.submit, f"p{n}", Ask(cpus)) for n, cpus in enumerate(pods))
         await eventually(is_over, timeout=600, interval=0.1)
