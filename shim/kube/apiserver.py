@@ -5,7 +5,6 @@ import os
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 from http import HTTPStatus
 from typing import Self, TypeVar
 from urllib.parse import quote
@@ -87,30 +86,31 @@ class Session:
             yield response
 
     async def get(
-        self, what: str, path: str, parse: Callable[[bytes], T], timeout: float, query: Pairs = ()
+        self,
+        what: str,
+        path: str,
+        parse: Callable[[bytes], T],
+        timeout: float,
+        query: Pairs = (),
+        limit: int = limits.OBJECT_BYTES,
     ) -> T:
         async with self.request(what, path, query, timeout) as response:
-            return parse(bytes(await read(response, limits.OBJECT_BYTES)))
+            return parse(bytes(await read(response, limit)))
 
     async def _get(self, client: Client, what: str, path: str, query: Pairs) -> ClientResponse:
         return await accepted(await client.get(path, query), what)
 
+    @asynccontextmanager
     async def send(
-        self,
-        what: str,
-        method: str,
-        path: str,
-        document: object,
-        parse: Callable[[bytearray], T],
-        timeout: float,
-    ) -> T:
+        self, what: str, method: str, path: str, document: object, timeout: float
+    ) -> AsyncIterator[ClientResponse]:
         """The API server is told the timeout too, so that it commits nothing long after it."""
         query, body = [("timeout", f"{timeout:g}s")], msgspec.json.encode(document)
         async with (
             self.client(what, timeout) as client,
             await accepted(await client.send(method, path, query, body), what) as response,
         ):
-            return parse(await read(response, limits.OBJECT_BYTES))
+            yield response
 
     @asynccontextmanager
     async def client(self, what: str, timeout: float) -> AsyncIterator[Client]:
@@ -178,8 +178,8 @@ async def create_token(api: Session, namespace: str, account: str, *, timeout: f
     """A token of that ServiceAccount, for the least time allowed. The cluster stores nothing."""
     what = "create serviceaccounts/token"
     path = f"/api/v1/namespaces/{segment(namespace)}/serviceaccounts/{segment(account)}/token"
-    request, parse = {"spec": {"expirationSeconds": 600}}, partial(documents.decode, shape=_Issued)
-    return (await api.send(what, "POST", path, request, parse, timeout)).status.token
+    async with api.send(what, "POST", path, {"spec": {"expirationSeconds": 600}}, timeout) as reply:
+        return documents.decode(await read(reply, limits.MIB), _Issued).status.token
 
 
 def pod_path(key: PodKey) -> str:

@@ -4,7 +4,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from http import HTTPStatus
 
-from shim.kube.apiserver import ApiError, Session, pod_path, segment
+from shim.base import limits
+from shim.kube.apiserver import ApiError, Session, pod_path, read, segment
 from shim.kube.documents import Document
 from shim.model.pods import Pod
 from shim.scheduler.pending import PendingPod
@@ -91,7 +92,8 @@ class Writer:
         await self._send("patch pods/status", "PATCH", f"{pod_path(pod.key)}/status", patch)
 
     async def _send(self, what: str, method: str, path: str, document: object) -> None:
-        await self._api.send(what, method, path, document, bytes, self._timeout)
+        async with self._api.send(what, method, path, document, self._timeout) as reply:
+            await read(reply, limits.OBJECT_BYTES)  # An unread reply would cost the connection.
 
 
 def _reference(pod: Pod | PendingPod) -> Document:

@@ -59,6 +59,17 @@ async def test_a_kubelet_that_nobody_vouches_for_gets_only_the_token_of_the_conf
     assert heard == ["Bearer worth-little"]
 
 
+async def test_a_token_past_its_limit_is_refused(node):
+    async def issue(_, request):
+        if (request.method, request.path) == ("POST", ACCOUNT):
+            return web.json_response({"status": {"token": "x" * 2**20}}, status=201)
+
+    node.api.intercept = issue
+    async with kubelets_port(node) as heard:
+        assert "limit of 1 MiB" in await settings_found(node, configz_account="shims/configz")
+    assert heard == []
+
+
 @pytest.mark.parametrize(
     ("flags", "why"),
     [

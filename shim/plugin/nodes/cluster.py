@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from shim.base.errors import FormatError, MissingInputError, UsageError
+from shim.base.limits import MIB
 from shim.kube import pods
 from shim.kube.apiserver import ApiError, ForbiddenError, Session, get_pod, segment
 from shim.kube.credentials import Credentials
@@ -135,9 +136,8 @@ class Cluster:
             return reading
         try:
             path = f"/api/v1/nodes/{segment(node.snapshot.name)}/proxy/configz"
-            data = await api.get(
-                "get nodes/proxy", path, bytes, min(self.timeout, _CONFIGZ_SECONDS)
-            )
+            timeout = min(self.timeout, _CONFIGZ_SECONDS)
+            data = await api.get("get nodes/proxy", path, bytes, timeout, limit=MIB)
             saved = kubelet_config.encode(kubelet_config.parse(data, CONFIGZ))
         except (ApiError, FormatError) as error:
             self._may_proxy &= not isinstance(error, ForbiddenError)

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from msgspec import Raw
 
+from shim.base.limits import MIB
 from shim.kube import constraints
 from shim.kube.apiserver import AbsentError, ForbiddenError, Session, segment
 from shim.kube.credentials import Pairs
@@ -52,7 +53,7 @@ async def pods_of(api: Session, workload: Workload) -> list[Binding]:
 async def get_workload(api: Session, resource: str, key: PodKey) -> Workload | None:
     path = f"/apis/{GROUPS[resource]}/v1{_within(key.namespace)}/{resource}/{segment(key.name)}"
     with suppress(AbsentError):
-        found = await api.get(f"get {resource}", path, workload_files.parse, _TIMEOUT)
+        found = await api.get(f"get {resource}", path, workload_files.parse, _TIMEOUT, limit=MIB)
         return next(iter(found.workloads), None)
     return None
 

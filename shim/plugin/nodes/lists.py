@@ -137,7 +137,7 @@ def parse_shim_pod(data: Source) -> ShimPod:
     metadata, status = item.metadata, item.status or _Status()
     spec = decode(item.spec, _Spec)
     paths = [volume.host_path.path for volume in spec.volumes or () if volume.host_path]
-    owners = [each.name for each in metadata.owner_references or () if each.kind == "DaemonSet"]
+    owner = next((o.name for o in metadata.owner_references or () if o.kind == "DaemonSet"), None)
     port = (metadata.annotations or _Annotations()).port
     return ShimPod(
         PodKey(metadata.namespace, metadata.name),
@@ -147,7 +147,7 @@ def parse_shim_pod(data: Source) -> ShimPod:
         ready=_Condition("Ready", "True") in (status.conditions or ())
         and not metadata.deletion_timestamp,
         mounts_podresources=any(PurePosixPath(path).name == "pod-resources" for path in paths),
-        daemon_set=PodKey(metadata.namespace, owners[0] or "") if owners else None,
+        daemon_set=PodKey(metadata.namespace, owner) if owner else None,
         constraints=constraints.of_spec(decode(item.spec, constraints.Spec))._replace(terms=None),
         kube_scheduler_image="".join(
             c.image for c in spec.containers or () if c.name == "kube-scheduler"

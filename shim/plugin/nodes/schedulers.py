@@ -108,4 +108,4 @@ async def _gauges(api: Session, pod: PodKey, timeout: float) -> dict[str, int]:
 
 async def _version(api: Session, timeout: float) -> str:
     parse = partial(documents.decode, shape=_Version)
-    return (await api.get("get /version", "/version", parse, timeout)).git_version
+    return (await api.get("get /version", "/version", parse, timeout, limit=limits.MIB)).git_version
