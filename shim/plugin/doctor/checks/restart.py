@@ -62,10 +62,13 @@ class _Replay:
     def under_any_policy(self) -> _Causes:
         """Init containers that some policy rejects. A pod too wide for one shows that it is off."""
         causes = _Causes()
-        for policy in (Policy.BEST_EFFORT, Policy.RESTRICTED, Policy.SINGLE_NUMA_NODE):
-            for pod, verdict in self.rejections(replace(self._node.kubelet_config, policy=policy)):
+        for policy in (Policy.SINGLE_NUMA_NODE, *Policy.SINGLE_NUMA_NODE.laxer):
+            rejected = self.rejections(replace(self._node.kubelet_config, policy=policy))
+            if not rejected:  # A laxer policy picks the same hints for pods that this one admits.
+                break
+            for pod, verdict in rejected:
                 if self._fails_for_released_memory(pod, verdict):
-                    causes[pod.key] = f"if the policy is {policy}, {_describe(verdict)}"
+                    causes.setdefault(pod.key, f"if the policy is {policy}, {_describe(verdict)}")
         return causes
 
     def need_to_know_of_whole_cores(self, named: set[PodKey]) -> None:
