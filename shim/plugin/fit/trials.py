@@ -26,6 +26,9 @@ class Trials:
 
     def fits(self, spec: PodSpec, without: Collection[PodKey] = ()) -> bool:
         """Whether the pod is admitted whichever way the kubelet goes."""
+        if self._steps <= 0:  # Making the state would cost more than the steps that are left.
+            self.cut_short = True
+            return False
         state = self.question.state.without(set(without))
         allowance = min(self._steps, _STEPS_FOR_EACH)
         budget = Budget(allowance)
