@@ -21,7 +21,7 @@ class Demand(NamedTuple):
     @classmethod
     def of(cls, spec: PodSpec, state: KubeletState, config: KubeletConfig) -> "Demand":
         spec = without(spec, dra_backed(spec, state))
-        managed = without(spec, {*filter(is_extended, spec.resource_names)} - {*state.all_devices})
+        managed = without(spec, spec.extended_resources.difference(state.all_devices))
         if not spec.pod_requests:
             return cls(spec, managed, None)
         if not spec.guaranteed or not config.gates.get(POD_LEVEL_GATE):

@@ -72,10 +72,12 @@ class Machine:
         if not self.layout:
             return tuple((frozenset([cpu]),) for cpu in sorted(self.topology))
         sockets = {cpu: number for number, cpus in enumerate(self.layout.sockets) for cpu in cpus}
-        groups: dict[object, list[frozenset[int]]] = {}
-        for core in filter(None, self.layout.cores):
+
+        def likeness(core: frozenset[int]) -> object:
             place = self.topology.get(min(core)), sockets.get(min(core))
-            groups.setdefault((place, len(core), core <= self.assignable_cpus), []).append(core)
+            return place, len(core), core <= self.assignable_cpus
+
+        groups = grouped((likeness(core), core) for core in self.layout.cores if core)
         return shared(tuple(map(tuple, groups.values())))
 
     @cached_property

@@ -27,7 +27,7 @@ from shim.model.checkpoints import Checkpoints
 from shim.model.holdings import NOTHING, Block, Holdings, take
 from shim.model.kubelet_config import KubeletConfig
 from shim.model.pods import Pod, PodKey, PodSpec
-from shim.model.tally import Tally
+from shim.model.tally import Tally, as_blocks
 
 _POD_LEVEL = "it holds CPUs as a whole pod, which are allocated again: it is rejected, or they leak"
 
@@ -37,8 +37,7 @@ def rejections(
 ) -> Iterator[tuple[Pod, Verdict]]:
     """The pods that a restart rejects. `machine` has no pods. May raise SearchLimitError."""
     affinities = frozenset(mask_of(block.zones) for block in saved.assigned.memory)
-    booked = (Block(resource, size, (zone,)) for (zone, resource), size in saved.reserved.items())
-    everything = saved.assigned._replace(memory=tuple(booked))
+    everything = saved.assigned._replace(memory=as_blocks(saved.reserved))
     others = ActivePod(PodKey("", ""), None, everything, memory_affinities=affinities)
     state = replace(machine, active_pods=(others,), booked_elsewhere=Tally(), totals=None)
     ledger = totals.Ledger(machine.totals or {})

@@ -7,10 +7,10 @@ Say zone 0 had vf0 and vf1, and zone 1 had vf2. Then vf1 fails, and the plugin c
 zone 1 vf1. Exporters go on knowing that device as vf2, and the vf1 of zone 0 is absent.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from shim.base.grouping import grouped
 from shim.model.holdings import Device
 from shim.model.reply import Entry
 from shim.model.state import NodeState
@@ -29,12 +29,11 @@ def offered(state: NodeState, entries: Iterable[Entry]) -> OfferedDevices:
     present = {each for each in (*state.allocatable.devices, *held_devices(entries)) if each.zones}
     new = sorted(present - known)
     aliases = {each: _in_its_zone(each) for each in new if _in_its_zone(each) in known}
-    absent = defaultdict(list)
-    for device in sorted(known.difference(present, aliases.values()), reverse=True):
-        absent[device.resource, device.zones].append(device)
+    gone = sorted(known.difference(present, aliases.values()), reverse=True)
+    absent = grouped(((device.resource, device.zones), device) for device in gone)
     for device in new:
         if device not in aliases:
-            spare = absent[device.resource, device.zones]
+            spare = absent.get((device.resource, device.zones))
             aliases[device] = spare.pop() if spare else known.take_in(device)
     renamed = {device: alias for device, alias in aliases.items() if alias != device}
     return OfferedDevices(tuple(sorted(known)), renamed)

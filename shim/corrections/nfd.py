@@ -68,9 +68,7 @@ def _restate(outcome: Outcome, needs: Mapping[bool, _Needs]) -> Outcome:
     # Newer releases of NFD are content with one container that has whole CPUs.
     as_devices = outcome.pod is not None and not outcome.pod.has_whole_cpus
     restated = outcome.served.derived(_restated, needs[as_devices])
-    return (
-        outcome if restated is outcome.served else Outcome(outcome.listed, restated, *outcome[2:])
-    )
+    return outcome if restated is outcome.served else outcome._replace(served=restated)
 
 
 def _restated(entry: Entry, needs: _Needs) -> bytes:

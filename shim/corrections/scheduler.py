@@ -19,7 +19,7 @@ from shim.model.holdings import Block
 from shim.model.pods import Container, Pod
 from shim.model.reply import Entry
 from shim.model.state import NodeState
-from shim.model.units import is_extended, is_memory
+from shim.model.units import is_memory
 
 _LEFT_OUT = Action.DROP, "it holds nothing, and the scheduler does not count it"
 _MARKED = Action.MARK, "the scheduler takes it for exclusive, so it gets a block of size 0"
@@ -43,7 +43,7 @@ def is_counted(pod: Pod, mode: InformerMode) -> bool:
 
 def is_exclusive_to_scheduler(pod: Pod) -> bool:
     """The rule of scheduler-plugins up to v0.34. docs/consumers.md says how later ones differ."""
-    if any(map(is_extended, pod.spec.resource_names)):
+    if pod.spec.extended_resources:
         return True
     return pod.guaranteed and any(map(_has_cpus_or_memory_to_pin, pod.spec.containers))
 

@@ -9,9 +9,10 @@ from functools import lru_cache
 
 from shim.corrections.devices import OfferedDevices, held_devices
 from shim.model.checkpoints import Checkpoints
-from shim.model.holdings import NOTHING, Block, Holdings, take
+from shim.model.holdings import NOTHING, Holdings, take
 from shim.model.reply import Entry, listed_ids
 from shim.model.state import NodeState
+from shim.model.tally import as_blocks
 
 
 def find(state: NodeState, entries: Sequence[Entry], devices: OfferedDevices) -> Holdings:
@@ -50,5 +51,4 @@ def unowned(checkpoints: Checkpoints | None, allocatable_cpus: tuple[int, ...]) 
         # Highest zones first, since splitting gives the live blocks those.
         pool = {zone: left[zone, resource] for zone in reversed(zones)}
         left.subtract({(zone, resource): part for zone, part in take(pool, size).items()})
-    memory = [Block(resource, size, (zone,)) for (zone, resource), size in left.items() if size]
-    return Holdings(cpus=tuple(sorted(cpus)), memory=tuple(sorted(memory)))
+    return Holdings(cpus=tuple(sorted(cpus)), memory=tuple(sorted(as_blocks(+left))))

@@ -16,9 +16,9 @@ from shim.base import limits
 from shim.base.errors import FormatError
 from shim.base.sharing import shared
 from shim.model import holdings
-from shim.model.holdings import Block, Holdings
+from shim.model.holdings import Holdings
 from shim.model.kubelet_config import KubeletConfig, Policy, Scope
-from shim.model.tally import tally
+from shim.model.tally import as_blocks, tally
 from shim.model.topology import CpuLayout, Distances, Topology
 
 FORMAT = 1
@@ -52,7 +52,6 @@ def _encode(report: Report, pods: list[wire.ActivePod]) -> bytes:
         topology_options=sorted(config.topology_options),
         gates=config.gates,
     )
-    elsewhere = [Block(name, n, (zone or 0,)) for (zone, name), n in state.booked_elsewhere.items()]
     return wire.State(
         format=FORMAT,
         pods_version=report.pods_version,
@@ -63,7 +62,7 @@ def _encode(report: Report, pods: list[wire.ActivePod]) -> bytes:
         allocatable=_encode_holdings(state.allocatable),
         pods=pods,
         unowned=_encode_holdings(state.unowned),
-        booked_elsewhere=map(holdings.block_as_message, elsewhere),
+        booked_elsewhere=map(holdings.block_as_message, as_blocks(state.booked_elsewhere)),
         registered_resources=sorted(state.registered_resources),
         cells={zone: _numbers(group) for zone, group in state.saved_cells.items()},
     ).SerializeToString(deterministic=True)

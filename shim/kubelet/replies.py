@@ -18,7 +18,7 @@ _SMALL_REPLY = limits.MIB  # Thousands of pods. Up to this, sorted and decoded c
 
 
 def parse_reply(data: bytes, entry_for: Callable[[bytes], Entry] | None = None) -> Reply:
-    entry_for = entry_for or (DecodedEntry if len(data) <= _SMALL_REPLY else Entry)
+    entry_for = entry_for or _kind_of_entry(data)
     try:
         envelope = Envelope.FromString(data)
         check_count(len(envelope.pod_resources))
@@ -33,6 +33,10 @@ def parse_reply(data: bytes, entry_for: Callable[[bytes], Entry] | None = None) 
     return Reply(entries, reordered, unordered, envelope.SerializeToString())
 
 
+def _kind_of_entry(reply: bytes) -> type[Entry]:
+    return DecodedEntry if len(reply) <= _SMALL_REPLY else Entry
+
+
 class ReplyReader:
     """Gives the same Entry for a pod for as long as the pod is listed with the same holdings.
 
@@ -45,7 +49,7 @@ class ReplyReader:
 
     def read(self, data: bytes) -> Reply:
         recent = self._recent
-        recent.is_small = len(data) <= _SMALL_REPLY
+        recent.kind = _kind_of_entry(data)
         try:
             reply = parse_reply(data, recent.__getitem__)
         except FormatError:
@@ -61,11 +65,11 @@ class _Recent(dict[bytes, Entry]):
     """Parses on a miss, so that looking up a whole reply needs no loop in Python."""
 
     size = 0
-    is_small = True
+    kind: type[Entry] = DecodedEntry
 
     def __missing__(self, raw: bytes) -> Entry:
         in_order = self._in_order(raw)
-        entry = self.get(in_order) or (DecodedEntry if self.is_small else Entry)(raw)
+        entry = self.get(in_order) or self.kind(raw)
         self[raw] = self[in_order] = entry
         self.size += len(raw)
         return entry
@@ -77,7 +81,7 @@ class _Recent(dict[bytes, Entry]):
         self.size = sum(len(entry.raw) for entry in entries)
 
     def _in_order(self, raw: bytes) -> bytes:
-        if not self.is_small:
+        if self.kind is not DecodedEntry:
             return raw
         message = v1.PodResources.FromString(raw)
         message.cpu_ids.sort()

@@ -114,7 +114,11 @@ class PodSpec(NamedTuple):
     @property
     def may_take_from_zones(self) -> bool:
         """Whether a node's CPU, memory or device manager could have something to give to it."""
-        return self.guaranteed or any(map(is_extended, self.resource_names))
+        return self.guaranteed or bool(self.extended_resources)
+
+    @property
+    def extended_resources(self) -> frozenset[str]:
+        return frozenset(filter(is_extended, self.resource_names))
 
     @property
     def critical(self) -> bool:
@@ -204,7 +208,7 @@ class Pod:
     @property
     def may_take_from_zones(self) -> bool:
         """As for the spec, but by the QoS class in the pod's status, if it has one."""
-        return self.guaranteed or any(map(is_extended, self.spec.resource_names))
+        return self.guaranteed or bool(self.spec.extended_resources)
 
     @property
     def allocated_spec(self) -> PodSpec:

@@ -4,7 +4,7 @@ An id counts each time that it is listed, and a memory block counts in full in e
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from shim.base.grouping import grouped
 from shim.model.holdings import Block, Holdings
@@ -33,7 +33,7 @@ def add(counts: Tally, held: Holdings, topology: Topology) -> None:
             counts[zone, block.resource] += block.size
 
 
-def as_blocks(memory: Tally) -> tuple[Block, ...]:
+def as_blocks(memory: Mapping[Slot, int] | Mapping[tuple[int, str], int]) -> tuple[Block, ...]:
     return tuple(
         Block(resource, size, () if zone is None else (zone,))
         for (zone, resource), size in memory.items()

@@ -36,13 +36,15 @@ class ContainerHoldings(NamedTuple):
 
 
 def held_by_containers(outcome: Outcome, node: Inspection) -> list[ContainerHoldings]:
+    if not outcome.served:
+        return []
     spec = outcome.pod.spec if outcome.pod else PodSpec()
     specs = {each.name: each for each in spec.containers}
     changes = {action for action, _ in outcome.changes}
     granted = dict((*outcome.entry.containers, *outcome.added))
     containers, allocatable = [], node.snapshot.allocatable
     demand = None if allocatable is None else node.demand_of(spec)
-    for name, held in outcome.served.containers if outcome.served else ():
+    for name, held in outcome.served.containers:
         due = Grant(0, _UNKNOWN, False, _UNKNOWN)
         if name in specs and demand and allocatable is not None:
             due = of(specs[name], demand, allocatable)

@@ -43,7 +43,7 @@ class Replay:
         self._config = config
         self._budget = budget
         # A key has a state's id and a step from that state, so the entry keeps the state alive.
-        self._successors: dict[tuple[int, object], tuple[KubeletState, list[KubeletState]]] = {}
+        self._successors = Memo[Hashable, tuple[KubeletState, list[KubeletState]]](_MAX_SUCCESSORS)
 
     def under(self, policy: Policy) -> "Replay":
         """A replay under another topology policy, on the same budget."""
@@ -52,8 +52,6 @@ class Replay:
     def renew(self) -> None:
         """Start a new budget of steps, for the next judgement."""
         self._budget = Budget()
-        if len(self._successors) > _MAX_SUCCESSORS:
-            self._successors.clear()
 
     def judge(self, state: KubeletState, shape: Shape) -> Judgement:
         """The kubelet's verdict on a pod of that shape, if the kubelet is in that state."""

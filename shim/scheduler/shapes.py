@@ -24,7 +24,7 @@ class Shape(NamedTuple):
 
     @property
     def devices(self) -> frozenset[str]:
-        return frozenset(filter(is_extended, self.spec.resource_names))
+        return self.spec.extended_resources
 
 
 def needs_zones(spec: PodSpec, *, must_be_aligned: bool) -> bool:

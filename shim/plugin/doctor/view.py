@@ -1,6 +1,5 @@
 """One node's findings."""
 
-import dataclasses
 from collections.abc import Iterable, Iterator
 
 from rich.console import RenderableType
@@ -29,8 +28,16 @@ def heading(check: str, finding: Finding) -> Text:
 
 
 def finding_document(finding: Finding) -> Document:
-    fields = {each.name: getattr(finding, each.name) for each in dataclasses.fields(finding)}
-    return fields | {"pods": [*map(str, finding.pods)], "amounts": output.amounts(finding.amounts)}
+    return {
+        "severity": finding.severity,
+        "summary": finding.summary,
+        "evidence": finding.evidence,
+        "effect": finding.effect,
+        "remedy": finding.remedy,
+        "pods": [*map(str, finding.pods)],
+        "amounts": output.amounts(finding.amounts),
+        "corrected": finding.corrected,
+    }
 
 
 def _document(report: Report) -> Document:

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from shim.admission.verdict import Verdict
 from shim.model.constraints import ClusterNode, Constraints, Toleration
-from shim.model.units import is_extended
 from shim.model.unjudged import Topic, Unjudged
 from shim.model.workloads import Workload
 from shim.plugin.fit.answer import Answer
@@ -51,6 +50,6 @@ def _as_admission_may_leave(workload: Workload) -> Constraints:
     wanted = workload.constraints
     if workload.is_dry_run or not workload.template:
         return wanted
-    devices = sorted(filter(is_extended, workload.pod.spec.resource_names))
+    devices = sorted(workload.pod.spec.extended_resources)
     added = (Toleration(name, "Exists", "", "NoSchedule") for name in devices)
     return wanted._replace(tolerations=(*wanted.tolerations, *added))

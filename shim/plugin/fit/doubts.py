@@ -16,7 +16,6 @@ from shim.model.kubelet_config import (
     PREFER_CLOSEST,
     Policy,
 )
-from shim.model.units import is_extended
 from shim.model.unjudged import Topic
 from shim.plugin.fit import unknown_settings
 from shim.plugin.fit.question import Question
@@ -29,7 +28,7 @@ def unread_inputs(question: Question) -> list[str]:
     """The unread inputs that could show holdings in this pod's way."""
     spec = question.spec
     files = [CPU, MEMORY] if spec.guaranteed else []
-    if any(map(is_extended, spec.resource_names)):
+    if spec.extended_resources:
         files.append(DEVICES)
     needed = [*map(checkpoint_name, files), PODS] if files else []
     return [name for name in needed if name in question.gaps.unread]
@@ -54,7 +53,7 @@ def _of_the_state(question: Question, verdicts: Verdicts) -> Iterator[str]:
         yield f"which pods have come and gone: {outdated}"
     if any(each.admitted for each in verdicts.possible):
         yield from _unknown_totals(question)
-    for name in sorted(filter(is_extended, question.spec.resource_names)):
+    for name in sorted(question.spec.extended_resources):
         has_none = (question.state.totals or {}).get(name) == 0
         if has_none and verdicts.worst.reason == f"OutOf{name}":
             yield f"whether a DeviceClass backs {name}, in which case the kubelet skips it"

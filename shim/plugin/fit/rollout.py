@@ -1,10 +1,10 @@
 """Whether all of a workload's replicas fit on the nodes that it may go to, and can get there."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
 
+from shim.base.grouping import grouped
 from shim.model.constraints import ClusterNode
 from shim.model.pods import Binding
 from shim.model.units import count, first_few
@@ -99,15 +99,14 @@ class Rollout:
 
     def _of_the_nodes(self) -> Iterator[Unjudged]:
         """A doubt about some nodes does not count if the others have room enough."""
-        sure, doubts = Counter[str](), dict[Unjudged, list[str]]()
+        sure, doubts = 0, list[tuple[Unjudged, str]]()
         for name in self.more_on:
             room = self.rooms[name]
             of_place = constraints.unjudged_on(self.workload, self.nodes.get(name))
-            sure[name] = 0 if of_place else room.sure
-            for doubt in (*of_place, *room.not_judged):
-                doubts.setdefault(doubt, []).append(name)
-        if len(self.running) + sure.total() < self.wanted:
-            for doubt, names in doubts.items():
+            sure += 0 if of_place else room.sure
+            doubts += [(doubt, name) for doubt in (*of_place, *room.not_judged)]
+        if len(self.running) + sure < self.wanted:
+            for doubt, names in grouped(doubts).items():
                 where = "" if len(names) == len(self.rooms) else f"on {first_few(names, 2)}, "
                 yield doubt._replace(text=where + doubt.text)
 

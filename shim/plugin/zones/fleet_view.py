@@ -6,6 +6,7 @@ from dataclasses import asdict
 from itertools import groupby
 from typing import NamedTuple
 
+from shim.base.grouping import grouped
 from shim.corrections.balances import Balance
 from shim.kube.documents import Document
 from shim.model.constraints import CORDON
@@ -115,12 +116,11 @@ def _sortable(resource: str, amount: int) -> str:
 
 
 def _caveats(fleet: Accounts) -> Iterator[str]:
-    nodes: dict[str, list[str]] = {}
+    found: list[tuple[str, str]] = []
     for name, (account, _) in fleet.done.items():
         nothing = [] if account.zones else ["its kubelet assigns nothing to zones."]
-        for caveat in account.caveats + nothing:
-            nodes.setdefault(caveat, []).append(name)
-    yield from (f"{first_few(names, 3)}: {caveat}" for caveat, names in nodes.items())
+        found += [(caveat, name) for caveat in account.caveats + nothing]
+    yield from (f"{first_few(names, 3)}: {caveat}" for caveat, names in grouped(found).items())
 
 
 def _summary(
