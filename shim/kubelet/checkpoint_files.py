@@ -2,32 +2,52 @@
 
 import asyncio
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Protocol
 
 from shim.base import limits
 from shim.base.kubelet_files import CHECKPOINTS, CheckpointFile
 from shim.base.settings import Settings
-from shim.kubelet.checkpoint_reader import MISSING, OK, UNREADABLE, Reading, read, stamp_of
+from shim.kubelet import checkpoint_reader
+from shim.kubelet.checkpoint_reader import MISSING, NO_STAMP, OK, UNCHANGED, UNREADABLE, Reading
 
 # File times move in kernel ticks and inodes are reused, so a file this young can change unseen.
 _SETTLED_NS = 50_000_000
-_SMALL = 2**17  # Handing such a read to a thread costs many times the read itself.
-
 
 Readings = Mapping[CheckpointFile, Reading]
 
 
-class Source(Protocol):
-    away: bool  # There may be checkpoints, and nothing is there to ask.
+class Source(ABC):
+    away = False  # There may be checkpoints, and nothing is there to ask.
+
+    def __init__(self) -> None:
+        self._settled: dict[CheckpointFile, Reading] = {}
+        self._turn = asyncio.Lock()
 
     async def read(self) -> Readings:
         """The files as they are now."""
+        async with self._turn:  # Calls that overlap should not each hold a copy.
+            known, now = self._settled, time.time_ns()
+            stamps = [known[file].stamp if file in known else NO_STAMP for file in CHECKPOINTS]
+            readings = zip(CHECKPOINTS, await self._read(stamps), strict=True)
+            found = {f: known[f] if each.state == UNCHANGED else each for f, each in readings}
+            self._settled = {f: each for f, each in found.items() if _is_settled(each, now)}
+            return found
 
+    @abstractmethod
+    async def _read(self, stamps: list[str]) -> list[Reading]:
+        """Each file, unless it still has that stamp."""
+
+    @abstractmethod
     def name(self, file: CheckpointFile) -> str: ...
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        self._settled = {}
+
+
+def _is_settled(reading: Reading, now: int) -> bool:
+    return reading.state == OK and abs(now - reading.written_at) > _SETTLED_NS
 
 
 def source_for(settings: Settings, *, timeout: float) -> Source | None:
@@ -39,55 +59,32 @@ def source_for(settings: Settings, *, timeout: float) -> Source | None:
     return Files(settings.checkpoint_paths(root)) if root else None
 
 
-class Files:
-    away = False
-
+class Files(Source):
     def __init__(self, paths: Mapping[CheckpointFile, Path]) -> None:
+        super().__init__()
         self._paths = paths
-        self._settled: dict[CheckpointFile, Reading] = {}
-        self._turn = asyncio.Lock()
-
-    async def read(self) -> Readings:
-        async with self._turn:  # Calls that overlap should not each hold a copy.
-            return {file: await self._read(file) for file in CHECKPOINTS}
 
     def name(self, file: CheckpointFile) -> str:
         return str(self._paths[file])
 
-    def close(self) -> None:
-        pass
-
-    async def _read(self, file: CheckpointFile) -> Reading:
-        path = self._paths[file]
-        try:
-            found = path.lstat()
-        except OSError:
-            return read(path)  # The read says why the file cannot be had.
-        if (known := self._settled.get(file)) and known.stamp == stamp_of(found):
-            return known
-        is_settled = abs(time.time_ns() - found.st_ctime_ns) > _SETTLED_NS
-        reading = read(path) if found.st_size <= _SMALL else await asyncio.to_thread(read, path)
-        if is_settled and reading.state == OK and reading.stamp == stamp_of(found):
-            self._settled[file] = reading
-        return reading
+    async def _read(self, stamps: list[str]) -> list[Reading]:
+        paths = (self._paths[file] for file in CHECKPOINTS)
+        return [*map(checkpoint_reader.read, paths, stamps)]
 
 
-class Reader:
+class Reader(Source):
     """A client of `serve-checkpoints`. Its open connection keeps the reader up until we stop."""
 
     def __init__(self, socket: Path, *, timeout: float) -> None:
-        self.away = False
+        super().__init__()
         self._socket = socket
         self._timeout = timeout
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
-        self._turn = asyncio.Lock()
 
     async def read(self) -> Readings:
         try:
-            async with asyncio.timeout(self._timeout), self._turn:
-                if self._streams and self._streams[0].at_eof():  # The reader has restarted.
-                    self.close()
-                readings = await self._ask()
+            async with asyncio.timeout(self._timeout):
+                readings = await super().read()
             self.away = False
             return readings
         except (OSError, EOFError, ValueError) as error:
@@ -107,12 +104,14 @@ class Reader:
             self._streams[1].close()
             self._streams = None
 
-    async def _ask(self) -> Readings:
+    async def _read(self, stamps: list[str]) -> list[Reading]:
+        if self._streams and self._streams[0].at_eof():  # The reader has restarted.
+            self.close()
         self._streams = self._streams or await asyncio.open_unix_connection(self._socket)
         answers, requests = self._streams
         try:
-            requests.write(b"?")
-            return {file: await _next_reading(answers) for file in CHECKPOINTS}
+            requests.write(f"{' '.join(stamps)}\n".encode())
+            return [await _next_reading(answers) for _ in stamps]
         except BaseException:
             self.close()  # A late answer would be taken for the next request's.
             raise
@@ -120,7 +119,7 @@ class Reader:
 
 async def _next_reading(answers: asyncio.StreamReader) -> Reading:
     state, stamp, size = (await answers.readline()).decode().split()
-    if state not in (OK, MISSING, UNREADABLE) or int(size) > limits.OBJECT_BYTES:
+    if state not in (OK, MISSING, UNREADABLE, UNCHANGED) or int(size) > limits.OBJECT_BYTES:
         raise ValueError
     data = await answers.readexactly(int(size))
     return (

@@ -1,8 +1,8 @@
 """Hands the kubelet's three checkpoints to a shim that may see nothing else of the kubelet's root.
 
-For each byte that a client sends, it answers with the three files in order, each as a line
-`STATE STAMP SIZE` and that many bytes. A client can name no file. This runs in a container of its
-own on every node, so it loads nothing beyond the standard library.
+A client sends a line with the stamp at which it knows each file, and can name no file. The answer
+has the three in order, each as a line `STATE STAMP SIZE` and that many bytes. This runs in a
+container of its own on every node, so it loads nothing beyond the standard library.
 """
 
 import os
@@ -18,19 +18,25 @@ from typing import NamedTuple
 from shim.base import limits
 from shim.base.errors import TooLargeError
 
-OK, MISSING, UNREADABLE = "ok", "missing", "unreadable"
+OK, MISSING, UNREADABLE, UNCHANGED = "ok", "missing", "unreadable", "unchanged"
+NO_STAMP = "-"
+_REQUEST_BYTES = 1024
 
 
 class Reading(NamedTuple):
     state: str
-    stamp: str = "-"
+    stamp: str = NO_STAMP
     data: bytes = b""
     error: str = ""
+
+    @property
+    def written_at(self) -> int:
+        return int(self.stamp.partition(":")[0])
 
 
 def stamp_of(found: os.stat_result) -> str:
     """A stamp that changes whenever the file is written."""
-    return f"{found.st_ctime_ns}-{found.st_mtime_ns}-{found.st_ino}-{found.st_size}"
+    return f"{found.st_ctime_ns}:{found.st_mtime_ns}:{found.st_ino}:{found.st_size}"
 
 
 def serve(socket: Path, files: Iterable[Path]) -> None:
@@ -38,14 +44,17 @@ def serve(socket: Path, files: Iterable[Path]) -> None:
     paths = list(files)
 
     class Handler(socketserver.StreamRequestHandler):
+        wbufsize = -1  # Most answers then take one write, and wake the client once.
+
         def handle(self) -> None:
-            with suppress(ConnectionError):
-                while self.rfile.read(1):
-                    for path in paths:
-                        state, stamp, content, error = read(path)
+            with suppress(ConnectionError, ValueError):
+                while line := self.rfile.readline(_REQUEST_BYTES):
+                    for path, known in zip(paths, line.decode().split(), strict=True):
+                        state, stamp, content, error = read(path, known)
                         data = content or error.encode()
                         self.wfile.write(f"{state} {stamp} {len(data)}\n".encode())
                         self.wfile.write(data)
+                    self.wfile.flush()
 
     stops = {signal.SIGTERM, signal.SIGINT}
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)
@@ -57,11 +66,13 @@ def serve(socket: Path, files: Iterable[Path]) -> None:
         signal.sigwait(stops)
 
 
-def read(path: Path) -> Reading:
+def read(path: Path, known: str) -> Reading:
     """A link could lead to any file of the kubelet's root, so none is followed."""
-    stamp = "-"
+    stamp = NO_STAMP
     try:
         stamp = stamp_of(found := path.lstat())
+        if stamp == known:
+            return Reading(UNCHANGED, stamp)
         if not stat.S_ISREG(found.st_mode):
             return Reading(UNREADABLE, stamp, error="it is not a regular file")
         with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:

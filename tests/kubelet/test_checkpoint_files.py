@@ -1,14 +1,15 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import time
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import pytest
 
 from shim.base.kubelet_files import CHECKPOINTS, CPU, MEMORY
-from shim.kubelet import checkpoint_files
 from shim.server.standby import is_listening
 from shim.sim.managers import MI, Container, Pod
 from tests.support.harness import (
@@ -104,8 +105,13 @@ async def test_a_root_without_any_checkpoint_is_mentioned_once(node, logged):
 
 
 async def test_a_file_is_read_again_only_when_it_has_changed(node, shim, monkeypatch):
-    reads, original = [], checkpoint_files.read
-    monkeypatch.setattr(checkpoint_files, "read", lambda p: reads.append(p) or original(p))
+    reads, original = [], os.open
+
+    def noting(path, *flags, **more):
+        reads.append(path)
+        return original(path, *flags, **more)
+
+    monkeypatch.setattr(os, "open", noting)
 
     async def files_read_by_a_call():
         reads.clear()
@@ -115,6 +121,21 @@ async def test_a_file_is_read_again_only_when_it_has_changed(node, shim, monkeyp
     await eventually(files_read_by_a_call, [])
     (node.root / CPU.path).touch()
     assert await files_read_by_a_call() == ["cpu_manager_state"]
+
+
+async def test_the_reader_sends_a_file_again_only_when_it_has_changed(node, loader):
+    def bytes_read():
+        return int(re.search(r"rchar: (\d+)", Path(f"/proc/{child.pid}/io").read_text())[1])
+
+    async def bytes_read_for_a_call():
+        before = bytes_read()
+        assert await added(shim) == EVERYTHING
+        return bytes_read() - before
+
+    async with reader(node) as child, running(node.flags, checkpoint_socket=child.socket) as shim:
+        await eventually(bytes_read_for_a_call, 0)
+        (node.root / CPU.path).touch()
+        assert await bytes_read_for_a_call() >= (node.root / CPU.path).stat().st_size
 
 
 async def test_the_device_checkpoint_may_be_outside_the_root(node, loader):
