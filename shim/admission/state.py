@@ -163,7 +163,7 @@ class KubeletState:
 
 @dataclass(frozen=True)
 class Report:
-    """What a shim tells the scheduler's extender. Its pods have the keys that `key_of` gives."""
+    """What a shim tells the scheduler's extender. Parsed, its pods have `key_of` their UIDs."""
 
     state: KubeletState
     config: KubeletConfig

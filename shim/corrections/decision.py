@@ -78,7 +78,7 @@ class Decision:
     def listed_as(self, *statuses: Status) -> list[Outcome]:
         return [each for each in self.outcomes if each.status in statuses and each.listed]
 
-    @property
+    @cached_property
     def holders(self) -> list[Outcome]:
         """The pods whose holdings are really taken, whatever `--terminated` is set to."""
         return [each for each in self.outcomes if each.served and each.status.may_be_live]

@@ -44,7 +44,7 @@ def correct(outcomes: list[Outcome], state: NodeState) -> list[Outcome]:
     unlisted, unclaimed = {}, _Unclaimed(outcomes, saved)
     for index, outcome in enumerate(outcomes):
         pod, containers = outcome.possible_holder, Containers()
-        if not pod or name_may_be_reused(outcome.entry, pod, state):
+        if unclaimed.uids and (not pod or name_may_be_reused(outcome.entry, pod, state)):
             containers = unclaimed.take_for(outcome)
         if pod and not containers:
             containers = _unlisted_containers(outcome, pod, saved)
@@ -88,19 +88,19 @@ class _Unclaimed:
     def __init__(self, outcomes: list[Outcome], checkpoints: Checkpoints) -> None:
         claimed = {outcome.pod.kubelet_uid for outcome in outcomes if outcome.pod}
         self._saved = checkpoints.containers
-        self._uids: defaultdict[Hashable, list[str]] = defaultdict(list)
+        self.uids: defaultdict[Hashable, list[str]] = defaultdict(list)
         # Replicas can look alike. In doubt, the one that holds the most is taken first.
         for uid in sorted(self._saved.keys() - claimed, key=self._rank):
             for name, held in self._saved[uid].items():
-                self._uids[_signature(name, held)].append(uid)
+                self.uids[_signature(name, held)].append(uid)
 
     def take_for(self, outcome: Outcome) -> Containers:
-        if not self._uids or outcome.status in (Status.TERMINATED, Status.LISTED_TWICE):
+        if outcome.status in (Status.TERMINATED, Status.LISTED_TWICE):
             return ()
         if not outcome.entry.holds_anything:
             return ()
         for name, held in outcome.entry.containers:
-            uids = self._uids.get(_signature(name, held))
+            uids = self.uids.get(_signature(name, held))
             if held and uids:
                 saved = self._saved[uids.pop()]
                 names = sorted(saved.keys() - outcome.entry.container_names)

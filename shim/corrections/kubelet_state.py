@@ -8,7 +8,7 @@ from shim.corrections import balances, unavailable
 from shim.corrections.decision import Decision
 from shim.corrections.outcome import Outcome
 from shim.model.checkpoints import Checkpoints
-from shim.model.holdings import NOTHING, Block
+from shim.model.holdings import NOTHING, Block, Holdings
 from shim.model.tally import tally
 from shim.model.topology import CpuLayout, Distances
 
@@ -19,13 +19,14 @@ def of(decision: Decision, layout: CpuLayout | None, distances: Distances | None
     saved = decision.state.checkpoints or Checkpoints()
     zones = {*topology.values(), *allocatable.zones({}), *saved.groups}
     pods = tuple(map(_active_pod, decision.holders))
+    memory = tally([Holdings(memory=tuple(b for each in pods for b in each.held.memory))], {})
     return KubeletState(
         topology=topology,
         allocatable=allocatable,
         cpu_layout=layout,
         distances=distances if zones <= (distances or {}).keys() else None,
         active_pods=pods,
-        booked_elsewhere=balances.booked_elsewhere(tally((p.held for p in pods), {}), decision),
+        booked_elsewhere=balances.booked_elsewhere(memory, decision),
         unowned=unavailable.unowned(saved, allocatable.cpus),
         registered_resources=saved.registered_resources,
         saved_cells=saved.groups,

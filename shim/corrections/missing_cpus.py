@@ -13,7 +13,7 @@ def correct(state: NodeState) -> NodeState:
     offered, saved, reserved = state.allocatable, state.checkpoints, state.reserved_cpus
     if not offered or not offered.cpus or not saved or "cpu" in saved.stale:
         return state
-    usable = set[int]().union(*[saved.held_by(uid).cpus for uid in saved.uids])
+    usable = saved.assigned_cpus
     if reserved and reserved.isdisjoint(offered.cpus):
         usable = usable.union(saved.shared_cpus or ()) - reserved
     if usable.issubset(offered.cpus):

@@ -41,10 +41,10 @@ def unowned(checkpoints: Checkpoints | None, allocatable_cpus: tuple[int, ...]) 
     """What the checkpoints keep taken for no entry of theirs, not even a dead pod's."""
     if checkpoints is None:
         return NOTHING
-    owned = list(map(checkpoints.held_by, checkpoints.uids))
+    owned = map(checkpoints.held_by, checkpoints.uids)
     cpus: set[int] = set()
     if checkpoints.shared_cpus is not None:
-        cpus = set(allocatable_cpus).difference(checkpoints.shared_cpus, *(o.cpus for o in owned))
+        cpus = set(allocatable_cpus).difference(checkpoints.shared_cpus, checkpoints.assigned_cpus)
     left = checkpoints.reserved_beyond_single_zones.copy()
     wide = sorted(block for each in owned for block in each.memory if len(block.zones) > 1)
     for resource, size, zones in sorted(wide, key=lambda block: len(block.zones)):

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterable
 from functools import lru_cache
-from operator import itemgetter
 
 from google.protobuf.message import DecodeError
 
@@ -32,17 +31,24 @@ class Encoder:
     """Encodes one report after another. Most pods are as they were in the last one."""
 
     def __init__(self) -> None:
-        self._pods: dict[_Pod, wire.ActivePod] = {}
+        self._pods: dict[_Pod, bytes] = {}
 
     def encode(self, report: Report) -> bytes:
-        pods = [(p.key.name, p.held, p.memory_affinities) for p in report.state.active_pods]
-        pods.sort(key=itemgetter(0, 1))
-        messages = [self._pods.get(pod) or _encode_pod(*pod) for pod in pods]
-        self._pods = dict(zip(pods, messages, strict=True))
-        return _encode(report, messages)
+        """Concatenated messages merge, so each pod is encoded as a state of its own."""
+        active = report.state.active_pods
+        pods = [(p.pod.uid if p.pod else "", p.held, p.memory_affinities) for p in active]
+        parts = [self._pods.get(pod) or _encode_pod(*pod) for pod in pods]
+        self._pods = dict(zip(pods, parts, strict=True))
+        return b"".join([_encode_without_pods(report), *sorted(parts)])
 
 
-def _encode(report: Report, pods: list[wire.ActivePod]) -> bytes:
+def while_admitting(state: bytes, uids: Iterable[str]) -> bytes:
+    """The same state, with pods that have been bound since and hold nothing yet."""
+    pods = (wire.ActivePod(uid=uid) for uid in uids)
+    return state + wire.State(admitting=True, pods=pods).SerializeToString()
+
+
+def _encode_without_pods(report: Report) -> bytes:
     state, config = report.state, report.config
     settings = wire.Settings(
         topology_policy=config.policy,
@@ -60,7 +66,6 @@ def _encode(report: Report, pods: list[wire.ActivePod]) -> bytes:
         settings=settings,
         machine=_encode_machine(state.machine),
         allocatable=_encode_holdings(state.allocatable),
-        pods=pods,
         unowned=_encode_holdings(state.unowned),
         booked_elsewhere=map(holdings.block_as_message, as_blocks(state.booked_elsewhere)),
         registered_resources=sorted(state.registered_resources),
@@ -94,9 +99,10 @@ def _encode_machine(machine: Machine) -> wire.Machine:
     )
 
 
-def _encode_pod(uid: str, held: Holdings, affinities: frozenset[int]) -> wire.ActivePod:
+def _encode_pod(uid: str, held: Holdings, affinities: frozenset[int]) -> bytes:
     zones = (_numbers(zones_of(each)) for each in sorted(affinities))
-    return wire.ActivePod(uid=uid, held=_encode_holdings(held), memory_affinities=zones)
+    pod = wire.ActivePod(uid=uid, held=_encode_holdings(held), memory_affinities=zones)
+    return wire.State(pods=[pod]).SerializeToString()
 
 
 def _encode_holdings(held: Holdings) -> v1.ContainerResources:

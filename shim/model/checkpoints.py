@@ -47,6 +47,10 @@ class Checkpoints:
         return holdings.combine(map(self.held_by, self.uids))
 
     @cached_property
+    def assigned_cpus(self) -> frozenset[int]:
+        return frozenset().union(*[self.held_by(uid).cpus for uid in self.uids])
+
+    @cached_property
     def reserved_beyond_single_zones(self) -> Counter[tuple[int, str]]:
         """What is reserved and in no block of one zone: it is in wider blocks, or lost."""
         totals = Counter(self.reserved)

@@ -187,6 +187,10 @@ class Pod:
         return not self.deleted and (self.phase == "Running" or is_starting)
 
     @property
+    def awaits_admission(self) -> bool:
+        return self.phase == "Pending" and not self.admitted
+
+    @property
     def rejected(self) -> bool:
         return self.phase == "Failed" and bool(self.rejection)
 

@@ -81,10 +81,12 @@ class AllocatableCache:
     async def _note(self, answer: Answer) -> None:
         if answer.sent_at < self._value_sent_at:  # A later read has been answered first.
             return
-        before, self.value = self.value, parse_small_allocatable(answer.data)
+        before, value = self.value, parse_small_allocatable(answer.data)
+        if value != before:  # What is worked out from the value is cached by its identity.
+            self.value = value
         self._value_sent_at = answer.sent_at
         if self._was_missed:
             log.info("the kubelet has told its allocatable")
-        if self._was_missed or (before is not None and before != self.value):
+        if self._was_missed or (before is not None and before is not self.value):
             self._was_missed = False
             self.on_change()

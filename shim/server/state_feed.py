@@ -14,6 +14,7 @@ from shim.api import state_pb2 as wire
 from shim.base import limits
 from shim.base.errors import FaultError, UsageError
 from shim.base.timing import Timing
+from shim.feed import state_format
 from shim.model.pods import Pod, PodKey
 from shim.server.connections import Connections
 from shim.server.state_reader import StateReader, bearing_of
@@ -30,27 +31,42 @@ class StateFeed:
     _latest: bytes = _AS_BEFORE
     _extenders: int = 0
     _is_closing: bool = False
+    _needs_reading: bool = True
+    _just_bound: list[str] = field(default_factory=list)  # UIDs that the latest state lacks.
     _is_due: asyncio.Event = field(default_factory=asyncio.Event)
     _published: asyncio.Event = field(default_factory=asyncio.Event)
 
     def note_change(self, key: PodKey, before: Pod | None) -> None:
-        if bearing_of(before) != bearing_of(self.reader.watch.cache.get(key)):
-            self._is_due.set()
+        pod = self.reader.watch.cache.get(key)
+        if bearing_of(before) == bearing_of(pod):
+            return
+        if pod and not bearing_of(before) and pod.awaits_admission:
+            self._just_bound.append(pod.uid)
+        else:
+            self._needs_reading = True
+        self._is_due.set()
 
     async def run(self) -> NoReturn:
         while True:
             await self._wait_for_a_change()
-            if self._extenders:
+            bound, self._just_bound = self._just_bound, []
+            if not self._extenders:
+                continue
+            if bound and not self._needs_reading:  # An extender uses no holdings of such a state.
+                self._latest = state_format.while_admitting(self._latest, bound)
+            else:
+                self._needs_reading = False
                 self._latest = await self.reader.read()
-                published, self._published = self._published, asyncio.Event()
-                published.set()
-                await asyncio.sleep(self.timing.state_gap)
+            published, self._published = self._published, asyncio.Event()
+            published.set()
+            await asyncio.sleep(self.timing.state_gap)
 
     async def _wait_for_a_change(self) -> None:
         """Wait for a pod's event, and poll for the changes that no event tells."""
         heartbeat = monotonic() + self.timing.state_heartbeat
         while not await self._is_woken_within(self.timing.state_poll if self._extenders else None):
             if monotonic() >= heartbeat or await self.reader.may_have_changed():
+                self._needs_reading = True
                 break
         self._is_due.clear()
 
@@ -91,6 +107,7 @@ class StateFeed:
         if request.node != self.node:
             await context.abort(grpc.StatusCode.NOT_FOUND, "this is the shim of another node")
         self._extenders += 1
+        self._needs_reading = True
         self._is_due.set()
         sent, published = _AS_BEFORE, self._published
         try:

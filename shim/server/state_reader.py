@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from math import inf
 from time import monotonic
 
-from shim.admission.state import ActivePod, Report, key_of
+from shim.admission.state import ActivePod, Report
 from shim.base import limits
 from shim.base.timing import Timing
 from shim.corrections import kubelet_state, unread
@@ -93,10 +93,10 @@ class StateReader:
         state, config = kubelet_state.of(decision, facts.layout, facts.distances), facts.config
         if not state.cpu_layout or (PREFER_CLOSEST in config.options and not state.distances):
             raise _DoubtError("its cores, or the distances of its zones, are not known")
-        pods = {pod.uid: pod for pod in _pods_for_zones(decision)}
-        active = [_by_uid(each) for each in state.active_pods if each.held]
-        idle = pods.keys() - {each.key.name for each in active}
-        active += [ActivePod(key_of(uid), None, NOTHING) for uid in idle]
+        pods = _pods_for_zones(decision)
+        active = [each for each in state.active_pods if each.held]
+        idle = pods.keys() - {each.pod.uid for each in active if each.pod}
+        active += [ActivePod(pods[uid].key, pods[uid], NOTHING) for uid in idle]
         admitting = not all(_was_admitted(pod, known) for pod in pods.values())
         if all(each.status.is_surely_live for each in decision.holders):
             self._unsettled_since = inf
@@ -122,23 +122,18 @@ def _doubt_about(decision: Decision, *, pods_are_fresh: bool) -> str:
         return "the zones of its CPUs are not known"
     if (state.checkpoints and state.checkpoints.stale) or any(unread.files(state)):
         return "a checkpoint of its kubelet cannot be read"
-    if any(o.held and o.is_unknown_in(state) for o in decision.holders):
+    if any(o.is_unknown_in(state) and o.held for o in decision.holders):
         return "its kubelet lists a pod that its shim does not know yet"
     return ""
 
 
-def _pods_for_zones(decision: Decision) -> list[Pod]:
+def _pods_for_zones(decision: Decision) -> dict[str, Pod]:
     watched = (decision.state.pods or {}).values()
-    pods = (*watched, *(each.pod for each in decision.holders if each.pod))
-    return [p for p in pods if p.may_take_from_zones and not (p.terminated or p.deleted)]
+    unwatched = (o.pod for o in decision.holders if o.pod and o.key in decision.state.lookups)
+    pods = (*watched, *unwatched)
+    return {p.uid: p for p in pods if p.may_take_from_zones and not (p.terminated or p.deleted)}
 
 
 def _was_admitted(pod: Pod, known: Pods) -> bool:
     before = known.get(pod.key)
-    if not before or before.uid != pod.uid:
-        return False
-    return before.admitted or before.phase != "Pending"
-
-
-def _by_uid(pod: ActivePod) -> ActivePod:
-    return ActivePod(key_of(pod.pod.uid if pod.pod else ""), *pod[1:])
+    return before is not None and before.uid == pod.uid and not before.awaits_admission

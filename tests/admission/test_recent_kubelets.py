@@ -5,12 +5,11 @@ The expected verdicts are those of the 1.36.3 recordings, of the cases, and of t
 
 import json
 import shutil
-from dataclasses import replace
 
 import pytest
 import yaml
 
-from shim.admission.state import Report, key_of
+from shim.admission.state import Report
 from shim.base.timing import Timing
 from shim.feed import state_format
 from shim.plugin.inspection import Inspection
@@ -29,8 +28,7 @@ GATE = "PodLevelResourceManagers"
 def extenders_refusal(directory, pod):
     """Why the extender, fed as by that node's shim and its API server, refuses the pod."""
     node = Inspection(snapshot_format.parse(archive.read_directory(directory)))
-    holders = (p._replace(key=key_of(p.pod.uid)) for p in node.kubelet_state.active_pods)
-    report = Report(replace(node.kubelet_state, active_pods=tuple(holders)), node.kubelet_config, 0)
+    report = Report(node.kubelet_state, node.kubelet_config, 0)
     cluster = Cluster(Timing(), lambda: 0, "ours")
     found, status = objects.parse_node((directory / "node.json").read_bytes())
     cluster.put_node(found, status)

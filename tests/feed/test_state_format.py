@@ -2,11 +2,10 @@
 
 import random
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 
-from shim.admission.state import Report, key_of
+from shim.admission.state import Report
 from shim.api import state_pb2 as wire
 from shim.base.errors import FormatError
 from shim.feed import state_format
@@ -26,8 +25,7 @@ CONFIG = KubeletConfig(
 @pytest.mark.parametrize("situation", SITUATIONS)
 def test_a_real_kubelets_state_arrives_whole(situation):
     node = Inspection(snapshot_format.parse(archive.read_directory(RECORDINGS / situation)))
-    pods = (p._replace(key=key_of(p.key.name)) for p in node.kubelet_state.active_pods)
-    sent = replace(node.kubelet_state, active_pods=tuple(pods))
+    sent = node.kubelet_state
     report = state_format.parse(
         state_format.Encoder().encode(Report(sent, CONFIG, 7, admitting=True))
     )

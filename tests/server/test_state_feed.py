@@ -115,6 +115,10 @@ async def test_a_bound_pod_counts_as_being_admitted_until_its_status_has_come(no
     async with watching(node) as received:
         new = node.bind(pod("new", cpus=3))
         await eventually(lambda: latest(received).admitting)
+        assert latest(received).uids == {node.web.uid, new.uid}
+        node.finish(node.web)  # The state is read anew, and the new pod still has no status.
+        await eventually(lambda: latest(received).uids, {new.uid})
+        assert latest(received).admitting
         assert latest(received).pods_version == node.api.version
         node.admit(new)
         await shows_what_the_kubelet_has(received, node)
@@ -130,8 +134,9 @@ async def test_a_list_from_before_a_pods_status_does_not_count_as_having_all_of_
         return data
 
     async with watching(node) as received:
-        node.kubelet.listing = overtaken
         node.bind(new)
+        node.kubelet.listing = overtaken
+        node.finish(node.web)
         await eventually(lambda: new.grants)
         await shows_what_the_kubelet_has(received, node)
     for report in map(state_format.parse, filter(None, received)):
@@ -262,8 +267,9 @@ async def test_only_an_event_that_bears_on_the_state_costs_a_list(node):
     async with watching(node, quick(state_gap=0.01, state_poll=60, state_heartbeat=60)) as received:
         node.kubelet.calls.clear()
         node.bind(Pod("ordinary", (Container(),)))
+        bound = node.bind(pod("bound", cpus=1))
         await asyncio.sleep(0.3)
         assert not node.kubelet.calls
-        assert job.uid in latest(received).uids
+        assert latest(received).uids == {node.web.uid, job.uid, bound.uid}
         node.finish(job)
         await eventually(lambda: job.uid not in latest(received).uids)
