@@ -118,6 +118,8 @@ class Fleet:
                 listed = await self.call("GET", PODS)
                 present = {pod["metadata"]["uid"] for pod in listed["items"]}
                 version = listed["metadata"]["resourceVersion"]
+                for name in self.placed.keys() - {p["metadata"]["name"] for p in listed["items"]}:
+                    del self.placed[name]  # The API server ends a watch that falls behind.
                 for node in self.nodes.values():
                     for uid in node.kubelet.held.keys() - present:
                         self._release(node, uid, version)
