@@ -60,13 +60,13 @@ class KubeletState:
         pod = Pod(PodKey("", ""), "", dra_backed=self.dra_backed)
         everything = ActivePod(pod.key, pod, held, groups={**self.memory_groups, **groups})
         state = replace(self, active_pods=(everything,), unowned=NOTHING, totals=None)
-        cached = vars(state)
-        cached.update(machine=self.machine, all_zones=self.all_zones, dra_backed=self.dra_backed)
-        if not more.cpus:
-            cached.update(free_cpus=self.free_cpus)
-        if not more.devices:
-            cached.update(all_devices=self.all_devices, free_devices=self.free_devices)
+        if not more.cpus:  # This seeds the cached property, which is slow for thousands of CPUs.
+            vars(state)["free_cpus"] = self.free_cpus
         return state
+
+    def emptied(self) -> "KubeletState":
+        """The node with no pod on it, and with nothing lost in its checkpoints."""
+        return replace(self, active_pods=(), unowned=NOTHING)
 
     def without(self, keys: Collection[PodKey]) -> "KubeletState":
         staying = tuple(each for each in self.active_pods if each.key not in keys)

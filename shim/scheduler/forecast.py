@@ -8,13 +8,13 @@ each step of the replay, and a new pod has to fit in every state that results.
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
 
 from shim.admission.demand import Demand
 from shim.admission.hints import Budget
 from shim.admission.state import KubeletState, key_of
+from shim.base.sharing import Memo
 from shim.model.kubelet_config import KubeletConfig, Policy
 from shim.model.pods import Pod, PodKey, PodSpec
 from shim.model.units import is_extended
@@ -26,6 +26,8 @@ from shim.scheduler.shapes import Shape
 
 _MAX_STATES = 64
 _REPLAY_STEPS = 6_000  # A judgement's own steps come on top, and the sum has to stay short.
+
+_empty_nodes = Memo[bytes, KubeletState](16)  # By room. The nodes of one kind share one.
 
 
 class Forecast:
@@ -164,7 +166,10 @@ class Forecast:
 
     @cached_property
     def _empty(self) -> KubeletState:
-        return replace(self._before_releases[0], active_pods=())
+        empty = self._before_releases[0].emptied()
+        if empty.room not in _empty_nodes:
+            _empty_nodes[empty.room] = empty
+        return _empty_nodes[empty.room]
 
 
 def _subsets(keys: list[PodKey]) -> Iterable[tuple[PodKey, ...]]:

@@ -10,7 +10,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from time import monotonic
 from typing import NoReturn
@@ -45,20 +45,20 @@ class _Attempt:
 
 @dataclass(eq=False)
 class Preemptor:
-    _queue: Queue
-    _choices: Choices
-    _writer: Writer
-    _metrics: Metrics
-    _start_search: Callable[[PendingPod], Search]
-    _may_evict: bool
+    queue: Queue
+    choices: Choices
+    writer: Writer
+    metrics: Metrics
+    start_search: Callable[[PendingPod], Search]
+    may_evict: bool = field(kw_only=True)
 
     def __post_init__(self) -> None:
-        self._timing = self._queue.cluster.timing
+        self._timing = self.queue.cluster.timing
         self._attempts: dict[str, _Attempt] = {}  # By the preemptor's UID.
 
     def note_refusal(self, pod: PendingPod, names: list[str]) -> None:
         """Begin an attempt for a pod that filter has refused on all these nodes."""
-        if self._may_evict and pod.can_have_victims:
+        if self.may_evict and pod.can_have_victims:
             self._attempt_for(pod).search.offers = dict.fromkeys(names, frozenset[str]())
 
     async def answer(self, pod: PendingPod, offers: Offers) -> Candidate | None:
@@ -68,7 +68,7 @@ class Preemptor:
         """
         attempt = self._attempt_for(pod)
         attempt.search.offers, attempt.by_verb = {**attempt.search.offers, **offers}, True
-        patience = self._timing.preempt_verb if self._may_evict else self._timing.write
+        patience = self._timing.preempt_verb if self.may_evict else self._timing.write
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(patience):
@@ -76,7 +76,7 @@ class Preemptor:
         except ApiError as error:
             log.warning("cannot look for victims for %s: %s", pod.key, error)
         finally:
-            if not self._may_evict:
+            if not self.may_evict:
                 self._finish(attempt)
         return None
 
@@ -85,7 +85,7 @@ class Preemptor:
         while True:
             now = monotonic()
             due = [each for each in self._attempts.values() if each.not_before <= now]
-            if not due or not self._may_evict:
+            if not due or not self.may_evict:
                 await asyncio.sleep(self._timing.tick)
                 continue
             attempt = min(due, key=lambda each: each.search.pod.rank)
@@ -102,7 +102,7 @@ class Preemptor:
         is_valid = time_for(self._timing.offer)
         if pod.uid not in self._attempts:
             not_before = monotonic() + self._timing.preempt_verb
-            self._attempts[pod.uid] = _Attempt(self._start_search(pod), is_valid, not_before)
+            self._attempts[pod.uid] = _Attempt(self.start_search(pod), is_valid, not_before)
         self._attempts[pod.uid].is_valid = is_valid
         return self._attempts[pod.uid]
 
@@ -113,7 +113,7 @@ class Preemptor:
                 found = await self._decide(attempt)
                 self._finish(attempt)
                 victims = found.victims if found else ()
-                self._metrics.victims.labels("kube-scheduler").inc(len(victims))
+                self.metrics.victims.labels("kube-scheduler").inc(len(victims))
                 return found
             await asyncio.sleep(self._timing.tick)
         return None
@@ -121,7 +121,7 @@ class Preemptor:
     async def _take_up(self, attempt: _Attempt) -> None:
         if not attempt.is_valid():
             if self._is_wanted(attempt):  # The next call of filter begins a new attempt.
-                self._queue.waiting.wake(attempt.search.pod)
+                self.queue.waiting.wake(attempt.search.pod)
             self._finish(attempt)
             return
         found = await self._decide(attempt)
@@ -137,25 +137,25 @@ class Preemptor:
         """Search, and reserve the room that was found. Raises ChangingError to be called again."""
         pod, search = attempt.search.pod, attempt.search
         found = await search.run() if self._is_wanted(attempt) else None
-        await self._choices.settle()
+        await self.choices.settle()
         if not self._is_wanted(attempt):
             return None
         if attempt.is_evicting or (found and not search.still_holds(found)):
             raise ChangingError
         if found:
-            self._queue.preempt(pod, found.node, [each.uid for each in found.victims])
+            self.queue.preempt(pod, found.node, [each.uid for each in found.victims])
         else:
-            self._queue.note_no_victims(pod, search.promising)
+            self.queue.note_no_victims(pod, search.promising)
         if not found and attempt.by_verb:
             await self._tell_that_no_eviction_helps(pod, search.offers)
         result = "no-help" if not found else "victims" if found.victims else "leaving-pods"
-        self._metrics.preemptions.labels(result).inc()
+        self.metrics.preemptions.labels(result).inc()
         return found
 
     def _is_wanted(self, attempt: _Attempt) -> bool:
         pod = attempt.search.pod
         is_current = self._attempts.get(pod.uid) is attempt
-        return is_current and pod in self._queue.waiting and Kind.WAITING not in pod.reservations
+        return is_current and pod in self.queue.waiting and Kind.WAITING not in pod.reservations
 
     async def _evict(self, attempt: _Attempt, found: Candidate) -> None:
         """Evict the victims. That cannot be undone, so each step that can fail comes first."""
@@ -163,27 +163,27 @@ class Preemptor:
         try:
             for victim in found.victims:
                 await self._check_deletion(search, victim.seen.pod)
-            await self._writer.nominate(pod, found.node)
-            await self._choices.settle()
+            await self.writer.nominate(pod, found.node)
+            await self.choices.settle()
             if not self._is_wanted(attempt) or not search.still_holds(found):
                 raise ChangingError
             if not attempt.is_valid():
-                self._queue.waiting.wake(pod)
+                self.queue.waiting.wake(pod)
                 raise ChangingError
         except (ApiError, ChangingError):
-            if not self._queue.cluster.node(found.node).leaving:
+            if not self.queue.cluster.node(found.node).leaving:
                 pod.unreserve(Kind.PREEMPTED)
             elif pod.reserved_node(Kind.PREEMPTED) == found.node:
                 pod.reserve(Kind.PREEMPTED, found.node)  # The leaving pods' room stays reserved.
             raise
         for victim in found.victims:
             log.info("evicting %s from %s for %s", victim.seen.pod.key, found.node, pod.key)
-            await self._writer.evict(victim.seen.pod, pod, found.node)
-            self._metrics.victims.labels("extender").inc()
+            await self.writer.evict(victim.seen.pod, pod, found.node)
+            self.metrics.victims.labels("extender").inc()
 
     async def _check_deletion(self, search: Search, victim: Pod) -> None:
         try:
-            await self._writer.delete(victim, is_dry_run=True)
+            await self.writer.delete(victim, is_dry_run=True)
         except ApiError as error:
             if has_gone(error):
                 raise ChangingError from None
@@ -197,7 +197,7 @@ class Preemptor:
         text += "no eviction of pods of lower priority would help"
         if pod.last_event != hash(text):
             pod.last_event = hash(text)
-            await self._writer.tell_of_failure(pod, text)
+            await self.writer.tell_of_failure(pod, text)
 
     def _finish(self, attempt: _Attempt) -> None:
         if self._attempts.get(attempt.search.pod.uid) is attempt:

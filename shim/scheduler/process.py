@@ -56,8 +56,10 @@ async def run(settings: Settings, stop: asyncio.Event, timing: Timing) -> None:
         writer, metrics = Writer(api, settings.scheduler_name, timing.write), Metrics(queue)
         choices, binder = Choices(queue), Binder(api, writer, queue)
         stack.callback(binder.close)
-        start_search = partial(Search, api, queue, daemon_set)
-        preemptor = Preemptor(queue, choices, writer, metrics, start_search, settings.preemption)
+        search = partial(Search, api, queue, daemon_set)
+        preemptor = Preemptor(
+            queue, choices, writer, metrics, search, may_evict=settings.preemption
+        )
 
         tasks = Tasks(stack)
         for watch in watches:

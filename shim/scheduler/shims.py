@@ -27,6 +27,7 @@ _OPTIONS = (
     ("grpc.enable_http_proxy", 0),  # A proxy for the API server does not lead to pods.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_retries", 0),
+    ("grpc.enable_channelz", 0),  # Its traces would cost 3 kB for each node.
 )
 
 

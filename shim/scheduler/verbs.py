@@ -73,14 +73,14 @@ class _Identified(Struct):
 
 @dataclass(eq=False)
 class Verbs:
-    _queue: Queue
-    _choices: Choices
-    _binder: Binder
-    _preemptor: Preemptor
-    _metrics: Metrics
+    queue: Queue
+    choices: Choices
+    binder: Binder
+    preemptor: Preemptor
+    metrics: Metrics
 
     def __post_init__(self) -> None:
-        self._timing = self._queue.cluster.timing
+        self._timing = self.queue.cluster.timing
         self._messages = Messages(self._timing.new_message, monotonic)
         self._scores: dict[str, dict[str, Score]] = {}  # By UID and node, for the latest pod alone.
 
@@ -110,7 +110,7 @@ class Verbs:
             reply = {"Error": f"the extender cannot use the request: {error}"}
             # kube-scheduler shows the text only with a 200, and reads none for the other verbs.
             status = 200 if verb in ("filter", "bind") else 400
-        self._metrics.latency.labels(verb).observe(monotonic() - started)
+        self.metrics.latency.labels(verb).observe(monotonic() - started)
         body = msgspec.json.encode(reply)
         return web.Response(body=body, status=status, content_type="application/json")
 
@@ -119,16 +119,16 @@ class Verbs:
             raise FormatError(_NEEDS_NAMES)
         seen = _pod(args.pod)
         if seen.needs_zones:
-            await self._choices.settle(unless_of=seen.pod.uid)
-        passed, refused = self._queue.filter(seen, args.node_names, time_for(self._timing.judging))
-        self._metrics.count("filter", len(passed), refused.values())
+            await self.choices.settle(unless_of=seen.pod.uid)
+        passed, refused = self.queue.filter(seen, args.node_names, time_for(self._timing.judging))
+        self.metrics.count("filter", len(passed), refused.values())
         if seen.needs_zones:
             self._scores = {seen.pod.uid: passed}
-            self._choices.expect()
+            self.choices.expect()
         if passed or not refused:
             return {"NodeNames": list(passed)}  # kube-scheduler reads causes only if none passes.
-        pod = self._queue.pods[seen.pod.uid]
-        self._preemptor.note_refusal(pod, args.node_names)
+        pod = self.queue.pods[seen.pod.uid]
+        self.preemptor.note_refusal(pod, args.node_names)
         texts = self._messages.texts(pod, refused)
         # kube-scheduler's preemption can do nothing for a zone, so it is told to skip the nodes.
         # But it would drop the pod's nomination if that node were among them.
@@ -147,16 +147,16 @@ class Verbs:
         return [{"Host": name, "Score": n - least} for name, n in points.items() if n > least]
 
     async def _bind(self, args: _BindingArgs) -> object:
-        pod = self._queue.pods.get(args.uid)
+        pod = self.queue.pods.get(args.uid)
         if not pod or pod.key != (args.pod_namespace, args.pod_name):
             return {"Error": "the extender has not filtered this pod since it started"}
         try:
-            cause = await self._binder.bind(pod, args.node)
+            cause = await self.binder.bind(pod, args.node)
         except ApiError as error:
             log.warning("cannot bind %s to %s: %s", pod.key, args.node, error)
-            self._metrics.failed_bindings.inc()
+            self.metrics.failed_bindings.inc()
             return {"Error": str(error)}
-        self._metrics.count("bind", 0 if cause else 1, [cause] if cause else [])
+        self.metrics.count("bind", 0 if cause else 1, [cause] if cause else [])
         log.debug("%s on %s: %s", pod.key, args.node, cause.text if cause else "bound")
         changed = f"since the pod was filtered, {args.node} has changed"
         return {"Error": f"{changed}: {cause.text}"} if cause else {}
@@ -168,25 +168,25 @@ class Verbs:
         seen = _pod(args.pod)
         if not seen.needs_zones:
             return {"NodeNameToMetaVictims": args.victims}
-        pod = self._queue.note_preemption(seen)
+        pod = self.queue.note_preemption(seen)
         cheapest_first = sorted(args.victims.items(), key=lambda each: each[1].violations)
         offers = {name: {v.uid for v in each.pods or ()} for name, each in cheapest_first}
-        found = await self._preemptor.answer(pod, offers)
+        found = await self.preemptor.answer(pod, offers)
         has_time = time_for(self._timing.judging_slice)
         dropped = (pod.judge(name).cause for name in offers if not found and has_time())
-        self._metrics.count("preempt", bool(found), filter(None, dropped))
+        self.metrics.count("preempt", bool(found), filter(None, dropped))
         if not found:
             return {"NodeNameToMetaVictims": {}}
         # kube-scheduler nominates a node only with a victim, so a pod that is leaving stands in.
-        leaving = offers.get(found.node, set()) & self._queue.cluster.node(found.node).leaving
+        leaving = offers.get(found.node, set()) & self.queue.cluster.node(found.node).leaving
         uids = [each.uid for each in found.victims] or sorted(leaving)
         victims = _Victims([*map(_MetaPod, uids)], found.cost.violations)
         return {"NodeNameToMetaVictims": {found.node: victims} if uids else {}}
 
     async def _reservations(self, request: web.Request) -> web.Response:
         """Tells `fit` for whom the room is reserved that a pod waits for."""
-        pod = self._queue.pods.get(request.query.get("uid", ""))
-        found = self._queue.reservations_in_the_way_of(pod) if pod else []
+        pod = self.queue.pods.get(request.query.get("uid", ""))
+        found = self.queue.reservations_in_the_way_of(pod) if pod else []
         return web.json_response(
             [{"node": r.node, "pod": str(r.pod), "kind": r.kind} for r in found]
         )

@@ -11,7 +11,7 @@ from shim.admission.verdict import Placement, Verdict, worst_of
 from shim.base.errors import MissingInputError, UsageError
 from shim.base.settings import SCHEDULER_NAME
 from shim.corrections.outcome import Outcome
-from shim.model.holdings import NOTHING, Holdings
+from shim.model.holdings import Holdings
 from shim.model.kubelet_config import KubeletConfig
 from shim.model.pods import Pod, PodKey
 from shim.model.unjudged import Topic, Unjudged
@@ -177,7 +177,7 @@ def add_changes(answer: Answer, question: Question) -> Answer:
 
 
 def _even_when_empty(question: Question) -> Iterator[str]:
-    empty = replace(question, state=replace(question.state, active_pods=(), unowned=NOTHING))
+    empty = replace(question, state=question.state.emptied())
     with suppress(SearchLimitError):
         verdicts = admit(empty.state, question.spec, question.config, Budget(_STEPS_WHEN_EMPTY))
         if verdicts.complete and not any(each.admitted for each in verdicts.possible):

@@ -10,7 +10,6 @@ from shim.admission.state import KubeletState
 from shim.admission.verdict import Verdict
 from shim.base.errors import MissingInputError, UnreadInputError
 from shim.model.checkpoints import Checkpoints
-from shim.model.holdings import NOTHING
 from shim.model.kubelet_config import FULL_PCPUS_ONLY, KubeletConfig, Policy
 from shim.model.pods import Pod, PodKey
 from shim.model.units import count, first_few, format_amount
@@ -95,7 +94,7 @@ class _Replay:
 
 def _machine(node: Inspection) -> KubeletState:
     """The kubelet's state with no pods, and with the reservations of the user's file, if any."""
-    state = replace(node.need_kubelet_state(), active_pods=(), unowned=NOTHING)
+    state = node.need_kubelet_state().emptied()
     wanted = new_configuration.given_settings(node)
     if not wanted:
         return state
