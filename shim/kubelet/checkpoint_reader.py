@@ -44,8 +44,6 @@ def serve(socket: Path, files: Iterable[Path]) -> None:
     paths = list(files)
 
     class Handler(socketserver.StreamRequestHandler):
-        wbufsize = -1  # Most answers then take one write, and wake the client once.
-
         def handle(self) -> None:
             with suppress(ConnectionError, ValueError):
                 while line := self.rfile.readline(_REQUEST_BYTES):
@@ -54,7 +52,6 @@ def serve(socket: Path, files: Iterable[Path]) -> None:
                         data = content or error.encode()
                         self.wfile.write(f"{state} {stamp} {len(data)}\n".encode())
                         self.wfile.write(data)
-                    self.wfile.flush()
 
     stops = {signal.SIGTERM, signal.SIGINT}
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)
