@@ -1,8 +1,8 @@
 """Holds the next pod back until it is known which node the last one has got."""
 
 import asyncio
-from contextlib import suppress
 
+from shim.program.clock import is_set_by
 from shim.scheduler.queue import Queue
 
 
@@ -25,6 +25,4 @@ class Choices:
         A pod that is filtered again has had no node chosen, so it does not wait for itself.
         """
         if self._queue.undecided and self._queue.undecided.uid != unless_of:
-            with suppress(TimeoutError):
-                async with asyncio.timeout_at(self._limit):
-                    await self._is_known.wait()
+            await is_set_by(self._limit, self._is_known)

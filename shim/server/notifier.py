@@ -13,7 +13,6 @@ import asyncio
 import logging
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 from typing import NoReturn
@@ -25,6 +24,7 @@ from shim.base.timing import Timing
 from shim.corrections.decision import Decision
 from shim.kubelet.client import CallError
 from shim.model.pods import Pod, PodKey
+from shim.program.clock import is_set_by
 from shim.server.podwatch import PodWatch
 from shim.server.service import PodResourcesService
 
@@ -172,9 +172,7 @@ class Notifier:
             # A pod can be bound and never listed, so the gaps grow with the wait.
             waited = monotonic() - max(self._pending.values())
             deadlines.append(monotonic() + min(max(waited / 2, _FIRST_POLL), self._timing.sample))
-        with suppress(TimeoutError):
-            async with asyncio.timeout_at(min(deadlines, default=None)):
-                await self._news.wait()
+        await is_set_by(min(deadlines, default=None), self._news)
         self._news.clear()
 
     async def _list_shows_a_change(self) -> bool:

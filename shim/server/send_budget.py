@@ -7,13 +7,13 @@ moves to a larger budget, so that it does not keep other callers waiting.
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from time import monotonic
 
 from grpc import StatusCode
 
 from shim.base import limits
 from shim.kubelet.client import CallError
+from shim.program.clock import is_set_by
 
 _RECENT_BYTES = 8 * limits.MIB  # Hundreds of usual replies, so that only large ones queue.
 _TOTAL_BYTES = 2 * limits.REPLY_BYTES  # One client that stalls on the largest leaves room for one.
@@ -53,10 +53,7 @@ class SendBudget:
 
     async def _a_release(self, deadline: float) -> bool:
         self._released.clear()
-        with suppress(TimeoutError):
-            async with asyncio.timeout_at(deadline):
-                return await self._released.wait()
-        return False
+        return await is_set_by(deadline, self._released)
 
     def _recent(self) -> dict[float, int]:
         since = monotonic() - self._patience

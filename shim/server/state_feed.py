@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
@@ -16,6 +16,7 @@ from shim.base.errors import FaultError, UsageError
 from shim.base.timing import Timing
 from shim.feed import state_format
 from shim.model.pods import Pod, PodKey
+from shim.program.clock import is_set_by
 from shim.server.connections import Connections
 from shim.server.state_reader import StateReader, bearing_of
 
@@ -64,17 +65,14 @@ class StateFeed:
     async def _wait_for_a_change(self) -> None:
         """Wait for a pod's event, and poll for the changes that no event tells."""
         heartbeat = monotonic() + self.timing.state_heartbeat
-        while not await self._is_woken_within(self.timing.state_poll if self._extenders else None):
+        while not await is_set_by(self._next_poll(), self._is_due):
             if monotonic() >= heartbeat or await self.reader.may_have_changed():
                 self._needs_reading = True
                 break
         self._is_due.clear()
 
-    async def _is_woken_within(self, seconds: float | None) -> bool:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._is_due.wait()
-        return self._is_due.is_set()
+    def _next_poll(self) -> float | None:
+        return monotonic() + self.timing.state_poll if self._extenders else None
 
     @asynccontextmanager
     async def serving(self, host: str, port: int, directory: Path) -> AsyncIterator[None]:
