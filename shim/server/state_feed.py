@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 from time import monotonic
 from typing import NoReturn
@@ -32,8 +33,8 @@ class StateFeed:
     _latest: bytes = _AS_BEFORE
     _extenders: int = 0
     _is_closing: bool = False
-    _needs_reading: bool = True
-    _just_bound: list[str] = field(default_factory=list)  # UIDs that the latest state lacks.
+    _read_by: float = -inf  # When the state has to be read again, be it only for a heartbeat.
+    _just_bound: list[str] = field(default_factory=list)  # By UID, since the last state.
     _is_due: asyncio.Event = field(default_factory=asyncio.Event)
     _published: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -44,35 +45,28 @@ class StateFeed:
         if pod and not bearing_of(before) and pod.awaits_admission:
             self._just_bound.append(pod.uid)
         else:
-            self._needs_reading = True
+            self._read_by = -inf
         self._is_due.set()
 
     async def run(self) -> NoReturn:
+        """Wait for a pod's event, and poll for the changes that no event tells."""
         while True:
-            await self._wait_for_a_change()
+            poll = monotonic() + self.timing.state_poll if self._extenders else None
+            await is_set_by(poll, self._is_due)
+            self._is_due.clear()
             bound, self._just_bound = self._just_bound, []
             if not self._extenders:
                 continue
-            if bound and not self._needs_reading:  # An extender uses no holdings of such a state.
-                self._latest = state_format.while_admitting(self._latest, bound)
-            else:
-                self._needs_reading = False
-                self._latest = await self.reader.read()
-            published, self._published = self._published, asyncio.Event()
-            published.set()
-            await asyncio.sleep(self.timing.state_gap)
+            if monotonic() >= self._read_by or await self.reader.may_have_changed():
+                self._read_by = monotonic() + self.timing.state_heartbeat
+                await self._publish(await self.reader.read())
+            elif bound:  # An extender uses no holdings of a state in which a pod is being admitted.
+                await self._publish(state_format.while_admitting(self._latest, bound))
 
-    async def _wait_for_a_change(self) -> None:
-        """Wait for a pod's event, and poll for the changes that no event tells."""
-        heartbeat = monotonic() + self.timing.state_heartbeat
-        while not await is_set_by(self._next_poll(), self._is_due):
-            if monotonic() >= heartbeat or await self.reader.may_have_changed():
-                self._needs_reading = True
-                break
-        self._is_due.clear()
-
-    def _next_poll(self) -> float | None:
-        return monotonic() + self.timing.state_poll if self._extenders else None
+    async def _publish(self, state: bytes) -> None:
+        self._latest, published, self._published = state, self._published, asyncio.Event()
+        published.set()
+        await asyncio.sleep(self.timing.state_gap)
 
     @asynccontextmanager
     async def serving(self, host: str, port: int, directory: Path) -> AsyncIterator[None]:
@@ -105,7 +99,7 @@ class StateFeed:
         if request.node != self.node:
             await context.abort(grpc.StatusCode.NOT_FOUND, "this is the shim of another node")
         self._extenders += 1
-        self._needs_reading = True
+        self._read_by = -inf
         self._is_due.set()
         sent, published = _AS_BEFORE, self._published
         try:

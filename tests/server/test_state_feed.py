@@ -124,6 +124,15 @@ async def test_a_bound_pod_counts_as_being_admitted_until_its_status_has_come(no
         await shows_what_the_kubelet_has(received, node)
 
 
+async def test_pods_that_keep_being_bound_hide_no_other_change(node):
+    timing = quick(state_gap=0.01, state_poll=60, state_heartbeat=60)
+    async with watching(node, timing) as received:
+        node.set_unhealthy("vf1")
+        node.bind(pod("new", cpus=1))
+        await eventually(lambda: latest(received).admitting)
+        assert "vf1" not in [device.id for device in latest(received).state.allocatable.devices]
+
+
 async def test_a_list_from_before_a_pods_status_does_not_count_as_having_all_of_it(node):
     """The kubelet answers, then admits the pod, and the status overtakes the answer."""
     new, listing = pod("new", cpus=3), node.kubelet.listing
