@@ -47,7 +47,7 @@ class Source(ABC):
 
 
 def _is_settled(reading: Reading, now: int) -> bool:
-    return reading.state == OK and abs(now - reading.written_at) > _SETTLED_NS
+    return reading.state == OK and now - reading.written_at > _SETTLED_NS
 
 
 def source_for(settings: Settings, *, timeout: float) -> Source | None:
