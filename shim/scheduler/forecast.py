@@ -8,6 +8,7 @@ each step of the replay, and a new pod has to fit in every state that results.
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
 
@@ -166,7 +167,8 @@ class Forecast:
 
     @cached_property
     def _empty(self) -> KubeletState:
-        empty = self._before_releases[0].emptied()
+        """What the checkpoints have lost stays taken, since no waiting brings it back."""
+        empty = replace(self._before_releases[0], active_pods=())
         if empty.room not in _empty_nodes:
             _empty_nodes[empty.room] = empty
         return _empty_nodes[empty.room]
