@@ -111,14 +111,15 @@ class Reader(Source):
         answers, requests = self._streams
         try:
             requests.write(f"{' '.join(stamps)}\n".encode())
-            return [await _next_reading(answers) for _ in stamps]
+            words = (await answers.readline()).decode().split()
+            heads = zip(stamps, words[::3], words[1::3], words[2::3], strict=True)
+            return [await _reading(answers, *head) for _, *head in heads]
         except BaseException:
             self.close()  # A late answer would be taken for the next request's.
             raise
 
 
-async def _next_reading(answers: asyncio.StreamReader) -> Reading:
-    state, stamp, size = (await answers.readline()).decode().split()
+async def _reading(answers: asyncio.StreamReader, state: str, stamp: str, size: str) -> Reading:
     if state not in (OK, MISSING, UNREADABLE, UNCHANGED) or int(size) > limits.OBJECT_BYTES:
         raise ValueError
     data = await answers.readexactly(int(size))

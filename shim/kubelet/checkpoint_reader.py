@@ -1,8 +1,8 @@
 """Hands the kubelet's three checkpoints to a shim that may see nothing else of the kubelet's root.
 
 A client sends a line with the stamp at which it knows each file, and can name no file. The answer
-has the three in order, each as a line `STATE STAMP SIZE` and that many bytes. This runs in a
-container of its own on every node, so it loads nothing beyond the standard library.
+is a line with `STATE STAMP SIZE` for each of the three, and then that many bytes of each. This runs
+in a container of its own on every node, so it loads nothing beyond the standard library.
 """
 
 import os
@@ -11,6 +11,7 @@ import socketserver
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import starmap
 from pathlib import Path
 from threading import Thread
 from typing import NamedTuple
@@ -47,11 +48,7 @@ def serve(socket: Path, files: Iterable[Path]) -> None:
         def handle(self) -> None:
             with suppress(ConnectionError, ValueError):
                 while line := self.rfile.readline(_REQUEST_BYTES):
-                    for path, known in zip(paths, line.decode().split(), strict=True):
-                        state, stamp, content, error = read(path, known)
-                        data = content or error.encode()
-                        self.wfile.write(f"{state} {stamp} {len(data)}\n".encode())
-                        self.wfile.write(data)
+                    self.wfile.writelines(_answer(zip(paths, line.decode().split(), strict=True)))
 
     stops = {signal.SIGTERM, signal.SIGINT}
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)
@@ -61,6 +58,12 @@ def serve(socket: Path, files: Iterable[Path]) -> None:
     with socketserver.ThreadingUnixStreamServer(str(socket), Handler) as server:
         Thread(target=server.serve_forever, args=(3600,), daemon=True).start()
         signal.sigwait(stops)
+
+
+def _answer(known: Iterable[tuple[Path, str]]) -> list[bytes]:
+    found = [(each, each.data or each.error.encode()) for each in starmap(read, known)]
+    line = " ".join(f"{each.state} {each.stamp} {len(body)}" for each, body in found)
+    return [f"{line}\n".encode(), *(body for _, body in found if body)]
 
 
 def read(path: Path, known: str) -> Reading:
