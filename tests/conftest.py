@@ -11,8 +11,8 @@ from shim.cli.main import main
 process.prepare()  # Many tests run the server in this process.
 pytest.register_assert_rewrite("tests.support.harness")
 
-from shim.sim.node import simulate  # noqa: E402
 from tests.support.harness import pod, running  # noqa: E402
+from tests.support.simulation import simulate  # noqa: E402
 
 # A shell's background job ignores SIGINT, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

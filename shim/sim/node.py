@@ -18,6 +18,8 @@ NAME = "sim-node"
 
 
 class Node:
+    kubelet_type = Kubelet
+
     def __init__(self, directory: Path, managers: Managers) -> None:
         self.directory = directory
         self.root = directory / "kubelet"
@@ -35,7 +37,7 @@ class Node:
                 "nodeInfo": {"kubeletVersion": "v1.31.4"},
             },
         }
-        self.kubelet = Kubelet(
+        self.kubelet = self.kubelet_type(
             self.root / "pod-resources/kubelet.sock",
             listing=self.listing,
             allocatable=render.allocatable(managers).SerializeToString(),
@@ -84,14 +86,6 @@ class Node:
         del self.listed[pod.namespace, pod.name]
         self.api.delete(pod.namespace, pod.name)
 
-    def set_unhealthy(self, *ids: str) -> None:
-        self.managers.unhealthy = set(ids)
-        self._report_devices()
-
-    def set_devices(self, ids_by_zone: dict[int, list[str]]) -> None:
-        self.managers.devices = ids_by_zone
-        self._report_devices()
-
     def listing(self) -> bytes:
         pods = [pod for pod in self.listed.values() if self.lists_terminated or not pod.ended]
         random.shuffle(pods)
@@ -104,12 +98,6 @@ class Node:
             if not _has_content(self.root / name, content):
                 _replace(self.root / name, content)
 
-    def _report_devices(self) -> None:
-        """The kubelet writes its device checkpoint after each report of a plugin."""
-        self.kubelet.allocatable = render.allocatable(self.managers).SerializeToString()
-        (self.root / render.DEVICE_CHECKPOINT).unlink(missing_ok=True)
-        self.write_checkpoints()
-
     def _publish(self, pod: Pod) -> Pod:
         self.write_checkpoints()
         self.api.put(self.as_object(pod))
@@ -117,11 +105,13 @@ class Node:
 
 
 @asynccontextmanager
-async def simulate(managers: Managers | None = None) -> AsyncIterator[Node]:
+async def simulate(
+    managers: Managers | None = None, kind: type[Node] = Node
+) -> AsyncIterator[Node]:
     # A socket's path has to be short, and TMPDIR need not be.
     parent = None if len(tempfile.gettempdir()) < 40 else "/tmp"
     with tempfile.TemporaryDirectory(prefix="shim-", dir=parent) as directory:
-        node = Node(Path(directory), managers or Managers())
+        node = kind(Path(directory), managers or Managers())
         for zone, cpus in node.managers.cpus.items():
             cpulist = node.directory / f"sys/devices/system/node/node{zone}/cpulist"
             _replace(cpulist, f"{cpus[0]}-{cpus[-1]}\n".encode())

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from shim.api import v1_pb2 as v1
-from shim.api import v1alpha1_pb2 as v1alpha1
 from shim.sim.managers import (
     DEVICE,
     HUGEPAGES,
@@ -35,12 +34,6 @@ def entry(pod: Pod, *, sidecars: bool = True) -> v1.PodResources:
                 devices=[_device(id_, zone) for id_, zone in grant.devices.items()],
                 memory=[_block(name, size, pod.zones) for name, size in grant.memory.items()],
             )
-    return message
-
-
-def as_v1alpha1(reply: v1.ListPodResourcesResponse) -> v1alpha1.ListPodResourcesResponse:
-    message = v1alpha1.ListPodResourcesResponse.FromString(reply.SerializeToString())
-    message.DiscardUnknownFields()
     return message
 
 

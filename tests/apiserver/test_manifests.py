@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from shim.program.flags import resolve
-from shim.sim.node import simulate
 from tests.support import lab
 from tests.support.harness import ROOT, eventually, running
+from tests.support.simulation import simulate
 
 EVERYTHING = (
     "--set=podMonitor.enabled=true,alerts.enabled=true,notify.nfd=false,"

@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from shim.base import limits
-from shim.sim.node import simulate
 from tests.support import lab
 from tests.support.harness import arguments, command, eventually, pod, quick, running
+from tests.support.simulation import simulate
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import random
 import shutil
 import time
 
-from shim.sim.node import simulate
 from tests.bench import rig
 from tests.support import lab
 from tests.support.harness import eventually, pod
+from tests.support.simulation import simulate
 
 
 async def phase_change():

@@ -16,7 +16,7 @@ from pathlib import Path
 from shim.api.envelope_pb2 import Envelope
 from shim.sim import render
 from shim.sim.managers import MI, Container, Managers, Pod
-from shim.sim.node import NAME, simulate
+from shim.sim.node import NAME
 from tests.support.harness import (
     COMMAND,
     RECORDINGS,
@@ -27,6 +27,7 @@ from tests.support.harness import (
     holders_socket,
     process,
 )
+from tests.support.simulation import simulate
 
 GAUGED = (sys.executable, "-m", "tests.bench.gauged")
 _CPUS = (8, 4, 4, 2, 2, 2, 1, 1, 1, 1, *[0] * 15)  # About one exclusive CPU for each pod.

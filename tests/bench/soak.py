@@ -10,9 +10,10 @@ import grpc
 
 from shim.sim import render
 from shim.sim.managers import MI, Managers
-from shim.sim.node import NAME, simulate
+from shim.sim.node import NAME
 from tests.bench import rig
 from tests.support.harness import eventually, never_reading, pod
+from tests.support.simulation import simulate
 
 LIVES, BATCH = 100_000, 25
 

@@ -17,11 +17,12 @@ from shim.base import limits
 from shim.base.kubelet_files import CPU, DEVICES, MEMORY
 from shim.sim import render
 from shim.sim.managers import MI, Container, Pod
-from shim.sim.node import NAME, simulate
+from shim.sim.node import NAME
 from shim.snapshots import archive
 from tests.bench import rig
 from tests.support.harness import COMMAND, eventually, free_port, never_reading, pod, polling
 from tests.support.nodes import listing
+from tests.support.simulation import simulate
 
 
 def peak(shim):

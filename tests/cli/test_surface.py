@@ -12,9 +12,9 @@ from shim.plugin.doctor.examination import CHECKS
 from shim.program import flags
 from shim.scheduler.metrics import Metrics
 from shim.sim.managers import Container, Pod
-from shim.sim.node import simulate
 from tests.scheduler.rig import Rig
 from tests.support.harness import ROOT, pod, running
+from tests.support.simulation import simulate
 
 STORED = ROOT / "tests/snapshots/format-1"
 

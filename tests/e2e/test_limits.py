@@ -18,11 +18,12 @@ from shim.kube.apiserver import Session
 from shim.kube.credentials import Credentials
 from shim.model.pods import PodKey
 from shim.plugin.nodes import portforward
-from shim.sim.node import NAME, simulate
+from shim.sim.node import NAME
 from shim.snapshots import archive, snapshot_format
 from tests.bench.worst import load_with_everything, write_large_checkpoints
 from tests.e2e.steps import IMAGE, install, shim_pods, uninstall, wait
 from tests.support import lab
+from tests.support.simulation import simulate
 
 pytestmark = pytest.mark.skipif(not os.environ.get("LAB_LIMITS"), reason="set LAB_LIMITS=1")
 

@@ -10,10 +10,10 @@ import yaml
 
 from shim.base.kubelet_files import MEMORY
 from shim.sim.managers import DEVICE, HUGEPAGES, MI, Container, Pod
-from shim.sim.node import simulate
 from tests.support.first_fit import Ask, manifest
 from tests.support.fleet import extender
 from tests.support.harness import ROOT, eventually, free_port, pod, process, quick, running
+from tests.support.simulation import simulate
 
 EXPECTED = {
     "Shims": {(): 2},

@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from shim.sim.managers import DEVICE, MI, Container, Pod
-from shim.sim.node import simulate
 from tests.support.cluster import simulate_cluster, tar_of
 from tests.support.harness import CASES, arguments, command, process
+from tests.support.simulation import simulate
 
 SINGLE = "--topology-policy=single-numa-node"
 GPU_POOL = {"pool": "gpu"}

@@ -11,12 +11,12 @@ from shim.scheduler.causes import RESERVED
 from shim.scheduler.metrics import Metrics
 from shim.scheduler.node import NodeStatus
 from shim.sim.managers import DEVICE, MI
-from shim.sim.node import simulate
 from shim.snapshots import archive
 from tests.scheduler.rig import Rig
 from tests.support.cluster import simulate_cluster
 from tests.support.first_fit import Ask, manifest
 from tests.support.harness import arguments, command
+from tests.support.simulation import simulate
 
 # The simulated node has no cgroups, and no shim runs on it.
 DOCTOR = ("doctor", "-A", "--ignore=exclusive-cpus-shared,pinning-lost,kubepods-memory-limit,setup")

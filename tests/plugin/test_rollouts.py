@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from shim.sim.managers import DEVICE, MI, Container, Pod
-from shim.sim.node import simulate
 from tests.support.cluster import as_created, simulate_cluster, tar_of
 from tests.support.harness import CASES, NO_OPTIONS, arguments, command
+from tests.support.simulation import simulate
 
 SETTINGS = ("--topology-policy=single-numa-node", NO_OPTIONS)
 LABELS = {"app": "w"}

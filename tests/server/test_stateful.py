@@ -10,8 +10,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from shim.sim import render
 from shim.sim.managers import MI, AdmissionError
-from shim.sim.node import simulate
 from tests.support.harness import eventually, pod, quick, running
+from tests.support.simulation import simulate
 
 NAMES = st.sampled_from(["a", "b"])
 # A stalled watch leaves deleted pods Running in the cache, which would make every restart a wait.
