@@ -46,7 +46,7 @@ def correct(outcomes: list[Outcome], state: NodeState) -> list[Outcome]:
         pod, containers = outcome.possible_holder, Containers()
         if unclaimed.uids and (not pod or name_may_be_reused(outcome.entry, pod, state)):
             containers = unclaimed.take_for(outcome)
-        if pod and not containers:
+        if pod and not containers and (pod.spec.has_init_containers or not outcome.listed):
             containers = _unlisted_containers(outcome, pod, saved)
         if containers:
             unlisted[index] = containers
@@ -119,8 +119,6 @@ def _unlisted_containers(outcome: Outcome, pod: Pod, checkpoints: Checkpoints) -
     saved = checkpoints.containers.get(pod.kubelet_uid, {})
     if outcome.listed:
         containers = [each for each in pod.spec.containers if each.role != "app"]
-        if not containers:
-            return ()
     else:  # Apps and sidecars come first, and so get the ids that they took over.
         containers = sorted(pod.spec.containers, key=lambda each: each.role == "init")
     return tuple(

@@ -19,7 +19,7 @@ def correct(state: NodeState, mode: Mode) -> list[Outcome]:
         pod = pods.get(entry.key)
         if twice and entry.key in twice:
             outcome = Outcome(entry, entry, pod, Status.LISTED_TWICE)
-        elif unwatched := _unwatched_pod(entry.key, state):
+        elif entry.key in state.lookups and (unwatched := _unwatched_pod(entry.key, state)):
             outcome = Outcome(entry, entry, unwatched, Status.NAME_REUSED if pod else Status.LIVE)
         elif pod and not pod.terminal_phase:
             outcome = Outcome(entry, entry, pod, Status.LIVE)
@@ -96,8 +96,8 @@ def _holds_no_more(entry: Entry, lookup: Lookup, pod: Pod, saved: Checkpoints | 
 
 def _unwatched_pod(key: PodKey, state: NodeState) -> Pod | None:
     """A live pod that a GET has found, and the watch has not reported."""
-    lookup = state.lookups.get(key)
-    if not lookup or not lookup.live_pod or lookup.live_pod.uid == lookup.uid:
+    lookup = state.lookups[key]
+    if not lookup.live_pod or lookup.live_pod.uid == lookup.uid:
         return None
     return lookup.live_pod if is_current(lookup, key, state) else None
 

@@ -94,6 +94,11 @@ class PodSpec(NamedTuple):
         return bool(self.containers) and self.containers[-1].role == "app"
 
     @property
+    def has_init_containers(self) -> bool:
+        """Sidecars count too."""
+        return bool(self.containers) and self.containers[0].role != "app"
+
+    @property
     def guaranteed(self) -> bool:
         """ComputePodQOS, as it is from 1.34 to 1.36."""
         if self.qos_class:

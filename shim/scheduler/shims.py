@@ -22,12 +22,13 @@ from shim.scheduler.objects import ShimPod
 log = logging.getLogger(__name__)
 
 _Method: TypeAlias = "grpc.aio.UnaryStreamMultiCallable[bytes, bytes]"
-_OPTIONS = (
+CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", limits.STATE_BYTES),
     ("grpc.enable_http_proxy", 0),  # A proxy for the API server does not lead to pods.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_retries", 0),
     ("grpc.enable_channelz", 0),  # Its traces would cost 3 kB for each node.
+    ("grpc.http2.bdp_probe", 0),  # Else a ping follows each state, and wakes both sides again.
 )
 
 
@@ -83,7 +84,7 @@ class Shims:
         request = wire.WatchRequest(node=node).SerializeToString()
         try:
             async with (
-                grpc.aio.insecure_channel(address, _OPTIONS) as channel,
+                grpc.aio.insecure_channel(address, CHANNEL_OPTIONS) as channel,
                 asyncio.timeout(self._timing.state_age) as patience,
             ):
                 watch: _Method = channel.unary_stream(api.WATCH_STATE)

@@ -62,7 +62,8 @@ class _Connection:
 
     async def _send(self, data: bytes) -> None:
         self.client.write(data)
-        async with asyncio.timeout(self.timing.unread_connection):
+        is_sent = not self.client.transport.get_write_buffer_size()  # That spares a timer.
+        async with asyncio.timeout(None if is_sent else self.timing.unread_connection):
             await self.client.drain()
 
 

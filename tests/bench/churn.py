@@ -7,6 +7,7 @@ import grpc
 
 from shim import api
 from shim.api import state_pb2 as wire
+from shim.scheduler.shims import CHANNEL_OPTIONS
 from shim.sim.node import NAME
 from tests.bench import rig
 from tests.support.harness import free_port
@@ -70,7 +71,7 @@ async def _measure(label, node, shim, churn, pods, *clients):
 
 async def _follow_states(address):
     request = wire.WatchRequest(node=NAME).SerializeToString()
-    async with grpc.aio.insecure_channel(address) as channel:
+    async with grpc.aio.insecure_channel(address, CHANNEL_OPTIONS) as channel:
         async for data in channel.unary_stream(api.WATCH_STATE)(request, wait_for_ready=True):
             assert not wire.State.FromString(data).doubt
 
