@@ -204,6 +204,53 @@ async def test_a_pod_whose_deletion_the_cluster_refuses_is_passed_over(fleet):
         assert await preempt(fleet) == ["middle"]
 
 
+async def test_a_pod_whose_attempt_has_run_out_in_a_fault_preempts_once_that_is_over(fleet):
+    is_over = asyncio.Event()
+
+    async def intercept(request, forward):
+        fails = request.path.endswith("/poddisruptionbudgets") and not is_over.is_set()
+        return refusal(500, "Fault") if fails else await forward()
+
+    await half_of_each_zone(fleet)
+    async with relay(fleet, intercept) as kubeconfig, scheduling(fleet, kubeconfig, offer=0.5):
+        await fleet.submit("high", WHOLE_ZONE, **await fleet.priority(9))
+        await is_told(fleet, "high", "no NUMA zone has")
+        await asyncio.sleep(4)  # For the retries that its own status brings.
+        is_over.set()
+        await placed(fleet, "high")
+    assert list(fleet.evicted) == ["low"]
+
+
+async def test_victims_that_cannot_be_evicted_keep_no_room_reserved(fleet):
+    """While `low` stays, zone 0 will never have four GPUs, so its free ones are no use to `high`."""
+    has_failed = asyncio.Event()
+
+    async def intercept(request, forward):
+        if request.method != "DELETE":
+            return await forward()
+        has_failed.set()
+        return refusal(500, "Fault")
+
+    await fleet.add("n")
+    equal = await fleet.priority(9)
+    await run_in_turn(
+        fleet, ("low", Ask(1, 1), {}), ("leaving", Ask(1, 1), {}), ("equal", Ask(6, 2), equal)
+    )
+    fleet.evicted["leaving"] = None  # The fleet then never finishes its deletion.
+    await fleet.call("DELETE", f"{PODS}/leaving")
+    async with relay(fleet, intercept) as kubeconfig, scheduling(fleet, kubeconfig) as probes:
+        await fleet.submit("high", WHOLE_ZONE, **equal)
+        await eventually(has_failed.is_set)
+        small = await fleet.submit("small", Ask(1, 1), schedulerName="none")
+
+        async def passed():
+            url = f"http://127.0.0.1:{probes.verbs_port}/filter"
+            async with aiohttp.request("POST", url, json={"Pod": small, "NodeNames": ["n"]}) as r:
+                return (await r.json())["NodeNames"]
+
+        await eventually(passed, ["n"])
+
+
 @pytest.mark.parametrize("fault", ["failure", "leader"])
 async def test_an_eviction_that_has_stopped_half_way_goes_on_where_it_began(fleet, fault):
     """A budget guards the pod of another node until the fault. Then that would be cheaper."""
