@@ -222,7 +222,7 @@ async def test_a_pod_whose_attempt_has_run_out_in_a_fault_preempts_once_that_is_
 
 
 async def test_victims_that_cannot_be_evicted_keep_no_room_reserved(fleet):
-    """While `low` stays, zone 0 will never have four GPUs, so its free ones are no use to `high`."""
+    """While `low` stays, zone 0 never has four GPUs, so its free ones are no use to `high`."""
     has_failed = asyncio.Event()
 
     async def intercept(request, forward):
