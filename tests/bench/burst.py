@@ -4,14 +4,17 @@ import asyncio
 import json
 import os
 import random
-from collections import defaultdict
+import time
+from collections import Counter, defaultdict
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 import yaml
 
 from shim.corrections import fingerprint
 from shim.model.pods import PodKey
+from tests.bench import rig
 from tests.bench.scheduling import OURS, clear, cluster, in_parallel, scheduler
 from tests.support import lab
 from tests.support.first_fit import GPU, Ask
@@ -104,8 +107,19 @@ async def scheduling(fleet, way):
         yield
 
 
+def cpu_by_program():
+    """The seconds of CPU so far. This process creates the pods, and is the nodes too."""
+    pids = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
+    pids += [(lab.DIRECTORY / "pid" / name).read_text() for name in ("apiserver", "etcd")]
+    found = Counter({"the nodes": time.process_time()})
+    for pid in map(int, pids):
+        words = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
+        found["extender" if "extender" in words else Path(words[0]).name] = rig.cpu_of(pid)
+    return found
+
+
 async def one_burst(fleet, way, seed):
-    """The seconds until the last binding, and how many pods were rejected or left waiting."""
+    """The seconds until the last binding, the pods rejected and left waiting, and a pod's CPU."""
     pods, now = list(sizes(len(fleet.nodes), seed)), asyncio.get_running_loop().time
 
     def is_over():
@@ -119,12 +133,13 @@ async def one_burst(fleet, way, seed):
         await clear(fleet)
         # NodeResourceTopologyMatch refuses each node that has a shim's pod until its first resync.
         await asyncio.sleep(7 if way == PLUGIN else 1)
-        began = now()
+        began, before = now(), cpu_by_program()
         await in_parallel(partial(fleet.submit, f"p{n}", Ask(cpus)) for n, cpus in enumerate(pods))
         await eventually(is_over, timeout=600, interval=0.1)
+        cpu = {name: used / len(pods) for name, used in (cpu_by_program() - before).items()}
     found = fleet.bindings[-1][1] - began, len(fleet.rejected), len(pods) - len(fleet.bindings)
     await clear(fleet)
-    return found
+    return *found, cpu
 
 
 async def fill():
@@ -137,6 +152,8 @@ async def fill():
                 for way in ways:
                     runs[way].append(await one_burst(fleet, way, seed))
             for way, found in runs.items():
-                seconds, rejected, left = zip(*found, strict=True)
+                seconds, rejected, left, cpu = zip(*found, strict=True)
                 times = ", ".join(f"{each:.1f}" for each in seconds)
                 print(f"{nodes} nodes, {way}: {times} s; rejected {rejected}, left waiting {left}")
+                used = ", ".join(f"{name} {1000 * each:.1f}" for name, each in cpu[-1].items())
+                print(f"  ms of CPU for each pod, in the last run: {used}")

@@ -167,7 +167,11 @@ async def gauges(client):
 
 
 def cpu_seconds(client):
-    return time.clock_gettime(~client.process.pid << 3 | 2)  # clock_getcpuclockid(3)
+    return cpu_of(client.process.pid)
+
+
+def cpu_of(pid):
+    return time.clock_gettime(~pid << 3 | 2)  # clock_getcpuclockid(3)
 
 
 def memory_mib(client, field):
