@@ -3,6 +3,8 @@
 import json
 from functools import partial
 
+import pytest
+
 from tests.support import exporter, lab
 from tests.support.harness import Client, command, eventually
 
@@ -63,7 +65,11 @@ async def restart_kubelet(change):
         async def devices():
             return len((await kubelet.allocatable()).devices)
 
-        await wait(devices, 8)
+        try:
+            await wait(devices, 8, timeout=300)
+        except AssertionError:  # Each later test would wait for its own timeout.
+            errors = await lab.lab("exec", "grep -a ' E[0-9]' /var/log/kubelet | tail")
+            pytest.exit(f"the kubelet did not return:\n{errors}")
 
     async def advertised():
         return (await lab.get("node", lab.NODE))["status"]["allocatable"].get(VF)
