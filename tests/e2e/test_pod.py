@@ -162,7 +162,9 @@ async def test_the_askers_role_grants_only_what_asking_needs_and_nobody_asks_wit
 
     shims_own = f"--as=system:serviceaccount:{lab.NAMESPACE}:podresources-shim"
     status, _, err = await command("zones", lab.NODE, "--kubeconfig", lab.KUBECONFIG, shims_own)
-    assert (status, "pods/portforward in namespace podresources-shim" in err) == (2, True)
+    # From 1.36 the shim's account may list pods only as its node, so it is refused a step earlier.
+    lacking = "list pods" if lab.MINOR >= 36 else "pods/portforward"
+    assert (status, f"{lacking} in namespace podresources-shim" in err) == (2, True), err
 
     (pod,) = await shim_pods()
     dial = f"for port in 9440 9441; do socat -u /dev/null TCP:{pod['status']['podIP']}:$port"
