@@ -24,7 +24,7 @@ def work(chance, name, script, *, step, is_wide=False):
     return container(script, name=name, **limits)
 
 
-def queue(kind, settings, length):
+def queue(kind, settings, length, **more):
     """Pods that run for 8 s. Each fits on the empty node."""
     chance, step = random.Random(f"{kind} {settings}"), 2 if WHOLE in settings else 1
     for number in range(length):
@@ -39,7 +39,8 @@ def queue(kind, settings, length):
             inits = [container(name="side", cpu="2", memory="64Mi") | {"restartPolicy": "Always"}]
         elif kind == "inits":
             inits = [work(chance, "init", "true", step=step)]
-        yield lab.pod(f"{kind}-{number}", containers=apps, initContainers=inits, **SCHEDULED)
+        name = f"{kind}-{number}"
+        yield lab.pod(name, containers=apps, initContainers=inits, **SCHEDULED, **more)
 
 
 async def ends():

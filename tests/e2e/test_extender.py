@@ -147,7 +147,9 @@ async def test_a_queue_outlasts_a_killed_extender_a_rollout_and_a_restart_of_the
         return await bound() - before
 
     kill = partial(lab.lab, "exec", KILL_THE_EXTENDER)
-    manifests = queue("plain", USUAL, 15)  # The zones have room for three, and the totals for four.
+    # The zones have room for three pods, and the totals for four. A kubelet's end fails each
+    # container that it was starting, so those restart. A rejected pod fails under any policy.
+    manifests = queue("plain", USUAL, 15, restartPolicy="OnFailure")
     for fault in (kill, roll_out, restart):
         before = await bound()
         await lab.apply(*islice(manifests, 5))
