@@ -192,11 +192,13 @@ async def test_the_extenders_verdict_is_the_kubelets(state, kubelet):
     await wait(lambda: metric("nodes_without_state"), 0)
     await asyncio.sleep(3)  # For the last change to reach the extender.
     async with lab.admin() as admin:
-        made = [
-            await (await admin.post(PODS, json=p, params={"dryRun": "All"})).json() for p in offers
-        ]
-        requests = (json.dumps({"Pod": pod, "NodeNames": [lab.NODE]}) for pod in made)
-        replies = (await in_extender("http://127.0.0.1:9443/filter", *requests)).splitlines()
+        # A pod that passes reserves room, so the offers share a UID. The last asks for nothing.
+        requests = []
+        for pod in (*offers, lab.pod("offer")):
+            made = await (await admin.post(PODS, json=pod, params={"dryRun": "All"})).json()
+            made["metadata"]["uid"] = "offer"
+            requests.append(json.dumps({"Pod": made, "NodeNames": [lab.NODE]}))
+        *replies, _ = (await in_extender("http://127.0.0.1:9443/filter", *requests)).splitlines()
         admitted = []
         for pod in offers:
             reason, _ = await verdict_of_kubelet(admin, pod)
