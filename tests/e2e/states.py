@@ -1,12 +1,13 @@
 """States of the node in which placement is measured. The fixture `state` gives each in turn."""
 
 import asyncio
+import json
 
 from tests.e2e.steps import VF, restart_kubelet, settled, start, wait
 from tests.support import lab
 from tests.support.lab import container
 
-BROKEN = [lab.DIRECTORY / name for name in ("vf3", "vf6")]
+DEVICES = [f"vf{number}" for number in range(8)]  # Four in each zone.
 
 
 async def steady():
@@ -63,11 +64,24 @@ STATES = {
 }
 
 
-async def set_broken(files):
-    for file in BROKEN:
-        file.touch() if file in files else file.unlink(missing_ok=True)
+async def held_devices():
+    """The kubelet picks devices at random, and its List omits those of init containers."""
+    text = await lab.lab("exec", "cat /var/lib/kubelet/device-plugins/kubelet_internal_checkpoint")
+    entries = json.loads(text)["Data"]["PodDeviceEntries"]
+    return {name for entry in entries for names in entry["DeviceIDs"].values() for name in names}
+
+
+async def break_an_idle_device_in_each_zone():
+    held = await held_devices()
+    await set_broken([min(set(zone) - held) for zone in (DEVICES[:4], DEVICES[4:])])
+
+
+async def set_broken(names):
+    for name in DEVICES:
+        file = lab.DIRECTORY / name
+        file.touch() if name in names else file.unlink(missing_ok=True)
 
     async def healthy():
         return (await lab.get("node", lab.NODE))["status"]["allocatable"][VF]
 
-    await wait(healthy, str(8 - len(files)))
+    await wait(healthy, str(len(DEVICES) - len(names)))

@@ -5,6 +5,8 @@ from datetime import datetime
 
 import pytest
 
+from tests.e2e.queues import cause_of
+from tests.e2e.states import held_devices, set_broken
 from tests.e2e.steps import VF, complete, free, names, settled, shim_pods, start, wait, workloads
 from tests.support import lab
 from tests.support.harness import failure, polling
@@ -60,6 +62,31 @@ async def test_devices_that_only_an_init_container_holds_are_not_free(kubelet, s
     greedy = lab.pod("one-more", container(**{VF: "2"}))
     assert (await settled(greedy, "Running", "Failed")).get("reason") == "TopologyAffinityError"
     await start("exact", container(**{VF: "1"}))
+
+
+async def test_a_held_device_that_fails_costs_no_other_device_except_in_kube_scheduler(shim):
+    """kube-scheduler takes that device off the Node's total, and again as its pod's request."""
+
+    async def free_devices():
+        return [zone[VF] for zone in (await free(shim)).values()]
+
+    async def why_the_last_waits():
+        return cause_of(await lab.get("pod", "last"))
+
+    await start("holder", container(**{VF: "2"}))
+    assert await free_devices() == [2, 4]
+    try:
+        await set_broken([min(await held_devices())])
+        assert await free_devices() == [2, 4]
+        await start("wide", container(**{VF: "4"}))
+
+        await lab.apply(lab.pod("last", container(**{VF: "2"}), nodeName=""))
+        assert f"Insufficient {VF}" in await wait(why_the_last_waits)
+        await lab.kubectl("delete", "pod", "last")
+        await start("last", container(**{VF: "2"}))
+        assert await free_devices() == [0, 0]
+    finally:
+        await set_broken([])
 
 
 async def test_no_running_pod_is_missing_while_a_job_churns(shim):

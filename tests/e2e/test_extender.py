@@ -14,7 +14,7 @@ import pytest
 from tests.e2e import programs
 from tests.e2e.probes import PODS, random_pod, remove, verdict_of_kubelet
 from tests.e2e.queues import SCHEDULED, as_job, cause_of, ends, pods, queue
-from tests.e2e.states import BROKEN, set_broken
+from tests.e2e.states import break_an_idle_device_in_each_zone
 from tests.e2e.steps import (
     DAEMONSET,
     SCHEDULER,
@@ -188,7 +188,8 @@ async def test_the_extenders_verdict_is_the_kubelets(state, kubelet):
     """The kubelet checks the Node's totals last, and kube-scheduler checks those itself."""
     chance = random.Random(state)
     offers = [random_pod(f"offer-{n}", chance) for n in range(20)]
-    await set_broken(BROKEN if state == "unhealthy" else [])
+    if state == "unhealthy":
+        await break_an_idle_device_in_each_zone()
     await wait(lambda: metric("nodes_without_state"), 0)
     await asyncio.sleep(3)  # For the last change to reach the extender.
     async with lab.admin() as admin:

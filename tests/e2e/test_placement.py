@@ -17,10 +17,10 @@ from kubernetes.utils.quantity import parse_quantity
 
 from shim.corrections import fingerprint
 from shim.model.units import parse_cpus
-from tests.e2e import programs, queues
+from tests.e2e import programs
 from tests.e2e.probes import PODS, random_pod, remove, verdict_of_kubelet
-from tests.e2e.states import BROKEN, long_init, no_image, set_broken
-from tests.e2e.steps import VF, free, settled, start, wait
+from tests.e2e.states import break_an_idle_device_in_each_zone, long_init, no_image, set_broken
+from tests.e2e.steps import free, settled, start, wait
 from tests.support import exporter, lab
 from tests.support.harness import free_port
 from tests.support.lab import container
@@ -62,7 +62,6 @@ async def next_publication():
 
 
 async def would_bind(pods, admin, tmp_path):
-    """The pods that passed every filter, and those for which the Node's devices are too few."""
     async with (
         refusing_extender() as (passed, extender),
         programs.scheduler(tmp_path, extenders=[extender]) as log,
@@ -77,9 +76,8 @@ async def would_bind(pods, admin, tmp_path):
             return sum(bool(pod["status"].get("conditions")) for pod in found["items"])
 
         await wait(judged, len(pods))
-        causes = {pod["metadata"]["name"]: queues.cause_of(pod) for pod in await queues.pods()}
     await admin.delete(PODS, params={"fieldSelector": "spec.nodeName="})
-    return passed, {name for name, cause in causes.items() if f"Insufficient {VF}" in cause}
+    return passed
 
 
 def unmodelled(pod):
@@ -98,11 +96,11 @@ async def test_the_scheduler_would_bind_what_the_kubelet_admits(state, kubelet, 
             await set_broken([])
             async with programs.rte(direct=way == "directly"):
                 if state == "unhealthy":  # After the exporter has read allocatable.
-                    await set_broken(BROKEN)
+                    await break_an_idle_device_in_each_zone()
                     await next_publication()
                 elif way != "directly":
                     await next_publication()
-                bound[way], over_the_total = await would_bind(pods.values(), admin, tmp_path)
+                bound[way] = await would_bind(pods.values(), admin, tmp_path)
         for name, pod in pods.items():
             reasons[name], _ = await verdict_of_kubelet(admin, pod)
             await remove(admin, kubelet, name)
@@ -115,10 +113,7 @@ async def test_the_scheduler_would_bind_what_the_kubelet_admits(state, kubelet, 
 
     names = bound["through the shim"]
     assert 0 < len(admitted) < OFFERS
-    # A kubelet picks devices at random. If a pod holds one that breaks, kube-scheduler's own filter
-    # takes it off the Node's total twice, whatever the exporter says.
-    held_back = admitted - names - (over_the_total if state == "unhealthy" else set())
-    assert [json.dumps(pods[name]["spec"]) for name in held_back] == []
+    assert [json.dumps(pods[name]["spec"]) for name in admitted - names] == []
     assert [name for name in names - admitted if not unmodelled(pods[name])] == []
 
 
