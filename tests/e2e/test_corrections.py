@@ -68,7 +68,7 @@ async def test_a_held_device_that_fails_costs_no_other_device_except_in_kube_sch
     """kube-scheduler takes that device off the Node's total, and again as its pod's request."""
 
     async def free_devices():
-        return [zone[VF] for zone in (await free(shim)).values()]
+        return [zone[VF] for zone in (await free(shim.exporters)).values()]
 
     async def why_the_last_waits():
         return cause_of(await lab.get("pod", "last"))
