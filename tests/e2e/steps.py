@@ -58,7 +58,7 @@ async def load_kube_scheduler():
 async def restart_kubelet(change):
     """Run a shell command on the node while its kubelet is down."""
     await lab.lab("stop", "kubelet")
-    await lab.lab("exec", f"while pidof kubelet; do sleep 0.2; done; {change}")
+    await lab.lab("exec", change)
     await lab.lab("start", "kubelet")
     async with Client(lab.DIRECTORY / "kubelet.sock") as kubelet:
 

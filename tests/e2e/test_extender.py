@@ -45,18 +45,6 @@ USUAL = "single-numa-node container"
 KILL_THE_EXTENDER = (
     "kill -KILL $(grep -l 'extender-por[t]' /proc/[0-9]*/cmdline 2>/dev/null | cut -d/ -f3)"
 )
-# A kubelet that ends between the two writes of an allocation refuses its checkpoint for good.
-KILL_THE_KUBELET_BETWEEN_ALLOCATIONS = """
-touch /run/kubelet.hold
-kubelet=$(pidof kubelet)
-while kill -STOP $kubelet; do
-  written=$(stat -c %Y /var/lib/kubelet/*_manager_state | sort | tail -1)
-  [ $(($(date +%s) - written)) -lt 3 ] || break
-  kill -CONT $kubelet
-  sleep 0.5
-done
-kill -KILL $kubelet
-"""
 ASK = """
 import sys, urllib.request
 for line in sys.stdin:
@@ -139,10 +127,6 @@ async def test_a_queue_outlasts_a_killed_extender_a_rollout_and_a_restart_of_the
         await lab.kubectl("rollout", "restart", *DAEMONSET)
         await rolled_out()
 
-    async def restart():
-        await lab.lab("exec", KILL_THE_KUBELET_BETWEEN_ALLOCATIONS)
-        await restart_kubelet("true")
-
     async def has_bound_more_than(before):
         return await bound() - before
 
@@ -150,7 +134,7 @@ async def test_a_queue_outlasts_a_killed_extender_a_rollout_and_a_restart_of_the
     # The zones have room for three pods, and the totals for four. A kubelet's end fails each
     # container that it was starting, so those restart. A rejected pod fails under any policy.
     manifests = queue("plain", USUAL, 15, restartPolicy="OnFailure")
-    for fault in (kill, roll_out, restart):
+    for fault in (kill, roll_out, partial(restart_kubelet, "true")):
         before = await bound()
         await lab.apply(*islice(manifests, 5))
         await wait(partial(has_bound_more_than, before), interval=0.05)

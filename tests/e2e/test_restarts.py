@@ -31,7 +31,7 @@ async def forecast(*flags):
 async def refusal_at_a_restart(undo):
     """Return what the kubelet logs as it gives up, and bring it back."""
     await lab.lab("stop", "kubelet")
-    await lab.lab("exec", "while pidof kubelet; do sleep 0.2; done; : >/var/log/kubelet")
+    await lab.lab("exec", ": >/var/log/kubelet")
     await lab.lab("start", "kubelet")
     try:
         search = "grep -m1 'Failed to start ContainerManager' /var/log/kubelet; true"
