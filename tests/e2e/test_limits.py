@@ -8,6 +8,7 @@ import asyncio
 import io
 import json
 import os
+import sys
 from contextlib import asynccontextmanager
 
 import pytest
@@ -25,17 +26,16 @@ from tests.e2e.steps import IMAGE, install, shim_pods, uninstall, wait
 from tests.support import lab
 from tests.support.simulation import simulate
 
-pytestmark = pytest.mark.skipif(not os.environ.get("LAB_LIMITS"), reason="set LAB_LIMITS=1")
-
 ROOT, PATIENCE = "/worst", 3000
 PATIENT_SERVER = f"""
-import functools, sys
+import sys
 from shim.cli import main, process
 process.prepare()
-from shim.cli.commands import serve
+from shim.server import serve
 slow = ("call", "request", "checkpoint_reader", "sample", "watch_overdue", "snapshot_connection")
-serve.Timing = functools.partial(serve.Timing, **dict.fromkeys(slow, {PATIENCE}))
-sys.exit(main.main(["serve"]))
+timing = serve.Timing(**dict.fromkeys(slow, {PATIENCE}))
+serve.Timing = lambda: timing
+sys.exit(main.main())
 """
 
 
@@ -69,6 +69,13 @@ async def reachable_from_the_node(node):
         (lab.DIRECTORY / "simulated.sock").unlink()
 
 
+async def is_serving():
+    for pod in await shim_pods():
+        for status in pod["status"].get("containerStatuses", []):
+            assert status["restartCount"] == 0, status
+    return await lab.lab("exec", f"ls {ROOT}/pod-resources-shim/kubelet.sock 2>/dev/null; true")
+
+
 @asynccontextmanager
 async def patient_shim():
     """The chart's pod with no deadline and no probe: under emulation it would miss them all."""
@@ -78,7 +85,7 @@ async def patient_shim():
     spec = daemonset["spec"]["template"]["spec"]
     spec["serviceAccountName"] = "default"
     shim = spec["containers"][0]
-    for field in ("startupProbe", "livenessProbe", "readinessProbe", "args"):
+    for field in ("startupProbe", "livenessProbe", "readinessProbe"):
         del shim[field]
     shim["command"] = ["python3", "-c", PATIENT_SERVER]
     shim["env"] += [
@@ -88,8 +95,7 @@ async def patient_shim():
     await uninstall()
     await lab.apply(daemonset)
     try:
-        serving = f"ls {ROOT}/pod-resources-shim/kubelet.sock 2>/dev/null; true"
-        await wait(lambda: lab.lab("exec", serving), timeout=PATIENCE, interval=10)
+        await wait(is_serving, timeout=PATIENCE, interval=10)
         yield
     finally:
         await lab.kubectl("delete", "-f-", "--cascade=foreground", stdin=json.dumps(daemonset))
@@ -105,6 +111,12 @@ async def memory_of(pod):
     return int(peak) >> 20, int(limit) >> 20, int(kills) + status["restartCount"]
 
 
+async def test_the_patient_server_starts():
+    """No linter reads that script, and most runs skip the test that needs it."""
+    assert "--sync-timeout" in await lab.run(sys.executable, "-c", PATIENT_SERVER, "serve", "-h")
+
+
+@pytest.mark.skipif(not os.environ.get("LAB_LIMITS"), reason="set LAB_LIMITS=1")
 @pytest.mark.timeout(2 * PATIENCE)
 async def test_the_worst_inputs_and_questions_together_fit_the_charts_limit():
     async with simulate() as node:
